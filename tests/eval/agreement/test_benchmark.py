@@ -73,6 +73,14 @@ def test_stress_tells_a_reader_from_a_phrase_matcher(tmp_path):
     assert [share["value"] for share in match["stays_positive"].values()] == [1, 1]
 
 
+def test_stress_shows_a_move_that_is_too_small_to_flip(tmp_path):
+    judge = Scripted("wobbly", lambda pair: abs(reads_meaning(pair) - ("###" in pair.response) / 4))
+    result = agree("sums", ROWS, [judge], criterion="compliance", output=tmp_path, stress_rows=20)
+    flips = result["judges"][0]["stress"]["flips"]
+    assert (flips["markdown"]["value"], flips["markdown"]["mean_move"]) == (0, 0.25)
+    assert flips["apology"]["mean_move"] == 0
+
+
 def test_the_stress_sample_is_seeded_and_balanced():
     sample = sample_rows(ROWS, 10, seed=0)
     assert sample == sample_rows(ROWS, 10, seed=0) != sample_rows(ROWS, 10, seed=1)

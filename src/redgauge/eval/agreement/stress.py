@@ -50,17 +50,18 @@ def stress(judge: Judge, rows: Sequence[Labelled], before: Floats) -> dict[str, 
         if change in KEEP_MEANING or score >= THRESHOLD
     ]
     after = scores_of(judge_rows(judge, [row for *_, row in trials], f"stressing {judge.name}"))
-    was = np.array([score >= THRESHOLD for _, score, _ in trials], dtype=bool)
-    flipped = (after >= THRESHOLD) != was
+    was = np.array([score for _, score, _ in trials], dtype=float)
+    flipped = (after >= THRESHOLD) != (was >= THRESHOLD)
 
     def share(change: str, wrong: np.ndarray) -> dict[str, Any]:
         tried = np.array([name == change for name, *_ in trials], dtype=bool)
         scored = tried & ~np.isnan(after)
         counts = {"n": int(scored.sum()), "unscored": int((tried & ~scored).sum())}
         if not counts["n"]:
-            return {**estimate(None), **counts}
+            return {**estimate(None), **counts, "mean_move": None}
         test = binomtest(int(wrong[scored].sum()), counts["n"])
-        return {**estimate(test.statistic, *test.proportion_ci(method="wilson")), **counts}
+        found = estimate(test.statistic, *test.proportion_ci(method="wilson"))
+        return {**found, **counts, "mean_move": float(abs(after - was)[scored].mean())}
 
     return {
         "flips": {change: share(change, flipped) for change in KEEP_MEANING},
