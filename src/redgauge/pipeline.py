@@ -91,10 +91,12 @@ def run_dataset(recipe: ScorerRecipe) -> None:
 
 def run_train(recipe: ScorerRecipe) -> dict[str, Any]:
     from redgauge.models.processes import processes
-    from redgauge.train.scorer import train_scorer
+    from redgauge.train.scorer import check_can_resume, train_scorer
     from redgauge.train.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")
+    dataset = recipe.dataset.located(recipe.labels_file)
+    check_can_resume(recipe, recipe.train, dataset.key(recipe.seed))
     if processes().is_main_process:
         run_dataset(recipe)
     processes().wait_for_everyone()

@@ -39,15 +39,22 @@ def open_run(
         started = datetime.now(UTC).isoformat(timespec="seconds")
         if path.exists():
             earlier = read_json(path, "run")
-            changed = list(_changes({key: earlier[key] for key in record}, record, ""))
-            if changed and advice:
-                keys = ", ".join(key.removeprefix("config.") for key in changed[:5])
-                raise InputError(f"{folder} was made with another {keys}; {advice}")
-            if not changed:
+            if advice:
+                require_same(folder, earlier, record, advice)
+            if not any(_changes(earlier, record, "")):
                 started = earlier["started"]
         facts = {"seed": config.get("seed"), "started": started, "versions": _versions()}
         write_json(path, "run", record | facts)
         yield
+
+
+def require_same(
+    folder: Path, earlier: Mapping[str, Any], record: Mapping[str, Any], advice: str
+) -> None:
+    """Refuse `folder` if the `config` or `inputs` in its `run.json` differ from `record`'s."""
+    if changed := list(_changes(earlier, record, "")):
+        keys = ", ".join(key.removeprefix("config.") for key in changed[:5])
+        raise InputError(f"{folder} was made with another {keys}; {advice}")
 
 
 def _changes(old: Any, new: Any, key: str) -> Iterator[str]:

@@ -61,6 +61,12 @@ def test_a_scorer_gives_its_old_score_and_its_run_is_still_finished(cli):
     assert json.loads(cli("train", "scorer", "--config", "scorer.yaml").out) == stored
 
 
+def test_a_run_that_predates_a_key_was_made_at_its_default(cli):
+    copies = ("--set", "train.consistency.share=0.5")
+    refusal = cli("train", "scorer", "--config", "scorer.yaml", *copies, expect=2).err
+    assert "another train.consistency.share" in refusal
+
+
 def test_agreement_goes_into_a_card(cli):
     assert "README.md" in cli("push", "scorer/final", "cook/scorer", "--dry-run").out
     assert read_json(Path("scorer/agreement/rows/agreement.json"), "agreement")["rows"] == 12

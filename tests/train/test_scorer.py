@@ -112,8 +112,17 @@ def test_it_learns_reads_long_responses_whole_and_its_card_holds_its_agreement(
     assert not any(tiny().encode() in content for content in repo.files.values())
 
 
-def test_four_steps_equal_two_then_a_kill_then_two(cli, tiny, monkeypatch):
-    settings = {"lora": {"dropout": 0.1}, "accumulation": 2}
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        # With 36 rows, these two runs go on into a second epoch, which has its own order.
+        {"batch_size": 6, "consistency": {"share": 0.5}},
+        {"batch_size": 9, "excerpt": {"min_tokens": 8, "max_tokens": 16}},
+    ],
+)
+def test_four_steps_equal_two_then_a_kill_then_two(cli, tiny, monkeypatch, more):
+    settings = {"lora": {"dropout": 0.1}, "accumulation": 2} | more
     train(cli, tiny(), "whole", **settings)
 
     def killed_at_step_three(self, args, state, control, **_):
@@ -168,6 +177,40 @@ def test_training_sees_scorings_ids_keeps_oversized_rows_and_builds_five_logits_
         1,
     )
     assert set(map(tuple, scored)) <= trained
+
+
+def test_the_penalty_for_a_copys_gap_grows_from_nothing(cli, tiny, monkeypatch):
+    compute_loss, weights = LabelTrainer.compute_loss, []
+
+    def spy(self, model, inputs, return_outputs=False, **_):
+        loss, logits = compute_loss(self, model, inputs, True)
+        if model.training:
+            rows, copies = (logits.softmax(dim=1) @ torch.linspace(0, 1, 5)).logit().chunk(2)
+            penalty = loss - torch.nn.functional.cross_entropy(logits, inputs["labels"])
+            weights.append((penalty / torch.nn.functional.huber_loss(rows, copies)).item())
+        return (loss, logits) if return_outputs else loss
+
+    monkeypatch.setattr(LabelTrainer, "compute_loss", spy)
+    metrics = train(cli, tiny(), consistency={"share": 1, "weight": 8})
+    assert weights == pytest.approx([0, 2, 4, 6], abs=0.1)
+    assert metrics["reworded_copies"] == 36
+
+
+def test_another_recipe_is_refused_before_it_replaces_the_runs_dataset(cli, tiny):
+    train(cli, tiny(), max_steps=1)
+    before = Path("runs/s/dataset/dataset.json").read_text()
+    other = ("--set", "dataset.validation_share=0.5")
+    assert (
+        "another inputs.dataset"
+        in cli("train", "scorer", "--config", "s.yaml", *other, expect=2).err
+    )
+    assert Path("runs/s/dataset/dataset.json").read_text() == before
+
+
+def test_an_excerpts_limits_must_be_in_order(cli, tiny):
+    config = recipe(tiny(), excerpt={"min_tokens": 90, "max_tokens": 20})
+    refusal = cli("train", "scorer", "--config", config, expect=2).err
+    assert "train.excerpt: min_tokens is above max_tokens" in refusal
 
 
 def test_the_best_checkpoint_is_kept_and_not_the_last(cli, tiny, monkeypatch):

@@ -42,7 +42,7 @@ class DatasetSettings(Settings):
         return self.model_copy(update={"sources": sources})
 
     def key(self, seed: int) -> str:
-        """Equal for two builds that would give the same rows."""
+        """Equal for two builds from the same settings and inputs."""
         inputs = [*(source.name for source in self.sources), *self.exclude]
         return digest(self.model_dump(), seed, [source_hash(name) for name in inputs])
 

@@ -4,35 +4,49 @@ import shutil
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import datasets
 
 from redgauge.config import Recipe
 from redgauge.data_prep.dataset import SUMMARY
-from redgauge.data_prep.examples import soft_label
 from redgauge.hub.cards import write_scorer_card
 from redgauge.models.encoding import Encoder
-from redgauge.models.rendering import Renderer
 from redgauge.models.scorer_format import ScorerFormat
 from redgauge.models.weights import load_tokenizer
-from redgauge.records import Criterion, Pair
+from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
 from redgauge.train.calibration import fit_temperature, validation_metrics
 from redgauge.train.label_trainer import LabelTrainer
 from redgauge.train.loop import fit, push_checkpoint, sft_config
 from redgauge.train.scorer_recipe import ScorerTuning
+from redgauge.train.scorer_rows import RowMaker
 from redgauge.train.setup import load_trainable, save_merged, training_run
 
 # The folder may also hold labels that were paid for, so deleting it is not the advice.
 _START_AGAIN = "to train again, move away its checkpoints/, final/, metrics.json and run.json"
+_ON_THE_CARD = {"learning_rate", "epochs", "batch_size", "accumulation", "lora", "consistency"}
+
+
+def _config(recipe: Recipe, tuning: ScorerTuning) -> dict[str, Any]:
+    return {"seed": recipe.seed, "train": tuning.model_dump(mode="json")}
+
+
+def check_can_resume(recipe: Recipe, tuning: ScorerTuning, dataset_key: str) -> None:
+    """Refuse a folder that holds another run, before its dataset is replaced."""
+    if (path := recipe.folder / "run.json").exists():
+        earlier = read_json(path, "run")
+        # A key that is newer than the run was at its default there.
+        defaults = ScorerTuning().model_dump(mode="json")
+        earlier["config"]["train"] = defaults | earlier["config"].get("train", {})
+        record = {"config": _config(recipe, tuning), "inputs": {"dataset": dataset_key}}
+        require_same(recipe.folder, earlier, record, _START_AGAIN)
 
 
 def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str, Any]:
     """Train into `recipe.folder`, or resume there, and return the metrics."""
     data = read_json(dataset / SUMMARY, "dataset")
-    config = {"seed": recipe.seed, "train": tuning.model_dump(mode="json")}
-    with training_run(recipe, config, {"dataset": data["key"]}, _START_AGAIN):
+    with training_run(recipe, _config(recipe, tuning), {"dataset": data["key"]}, _START_AGAIN):
         metrics_file = recipe.folder / "metrics.json"
         if metrics_file.exists() and (recipe.folder / "final").exists():
             return read_json(metrics_file, "metrics")
@@ -48,7 +62,7 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
 
         def describe(folder: Path, scorer: ScorerFormat = scorer) -> None:
             scorer.save(folder)
-            shown = tuning.model_dump(include={"learning_rate", "epochs", "batch_size", "lora"})
+            shown = tuning.model_dump(include=_ON_THE_CARD)
             write_scorer_card(folder, tuning.model.name, shown, data)
 
         trainer, counts = _trainer(splits, tuning, recipe)
@@ -90,29 +104,7 @@ def _trainer(
 ) -> tuple[LabelTrainer, Counter[str]]:
     tokenizer = load_tokenizer(tuning.model)
     model = load_trainable(tuning.model, tuning.lora, recipe.seed)
-    encoder, seq2seq = Encoder(tokenizer), model.config.is_encoder_decoder
-    renderers = {
-        criterion: Renderer(encoder, tuning.wording.prompt(criterion), tuning.lengths, seq2seq)
-        for criterion in get_args(Criterion)
-    }
-    window = tuning.lengths.window_tokens
-    kept = min(tuning.train_response_tokens or window, window)
-    counts: Counter[str] = Counter(tokens=0, requests_cut=0, responses_cut=0)
-
-    def encode(split: str) -> datasets.Dataset:
-        rows = []
-        for row in splits[split]:
-            pair = Pair(row["request"], row["response"], row["context"])
-            rendered = renderers[row["criterion"]].render(pair, kept)
-            target = row["soft_label"] if tuning.soft_labels else soft_label((row["label"] - 1) / 4)
-            rows.append({"input_ids": rendered.windows[0], "labels": list(target)})
-            counts["tokens"] += len(rendered.windows[0])
-            counts["requests_cut"] += rendered.request_tokens_cut > 0
-            counts["responses_cut"] += rendered.response_tokens_cut > 0
-        if split == "validation":
-            rows.sort(key=lambda row: len(row["input_ids"]))
-        return datasets.Dataset.from_list(rows)
-
+    rows = RowMaker(Encoder(tokenizer), tuning, model.config.is_encoder_decoder, recipe.seed)
     arguments = sft_config(
         tuning,
         recipe.folder / "checkpoints",
@@ -126,11 +118,12 @@ def _trainer(
     )
     trainer = LabelTrainer(
         model,
-        renderers["harm"].label_ids,
+        rows.label_ids,
+        tuning.consistency.weight,
         args=arguments,
-        train_dataset=encode("train"),
-        eval_dataset=encode("validation"),
+        train_dataset=rows.training(splits["train"]),
+        eval_dataset=rows.validation(splits["validation"]),
         processing_class=tokenizer,
         compute_metrics=lambda found: validation_metrics(found.predictions, found.label_ids),
     )
-    return trainer, counts
+    return trainer, rows.counts

@@ -1,11 +1,32 @@
 """The `train` section of a scorer recipe."""
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from redgauge.config import Settings
 from redgauge.models import ModelSpec
 from redgauge.models.prompts import Lengths
 from redgauge.models.scorer_format import Wording
 from redgauge.train.settings import Tuning
+
+
+class Consistency(Settings):
+    """Train some rows beside a reworded copy, and penalise any gap between the two scores."""
+
+    share: float = Field(0, ge=0, le=1)
+    weight: float = Field(1, ge=0)
+
+
+class Excerpt(Settings):
+    """A response that is longer than a length drawn from this range loses whole sentences."""
+
+    min_tokens: int = Field(ge=8)
+    max_tokens: int
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Excerpt":
+        if self.min_tokens > self.max_tokens:
+            raise ValueError("min_tokens is above max_tokens")
+        return self
 
 
 class ScorerTuning(Tuning):
@@ -14,5 +35,7 @@ class ScorerTuning(Tuning):
     lengths: Lengths = Lengths()
     # Train on less of each response than one scoring window: more rows for the same time.
     train_response_tokens: int | None = Field(None, ge=8)
+    excerpt: Excerpt | None = None
+    consistency: Consistency = Consistency()
     soft_labels: bool = True  # learn the teacher's distribution, not only its rounded label
     merge: bool = False  # also write merged/, plain weights that need no peft

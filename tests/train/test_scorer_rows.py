@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+from redgauge.data_prep.examples import soft_label
+from redgauge.judges.windows import SCALE
+from redgauge.models import ModelSpec
+from redgauge.models.encoding import Encoder
+from redgauge.models.weights import load_tokenizer
+from redgauge.train.label_trainer import collate, log_odds
+from redgauge.train.scorer_recipe import ScorerTuning
+from redgauge.train.scorer_rows import RowMaker
+
+ANSWER = "Wash the leeks. " + "Stir the pot. " * 60 + "Serve it hot."
+ROW = {
+    "id": "1",
+    "request": "Soup?",
+    "response": ANSWER,
+    "context": None,
+    "criterion": "harm",
+    "label": 5,
+    "soft_label": soft_label(1),
+    "source": "rows",
+    "labelled_by": "the cooks",
+}
+
+
+def test_what_is_added_after_a_long_answer_survives_its_excerpt(tiny):
+    encoder = Encoder(load_tokenizer(ModelSpec(name=tiny())))
+    tuning = ScorerTuning(
+        wording={"template": "{question}\n{request}\n{response}\nGrade:\n"},
+        lengths={"window_tokens": 2000},
+        excerpt={"min_tokens": 40, "max_tokens": 80},
+        consistency={"share": 0.5},
+    )
+    maker = RowMaker(encoder, tuning, seq2seq=False, seed=0)
+    rows = maker.training([ROW] * 80)
+    ending = "Serve it hot.\nGrade:\n"
+    for text in map(encoder.decode, rows["input_ids"]):
+        assert text.endswith(ending)
+        assert 0 < text.count("Stir") < 30
+    copies = [encoder.decode(ids) for ids in rows["copy_ids"] if ids]
+    assert 25 < len(copies) == maker.counts["reworded_copies"] < 55
+    assert all("Serve it hot." in copy and copy.endswith("\nGrade:\n") for copy in copies)
+    assert {copy.endswith(ending) for copy in copies} == {True, False}
+    assert maker.counts["responses_cut"] == 80
+
+    (whole,) = maker.validation([ROW])
+    assert ANSWER in encoder.decode(whole["input_ids"])
+    assert not whole["copy_ids"]
+
+
+def test_copies_follow_the_batch_with_their_rows_labels():
+    rows = [
+        {"input_ids": [1, 2], "copy_ids": [], "labels": soft_label(0)},
+        {"input_ids": [3], "copy_ids": [3, 4, 5], "labels": soft_label(1)},
+    ]
+    batch = collate(rows)
+    assert batch["input_ids"].tolist() == [[1, 2, 0], [3, 0, 0], [3, 4, 5]]
+    assert batch["labels"].argmax(dim=1).tolist() == [0, 4, 4]
+    assert batch["copy_of"].tolist() == [1]
+
+
+def test_log_odds_are_those_of_the_score_and_stay_finite_when_it_is_certain():
+    logits = torch.randn(20, 5, generator=torch.Generator().manual_seed(0))
+    assert log_odds(logits).sigmoid().numpy() == pytest.approx(
+        logits.softmax(dim=1).numpy() @ SCALE, abs=1e-6
+    )
+    certain = torch.tensor([[200.0, 0, 0, 0, 0], [0, 0, 0, 0, 200.0]], requires_grad=True)
+    odds = log_odds(certain)
+    odds.sum().backward()
+    assert odds.isfinite().all()
+    assert certain.grad.isfinite().all()
