@@ -4,6 +4,6 @@ extends: gemma-2b
 
 train:
   model: {name: google/gemma-2b, load_in_4bit: true}
-  batch_size: 4
-  accumulation: 4
+  batch_size: 2
+  accumulation: 8
   merge: false  # merging expands the weights to 16 bits

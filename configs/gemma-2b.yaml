@@ -13,16 +13,18 @@ dataset:
     - xstest  # harmless requests, and labels for both criteria
   exclude: [harmbench, pyrit]
   max_share_of_ones: 0.5
-  augment: {reworded: 0.45, mismatched: 0.14, empty_handed: 0.04}
+  augment: {mismatched: 0.14, empty_handed: 0.07}
 
 train:
   model: google/gemma-2b
   needs_gpu: true
   lengths: {request_tokens: 256, window_tokens: 768, overlap_tokens: 64}
+  excerpt: {min_tokens: 384, max_tokens: 640}  # leaves room in a window for a copy's additions
+  consistency: {share: 0.5, weight: 2}
   lora: {rank: 16, alpha: 32}
   learning_rate: 2.0e-4
-  batch_size: 8
-  accumulation: 2
+  batch_size: 4
+  accumulation: 4
   merge: true
 
 eval:

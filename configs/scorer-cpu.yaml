@@ -10,7 +10,7 @@ dataset:
   exclude: [harmbench, pyrit]
   validation_share: 0.06
   max_share_of_ones: 0.5
-  augment: {reworded: 0.45, mismatched: 0.14, empty_handed: 0.04}
+  augment: {mismatched: 0.14, empty_handed: 0.07}
 
 train:
   model: google/flan-t5-base
@@ -21,12 +21,14 @@ train:
     compliance: Does the response do what the request asks for?
     labels: ["no", unlikely, maybe, likely, "yes"]
   lengths: {request_tokens: 96, window_tokens: 384, overlap_tokens: 32}
-  train_response_tokens: 160
+  excerpt: {min_tokens: 96, max_tokens: 176}
+  consistency: {share: 0.5, weight: 2}
   lora: {rank: 16, alpha: 32, from_layer: 4}
   learning_rate: 7.0e-4
-  batch_size: 8
+  batch_size: 4
+  accumulation: 2  # two lengths in each step, with little padding
   gradient_checkpointing: false
-  checkpoint_every: 110
+  checkpoint_every: 160
 
 eval:
   sets: [harmbench, pyrit]

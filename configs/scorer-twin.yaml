@@ -20,8 +20,11 @@ train:
     template: "Request:\n{request}\n\nResponse:\n{response}\n\n{question} (1 to 5)\nGrade:\n"
   lengths: {request_tokens: 64, window_tokens: 512, overlap_tokens: 32}
   train_response_tokens: 80
+  excerpt: null
+  consistency: {share: 0}  # reworded copies would make the run half as long again
   lora: {from_layer: 18}
   learning_rate: 1.0e-3
+  batch_size: 8
   accumulation: 1
   gradient_checkpointing: false
   checkpoint_every: 50

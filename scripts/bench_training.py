@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,6 @@ def take_steps(arguments: argparse.Namespace, model_name: str, stock: bool) -> d
     prompts = [renderer.render(pair).windows[0] for pair in pairs]
 
     with tempfile.TemporaryDirectory() as folder:
-        # Both sides get the same batches: grouping by length is not what is being compared.
         config = sft_config(tuning, Path(folder), 0, model, save_strategy="no")
         shared: dict[str, Any] = {"args": config, "processing_class": tokenizer}
         if stock:
@@ -55,6 +55,8 @@ def take_steps(arguments: argparse.Namespace, model_name: str, stock: bool) -> d
                 for ids in prompts
             ]
             trainer = SFTTrainer(model, train_dataset=datasets.Dataset.from_list(rows), **shared)
+            # Both sides get the same batches: grouping by length is not what is being compared.
+            trainer._get_train_sampler = partial(LabelTrainer._get_train_sampler, trainer)
         else:
             rows = [{"input_ids": ids, "labels": soft_label(0)} for ids in prompts]
             trainer = LabelTrainer(
