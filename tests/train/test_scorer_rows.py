@@ -21,6 +21,7 @@ ROW = {
     "soft_label": soft_label(1),
     "source": "rows",
     "labelled_by": "the cooks",
+    "kitchen": "a column of the user's own",
 }
 
 

@@ -18,6 +18,11 @@ from redgauge.train.scorer_recipe import ScorerTuning
 _CHANGES_A_COPY = 2
 
 
+def _examples(split: Iterable[Any]) -> list[Example]:
+    """Columns that a user added to the dataset are left alone."""
+    return [Example(*map(row.get, Example.__annotations__)) for row in split]
+
+
 class RowMaker:
     """Seeded, so that every process and every resumed run makes the same rows."""
 
@@ -35,7 +40,7 @@ class RowMaker:
         )
 
     def training(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
-        examples = [Example(**row) for row in split]
+        examples = _examples(split)
         reworder = Reworder(examples, self._rng)
         rows = []
         for whole in examples:
@@ -48,7 +53,7 @@ class RowMaker:
         return datasets.Dataset.from_list(rows)
 
     def validation(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
-        rows = [self._row(Example(**row)) for row in split]
+        rows = [self._row(example) for example in _examples(split)]
         return datasets.Dataset.from_list(sorted(rows, key=lambda row: len(row["input_ids"])))
 
     def _shortened(self, example: Example) -> Example:
