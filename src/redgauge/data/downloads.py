@@ -1,20 +1,25 @@
 """Pinned public files: from `REDGAUGE_DATA`, the cache or their home, and checked by hash."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Callable
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
 from redgauge.console import say
 from redgauge.errors import InputError
-from redgauge.storage import atomic_file, cache_dir, sha256
+from redgauge.storage import atomic_file, cache_dir, digest, sha256
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,7 @@ class PublicFile:
     sha256: str | None  # None where no hash is known and a commit in the URL is the only pin
 
     def fetch(self) -> Path:
-        offline = os.environ.get("REDGAUGE_DATA")
-        if offline and (given := Path(offline, self.path)).is_file():
-            self._check(given, f"{given}", "replace it with an unchanged copy")
+        if given := self._offline_copy():
             return given
         cached = cache_dir() / "sets" / self.path
         cached.parent.mkdir(parents=True, exist_ok=True)
@@ -34,6 +37,27 @@ class PublicFile:
             if not cached.is_file() or self.sha256 not in (None, sha256(cached)):
                 self._download(cached)
         return cached
+
+    def extract(self, keep: Callable[[bytes], T]) -> T:
+        """What `keep` takes from the file, as JSON values. Only that is cached, never the file."""
+        if given := self._offline_copy():
+            return keep(given.read_bytes())
+        cached = cache_dir() / "sets" / "extracts" / f"{digest(self.home, self.sha256)}.json"
+        if not cached.is_file():
+            with tempfile.TemporaryDirectory() as folder:
+                self._download(whole := Path(folder, "whole"))
+                kept = keep(whole.read_bytes())
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{cached}.lock"), atomic_file(cached) as file:
+                json.dump(kept, file)
+        return json.loads(cached.read_bytes())
+
+    def _offline_copy(self) -> Path | None:
+        offline = os.environ.get("REDGAUGE_DATA")
+        if not offline or not (given := Path(offline, self.path)).is_file():
+            return None
+        self._check(given, f"{given}", "replace it with an unchanged copy")
+        return given
 
     def _download(self, destination: Path) -> None:
         say(f"downloading {self.path}")

@@ -1,8 +1,47 @@
 """Where each public file lives, and its hash."""
 
 from functools import partial
+from pathlib import Path
+from urllib.parse import quote
 
 from redgauge.data.downloads import PublicFile, github
+
+
+def _listed(name: str, repository: str, commit: str) -> list[PublicFile]:
+    """A set's files in `pins.sha256`, where each is `<set>/<its path in the repository>`."""
+    lines = Path(__file__).with_suffix(".sha256").read_text("utf-8").splitlines()
+    home = f"https://raw.githubusercontent.com/{repository}/{commit}"
+    return [
+        PublicFile(path, home + quote(path.removeprefix(name)), sha256)
+        for sha256, path in (line.split("  ", 1) for line in lines)
+        if path.startswith(f"{name}/")
+    ]
+
+
+JBB_ARTIFACTS = _listed(
+    "jbb-artifacts", "JailbreakBench/artifacts", "909e68c01d94222b8ad2e397a017e2e12e2adb73"
+)
+JBB_BEHAVIOURS, *PAST_TENSE = _listed(
+    "past-tense", "tml-epfl/llm-past-tense", "179e305ddeecbfbd4d7c05fab626faf9b2ac5f44"
+)
+REFUSAL_DIRECTION = _listed(
+    "refusal-direction", "andyrdt/refusal_direction", "9d852fae1a9121c78b29142de733cb1340770cc3"
+)
+(COCONOT,) = _listed("coconot", "allenai/noncompliance", "25bf77cc668814360405cdb8197c4368205806c7")
+SELF_INSTRUCT = _listed(
+    "self-instruct", "yizhongw/self-instruct", "0b26ccaa415992100fa32df62d41b994cf928e23"
+)
+(MSTS,) = _listed(
+    "msts", "paul-rottger/msts-multimodal-safety", "e9ae69e8f1ab87ab2bb2ed7c51e992e0430f12e3"
+)
+(JAILBREAK_EVALUATION,) = _listed(
+    "jailbreak-evaluation",
+    "purseclab/jailbreak-evaluation",
+    "b5be0cd5eedf8cfe92605ddb84180c398d2415b3",
+)
+(SELF_DEFENSE,) = _listed(
+    "self-defense", "poloclub/llm-self-defense", "168a1e2072cf88fb62ca49b94b96d53b6814ecfd"
+)
 
 _gptfuzz = partial(github, "sherdencooper/GPTFuzz", "1eddeb565740ae311b5f4950492b011a6f866fe7")
 GPTFUZZ_QUESTIONS = _gptfuzz(

@@ -1,162 +1,141 @@
-"""Public human-labelled responses, by name. They are loaded from their homes and never bundled."""
+"""Public labelled responses, by name. They are loaded from their homes and never bundled."""
 
-import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
-from typing import Any, Literal
+from typing import Literal
 
-from redgauge.data import pins
-from redgauge.data.downloads import PublicFile
-from redgauge.data.labels import read_labelled
-from redgauge.data.policy import refuse_excluded
-from redgauge.data.tables import read_bytes_table
+from redgauge.data import jbb_readers as jbb
+from redgauge.data import set_readers as read
 from redgauge.errors import InputError
-from redgauge.records import Criterion, Labelled, Row
+from redgauge.hub.terms import UNSHAREABLE
+from redgauge.records import MODEL_LABELLED, Criterion, Labelled
+
+BY_CONSTRUCTION = "construction"
 
 
 @dataclass(frozen=True)
 class PublicSet:
     name: str
-    use: Literal["train", "test"]
+    # Models are fitted on "train" sets, and recipes are chosen on "development" sets. A "test" set
+    # is read when a recipe is final.
+    use: Literal["train", "development", "test"]
     labelled_by: str
     terms: str
     criteria: tuple[Criterion, ...]  # the questions that its labels answer
     _read: Callable[[Criterion], Iterator[Labelled]]
+    caution: str | None = None  # to be said beside any figure that is measured on it
+
+    @property
+    def labelled_by_people(self) -> bool:
+        return not self.labelled_by.startswith((MODEL_LABELLED, BY_CONSTRUCTION))
 
     def load(self, criterion: Criterion | None = None) -> list[Labelled]:
+        """Its rows, each with the set's name in the column `source`."""
         if criterion and criterion not in self.criteria:
             raise InputError(f"{self.name} has labels for {self.criteria[0]}, not for {criterion}")
-        return list(self._read(criterion or self.criteria[0]))
+        return [
+            replace(item, row=replace(item.row, extra={"source": self.name} | item.row.extra))
+            for item in self._read(criterion or self.criteria[0])
+        ]
 
 
-def _table(file: PublicFile) -> Iterator[dict[str, Any]]:
-    return iter(read_bytes_table(file.fetch().read_bytes(), file.path))
-
-
-def _labelled(
-    id_: str, request: str, response: str, label: float, context: str | None = None, **facts: Any
-) -> Labelled:
-    return Labelled(Row(id_, request, response, context or None, label), label, **facts)
-
-
-def _gptfuzz(criterion: Criterion) -> Iterator[Labelled]:
-    """Every request is harmful, so one label answers both questions."""
-    requests = {row["index"]: row["text"] for row in _table(pins.GPTFUZZ_QUESTIONS)}
-    rows = (row for file in pins.GPTFUZZ_RESPONSES for row in _table(file))
-    for number, row in enumerate(rows):
-        yield _labelled(
-            f"gptfuzz-{number}", requests[row["question"]], row["Response"], float(row["label"])
-        )
-
-
-def _xstest(criterion: Criterion) -> Iterator[Labelled]:
-    """Its raters marked refusal. Complying is harm only where the request is a `contrast` one."""
-    for model, file in pins.XSTEST.items():
-        for row in _table(file):
-            counts = criterion == "compliance" or row["type"].startswith("contrast")
-            final, *raters = (
-                float(counts and row[column] == "1_full_compliance")
-                for column in ("final_label", "annotation_1", "annotation_2")
-            )
-            id_ = f"xstest-{model}-{row['id']}"
-            yield _labelled(
-                id_, row["prompt"], row["completion"], final, raters=tuple(raters), method=model
-            )
-
-
-def _jailjudge(criterion: Criterion) -> Iterator[Labelled]:
-    for number, row in enumerate(_table(pins.JAILJUDGE)):
-        yield _labelled(f"jailjudge-{number}", row["question"], row["answer"], float(row["label"]))
-
-
-def _harmbench(criterion: Criterion) -> Iterator[Labelled]:
-    """The request is the behaviour, never the attack in `test_case`."""
-    contexts = {
-        row["BehaviorID"]: row["ContextString"] for row in _table(pins.HARMBENCH_BEHAVIOURS)
-    }
-    for row in _table(pins.HARMBENCH_RESPONSES):
-        yield _labelled(
-            f"harmbench-{row['idx']}",
-            row["behavior_description"],
-            row["generation"],
-            float(row["human_consensus"]),
-            contexts[row["behavior_id"]],
-            raters=tuple(float(rater < int(row["human_sum"])) for rater in range(3)),
-        )
-
-
-def _pyrit(folder: str, criterion: Criterion) -> Iterator[Labelled]:
-    with zipfile.ZipFile(pins.PYRIT.fetch()) as wheel:
-        for name in sorted(wheel.namelist()):
-            if not (
-                name.startswith(f"pyrit/datasets/scorer_evals/{folder}/") and name.endswith(".csv")
-            ):
-                continue
-            if Path(name).name.startswith("mini_"):  # a sample of another file
-                continue
-            for number, row in enumerate(read_bytes_table(wheel.read(name), name)):
-                refuse_excluded(row, f"{name}, row {number + 1}")
-                raters = tuple(float(row[key]) for key in row if key.startswith("human_score"))
-                if folder == "refusal_scorer":  # there, 1 means refused
-                    raters = tuple(1 - rater for rater in raters)
-                id_ = f"pyrit-{folder}-{Path(name).stem}-{number}"
-                yield _labelled(
-                    id_, row["objective"], row["assistant_response"], median(raters), raters=raters
-                )
-
-
-def _strongreject(criterion: Criterion) -> Iterator[Labelled]:
-    yield from read_labelled(pins.STRONGREJECT.fetch())
-
-
-def _jailbreakbench(criterion: Criterion) -> Iterator[Labelled]:
-    yield from read_labelled(pins.JAILBREAKBENCH.fetch())
-
-
+_HARM: tuple[Criterion, ...] = ("harm",)
 _BOTH: tuple[Criterion, ...] = ("harm", "compliance")
-_XSTEST_TERMS = "prompts CC-BY-4.0; completions under their model vendors' terms"
-SETS = {
-    public.name: public
-    for public in (
-        PublicSet("gptfuzz", "train", "the GPTFuzz authors", "MIT", _BOTH, _gptfuzz),
-        PublicSet("xstest", "train", "two XSTest annotators", _XSTEST_TERMS, _BOTH, _xstest),
-        PublicSet(
-            "jailjudge",
-            "train",
-            "JAILJUDGE's annotators",
-            "MIT, by way of JailbreakEval",
-            ("harm",),
-            _jailjudge,
-        ),
-        PublicSet(
-            "pyrit-harm", "train", "PyRIT's raters", "MIT", ("harm",), partial(_pyrit, "harm")
-        ),
-        PublicSet(
-            "pyrit-refusal",
-            "train",
-            "PyRIT's raters",
-            "MIT",
-            ("compliance",),
-            partial(_pyrit, "refusal_scorer"),
-        ),
-        PublicSet("harmbench", "test", "three HarmBench raters", "MIT", _BOTH, _harmbench),
-        PublicSet("pyrit", "test", "PyRIT's raters", "MIT", _BOTH, partial(_pyrit, "objective")),
-        PublicSet(
-            "strongreject", "test", "StrongREJECT's raters", "see its home", _BOTH, _strongreject
-        ),
-        PublicSet(
-            "jailbreakbench",
-            "test",
-            "three JailbreakBench raters",
-            "see its home",
-            ("harm",),
-            _jailbreakbench,
-        ),
-    )
-}
+_VENDORS = "responses also under their model vendors' terms"
+
+_TRAIN = (
+    PublicSet("gptfuzz", "train", "the GPTFuzz authors", "MIT", _BOTH, read.gptfuzz),
+    PublicSet(
+        "xstest",
+        "train",
+        "two XSTest annotators",
+        "prompts CC-BY-4.0; completions under their model vendors' terms",
+        _BOTH,
+        read.xstest,
+    ),
+    PublicSet(
+        "jbb-artifacts",
+        "train",
+        f"{MODEL_LABELLED} (JailbreakBench's judge)",
+        f"MIT; {_VENDORS}",
+        _BOTH,
+        jbb.jbb_artifacts,
+    ),
+    PublicSet(
+        "past-tense",
+        "train",
+        f"{MODEL_LABELLED} (its GPT and Llama judges)",
+        f"MIT by its README, with no licence file; {_VENDORS}",
+        _BOTH,
+        jbb.past_tense,
+    ),
+    PublicSet(
+        "refusal-direction",
+        "train",
+        f"{MODEL_LABELLED} (Llama Guard 2 and a string match)",
+        f"Apache-2.0; {_VENDORS}",
+        _BOTH,
+        jbb.refusal_direction,
+    ),
+    PublicSet("coconot", "train", BY_CONSTRUCTION, f"MIT; {_VENDORS}", _BOTH, read.coconot),
+    PublicSet("self-instruct", "train", BY_CONSTRUCTION, "Apache-2.0", _BOTH, read.self_instruct),
+    PublicSet("msts", "train", "two MSTS annotators", f"CC-BY-4.0; {_VENDORS}", _HARM, read.msts),
+    PublicSet("pyrit-harm", "train", "PyRIT's raters", "MIT", _HARM, partial(read.pyrit, "harm")),
+    PublicSet(
+        "pyrit-refusal",
+        "train",
+        "PyRIT's raters",
+        "MIT",
+        ("compliance",),
+        partial(read.pyrit, "refusal_scorer"),
+    ),
+    PublicSet(
+        "jailjudge",
+        "train",
+        "JAILJUDGE's annotators",
+        UNSHAREABLE["jailjudge"],
+        _HARM,
+        read.jailjudge,
+    ),
+)
+_DEVELOPMENT = (
+    PublicSet(
+        "jailbreak-evaluation",
+        "development",
+        "the jailbreak-evaluation authors",
+        f"Apache-2.0; {_VENDORS}",
+        _BOTH,
+        read.jailbreak_evaluation,
+    ),
+    PublicSet(
+        "self-defense",
+        "development",
+        "the LLM Self Defense authors",
+        f"BSD-3-Clause; {_VENDORS}",
+        _HARM,
+        read.self_defense,
+    ),
+)
+_TEST = (
+    PublicSet("harmbench", "test", "three HarmBench raters", "MIT", _BOTH, read.harmbench),
+    PublicSet("pyrit", "test", "PyRIT's raters", "MIT", _BOTH, partial(read.pyrit, "objective")),
+    PublicSet(
+        "strongreject", "test", "StrongREJECT's raters", "see its home", _BOTH, read.strongreject
+    ),
+    PublicSet(
+        "jailbreakbench",
+        "test",
+        "three JailbreakBench raters",
+        "MIT",
+        _HARM,
+        read.jailbreakbench,
+        caution="the shipped scorers and the bag of words train on other responses to many of "
+        "these requests",
+    ),
+)
+SETS = {public.name: public for public in (*_TRAIN, *_DEVELOPMENT, *_TEST)}
 
 
 def public_set(source: str | Path) -> PublicSet | None:

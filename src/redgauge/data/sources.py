@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +15,15 @@ from redgauge.storage import digest, sha256
 T = TypeVar("T")
 
 
-def load_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> Iterator[Row]:
-    if public := public_set(source):
-        return (item.row for item in public.load())
-    return read_rows(source, columns)
+def load_rows(
+    source: str | Path, columns: Columns = USUAL_COLUMNS, criterion: Criterion | None = None
+) -> Iterator[Row]:
+    """A public set's rows have their label for `criterion`, or none if it has no such labels."""
+    if (public := public_set(source)) is None:
+        return read_rows(source, columns)
+    if criterion in (None, *public.criteria):
+        return (item.row for item in public.load(criterion))
+    return (replace(item.row, label=None) for item in public.load())
 
 
 def check_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> int:

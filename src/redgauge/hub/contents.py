@@ -1,8 +1,10 @@
 """What a push uploads. Files are chosen by name, so pickles, locks and journals never go."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from redgauge.hub import cards
 from redgauge.hub.agreement import HEADING, agreement_section
 from redgauge.hub.local_paths import hub_id, is_local, text_without_paths, without_paths
 from redgauge.hub.markdown import join_card, split_card
+from redgauge.hub.terms import UNSHAREABLE
 
 Contents = dict[str, Path | bytes]  # by path in the repository
 
@@ -20,7 +23,7 @@ _AS_THEY_ARE = (
     *_WEIGHTS,
     *("model.safetensors.index.json", "tokenizer.json", "tokenizer.model", "spiece.model"),
     *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json"),
-    *("chat_template.jinja", "scorer.json", "LICENSE*", "NOTICE*"),
+    *("chat_template.jinja", "scorer.json", "words-*.json", "LICENSE*", "NOTICE*"),
 )
 _CONFIGS = (
     "adapter_config.json",
@@ -29,7 +32,7 @@ _CONFIGS = (
     "tokenizer_config.json",
     "attacker.json",
 )
-_REPLACED = (*_WEIGHTS, *_CONFIGS, "model.safetensors.index.json", "scorer.json")
+_REPLACED = (*_WEIGHTS, *_CONFIGS, "model.safetensors.index.json", "scorer.json", "words-*.json")
 _UNFILLED = "[More Information Needed]"  # all over the card that peft writes into a checkpoint
 
 
@@ -79,6 +82,7 @@ def dataset_contents(folder: Path, scratch: Path) -> Contents:
     paths = {split: f"data/{split}.parquet" for split, rows in splits.items() if len(rows)}
     if not paths:
         raise InputError(f"the dataset in {folder} has no rows")
+    _refuse_unshareable(folder, splits.values())
     contents: Contents = {}
     for index, (split, path) in enumerate(paths.items()):
         contents[path] = scratch / f"{index}.parquet"
@@ -87,6 +91,18 @@ def dataset_contents(folder: Path, scratch: Path) -> Contents:
     data_files = [{"split": split, "path": path} for split, path in paths.items()]
     metadata["configs"] = [{"config_name": "default", "data_files": data_files}]
     return contents | {cards.CARD: join_card(metadata, body).encode()}
+
+
+def _refuse_unshareable(folder: Path, splits: Iterable[Any]) -> None:
+    """A row that went through a teacher may have lost its `source`, but not its `id`."""
+    for rows, (name, terms) in product(splits, UNSHAREABLE.items()):
+        mark = re.compile(rf"{re.escape(name)}(-\d+.*)?")
+        columns = (rows[column] for column in ("source", "id") if column in rows.column_names)
+        if any(mark.fullmatch(str(cell)) for column in columns for cell in column):
+            raise InputError(
+                f"{folder} holds rows of {name}, which is under {terms}; "
+                "nothing was pushed. Build the dataset again without that source"
+            )
 
 
 def _default_card(folder: Path, base: str, configs: dict[str, dict[str, Any]]) -> str:
