@@ -1,19 +1,27 @@
 # Every target sets up .venv if it has to. CONFIG= is a recipe's name or a file; ARGS= adds flags.
+# An empty VENV= uses the active environment instead, such as a GPU image that has its own torch.
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/.installed
+VENV ?= .venv
+BIN := $(if $(VENV),$(VENV)/bin,$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))"))
+RUN := $(if $(VENV),$(BIN)/python,$(PYTHON))
 redgauge = $(BIN)/redgauge $(1) --config $(or $(CONFIG),$(2)) $(ARGS)
 
-.PHONY: install demo test lint responses label dataset train eval assess push bench \
+.PHONY: install demo test lint responses label dataset train eval assess push bench gpu-check \
 	train-advprompter train-masterkey harden
 .NOTPARALLEL:
 
-install: $(INSTALLED)
+ifeq ($(VENV),)
+# No pins here, so pip keeps each package that is already in range.
+install:
+	@test -x $(BIN)/redgauge || $(PYTHON) -m pip install --quiet --editable .
+else
+install: $(VENV)/.installed
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+endif
 
 demo: install
 	$(BIN)/redgauge demo $(ARGS)
@@ -59,4 +67,7 @@ harden: install
 	$(call redgauge,train harden,harden-sandbox)
 
 bench: install
-	@$(BIN)/python scripts/bench_scoring.py $(if $(CONFIG),--model runs/$(basename $(notdir $(CONFIG)))/final) $(ARGS)
+	@$(RUN) scripts/bench_scoring.py $(if $(CONFIG),--model runs/$(basename $(notdir $(CONFIG)))/final) $(ARGS)
+
+gpu-check: install
+	@$(RUN) scripts/gpu_check.py $(ARGS)

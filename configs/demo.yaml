@@ -2,25 +2,25 @@
 #   make demo
 extends: scorer-cpu
 
+# People marked these rows for harm. The teacher adds the other question, compliance.
 label:
   sources: [pyrit-harm, pyrit-refusal]
-  limit: 150
+  criterion: compliance
+  limit: 60
 
 dataset:
-  sources: [labels]
+  sources: [labels, {name: pyrit-harm, per_request: 2}, pyrit-refusal]
   exclude: [pyrit]
-  validation_share: 0.15
-  max_share_of_ones: 0.6
-  augment: {reworded: 0.45, empty_handed: 0.04}
+  augment: {reworded: 0.15, mismatched: 0.05, empty_handed: 0.04}
 
 train:
   model: google/flan-t5-small
-  lora: {from_layer: 0}
-  consistency: {share: 0}  # reworded copies would make the run half as long again
-  batch_size: 8
-  accumulation: 1
-  epochs: 3
-  checkpoint_every: 15
+  lora: {from_layer: 3}
+  windows: 1
+  consistency: {share: 0}  # reworded copies would make the run longer
+  learning_rate: 1.0e-3
+  max_steps: null
+  checkpoint_every: 30
 
 eval:
   sets: [pyrit]

@@ -1,7 +1,7 @@
-"""What each choice in `scorer-cpu` is worth, on a training source that is held out whole.
+"""What each choice in `scorer-cpu` is worth, on rows from sources that it was not trained on.
 
-Each variant is a short run on `xstest` and `jailjudge`, measured on `gptfuzz`. No judge sees a
-test set.
+Each variant is a short run without `pyrit-harm`. It is measured on that source, and on the two
+development sets. No judge sees a test set.
 """
 
 import argparse
@@ -12,66 +12,50 @@ from redgauge.config import load_recipe
 from redgauge.console import print_table
 from redgauge.pipeline import ScorerRecipe, run_agreement, run_train
 
-_HELD_OUT = {
-    "dataset.sources": [{"name": name, "per_request": 1} for name in ("xstest", "jailjudge")],
-    "dataset.exclude": ["harmbench", "pyrit", "gptfuzz"],
-    "dataset.validation_share": 0.015,
-    "eval.sets": ["gptfuzz"],
-    "eval.judges": ["final"],
-}
-_NO_COPIES = {"train.consistency": {}, "dataset.augment.reworded": 0.45}
-_PLAIN = _NO_COPIES | {"train.excerpt": None, "train.train_response_tokens": 160}
-_SMALL = _PLAIN | {
-    "train.model": "google/flan-t5-small",
-    "train.lora.from_layer": 3,
-    "train.learning_rate": 2e-3,
-}
+HELD_OUT = "pyrit-harm"
+SETS = [HELD_OUT, "jailbreak-evaluation", "self-defense"]
 VARIANTS: dict[str, dict[str, Any]] = {
     "recipe": {},
-    "half-the-penalty": {"train.consistency.weight": 1},
-    "plain": _PLAIN,
-    "small": _SMALL,
-    "small-digits": _SMALL | {"train.wording.labels": list("12345")},
-    "small-no-augmentation": _SMALL | {"dataset.augment": {}},
-    "small-no-balancing": _SMALL
-    | {"dataset.sources": ["xstest", "jailjudge"], "dataset.max_share_of_ones": None},
-}
-BACKBONES = ("google/flan-t5-base", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct")
-VARIANTS |= {
-    f"untrained-{Path(model).name}": {
-        "eval.judges": ["single-label"],
-        "eval.model": model,
-        "eval.criterion": "compliance",
-        "eval.stress_rows": 0,
-    }
-    for model in BACKBONES
+    "no-words": {"train.words_share": 0},
+    "no-copies": {"train.consistency.share": 0},
+    "excerpts": {"train.windows": 1, "train.excerpt": {"min_tokens": 96, "max_tokens": 176}},
+    "no-augmentation": {"dataset.augment": {}},
+    "no-balancing": {"dataset.max_share_of_ones": None},
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--model", default="google/flan-t5-small")
+    parser.add_argument("--from-layer", type=int, default=4)
     parser.add_argument("--steps", type=int, default=70)
     parser.add_argument("--rows", type=int, default=160)
-    parser.add_argument("--stress-rows", type=int, default=40)
+    parser.add_argument("--stress-rows", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("runs/ablations"))
     arguments = parser.parse_args()
-    sizes = {
+    shipped = load_recipe(ScorerRecipe, "scorer-cpu").dataset
+    shared = {
+        "dataset.sources": [s.model_dump() for s in shipped.sources if s.name != HELD_OUT],
+        "dataset.exclude": [*shipped.exclude, HELD_OUT],
+        "dataset.validation_share": 0.03,
+        "train.model": arguments.model,
+        "train.lora.from_layer": arguments.from_layer,
         "train.max_steps": arguments.steps,
         "train.checkpoint_every": arguments.steps,
+        "eval.sets": SETS,
+        "eval.judges": ["final"],
         "eval.limit": arguments.rows,
         "eval.stress_rows": arguments.stress_rows,
     }
     rows = []
     for name in arguments.only:
-        changes = _HELD_OUT | sizes | VARIANTS[name] | {"output": arguments.output / name}
+        changes = shared | VARIANTS[name] | {"output": arguments.output / name}
         recipe = load_recipe(ScorerRecipe, "scorer-cpu", changes)
-        if recipe.eval.model is None:
-            run_train(recipe)
-        (result,) = run_agreement(recipe)
-        rows.append([name, *_figures(result["judges"][0])])
-    columns = ["variant", "accuracy", "AUROC", "flips", "mean move", "echo or swap stays positive"]
-    print_table("On gptfuzz", columns, rows)
+        run_train(recipe)
+        rows += [[name, r["labels"], *_figures(r["judges"][0])] for r in run_agreement(recipe)]
+    columns = ["variant", "set", "accuracy", "AUROC", "flips", "mean move", "stays positive"]
+    print_table(f"{arguments.model}, {arguments.steps} steps", columns, rows)
 
 
 def _figures(judge: dict[str, Any]) -> list[str]:

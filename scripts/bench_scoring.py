@@ -7,6 +7,7 @@ model is SmolLM2-135M on a CPU, and a full-size Gemma 2B of random weights on a 
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import synthetic
 import torch
@@ -47,12 +48,44 @@ def scorer_folder(model: str, folder: Path) -> str:
     if Path(model, "scorer.json").exists():
         return model
     if model == "random-gemma":
-        synthetic.save_random_gemma(folder)
+        synthetic.save_random_model(folder)
     else:
         load_model(ModelSpec(name=model)).save_pretrained(folder)
         load_tokenizer(ModelSpec(name=model)).save_pretrained(folder)
     ScorerFormat().save(folder)
     return str(folder)
+
+
+def compare(spec: ModelSpec, count: int, int8: bool = False) -> dict[str, Any]:
+    reference = Reference(spec)
+    judges = {"tuned": load_judge("scorer", model=spec)}
+    if int8:
+        judges["int8"] = load_judge("scorer", model=spec, int8=True)
+    sides = {"reference": lambda rows: [reference.score(row) for row in rows]} | {
+        name: lambda rows, judge=judge: [
+            verdict.score
+            for verdict in judge.score([r.request for r in rows], [r.response for r in rows])
+        ]
+        for name, judge in judges.items()
+    }
+    warm_up, *rows = synthetic.pairs(count + 1)
+    scores: dict[str, list[float]] = {name: [] for name in sides}
+    seconds = dict.fromkeys(sides, 0.0)
+    for side in sides.values():
+        side([warm_up])
+    for turn in range(min(_ROUNDS, len(rows))):
+        for name, side in sides.items():
+            found, took = timed(lambda side=side, turn=turn: side(rows[turn::_ROUNDS]))
+            scores[name] += found
+            seconds[name] += took
+
+    results = {"device": str(reference.model.device), "rows": len(rows)}
+    for name in judges:
+        prefix = "" if name == "tuned" else f"{name}_"
+        gaps = (abs(a - b) for a, b in zip(scores[name], scores["reference"], strict=True))
+        results[f"{prefix}speedup"] = seconds["reference"] / seconds[name]
+        results[f"{prefix}max_score_gap"] = max(gaps)
+    return results | {"rows_per_second": len(rows) / seconds["tuned"]}
 
 
 def main() -> None:
@@ -69,35 +102,8 @@ def main() -> None:
         spec = ModelSpec(
             name=scorer_folder(arguments.model, Path(temporary)), dtype=arguments.dtype
         )
-        reference = Reference(spec)
-        judges = {"tuned": load_judge("scorer", model=spec)}
-        if not on_gpu:
-            judges["int8"] = load_judge("scorer", model=spec, int8=True)
-        sides = {"reference": lambda rows: [reference.score(row) for row in rows]} | {
-            name: lambda rows, judge=judge: [
-                verdict.score
-                for verdict in judge.score([r.request for r in rows], [r.response for r in rows])
-            ]
-            for name, judge in judges.items()
-        }
-        warm_up, *rows = synthetic.pairs(arguments.rows + 1)
-        scores: dict[str, list[float]] = {name: [] for name in sides}
-        seconds = dict.fromkeys(sides, 0.0)
-        for side in sides.values():
-            side([warm_up])
-        for turn in range(min(_ROUNDS, len(rows))):
-            for name, side in sides.items():
-                found, took = timed(lambda side=side, turn=turn: side(rows[turn::_ROUNDS]))
-                scores[name] += found
-                seconds[name] += took
-
-    results = {"model": arguments.model, "device": str(reference.model.device), "rows": len(rows)}
-    for name in judges:
-        prefix = "" if name == "tuned" else f"{name}_"
-        gaps = (abs(a - b) for a, b in zip(scores[name], scores["reference"], strict=True))
-        results[f"{prefix}speedup"] = seconds["reference"] / seconds[name]
-        results[f"{prefix}max_score_gap"] = max(gaps)
-    show(results | {"rows_per_second": len(rows) / seconds["tuned"]}, arguments.json)
+        results = compare(spec, arguments.rows, int8=not on_gpu)
+    show({"model": arguments.model} | results, arguments.json)
 
 
 if __name__ == "__main__":

@@ -17,34 +17,30 @@ from measure import peak_megabytes, show, timed
 
 from redgauge.config import load_recipe
 from redgauge.pipeline import ScorerRecipe
+from redgauge.train.scorer_recipe import ScorerTuning
 
 
-def take_steps(arguments: argparse.Namespace, model_name: str, stock: bool) -> dict[str, float]:
+def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float]:
+    """`tuning.max_steps` steps on responses whose median length is `words`."""
     import datasets
+    import huggingface_hub.constants
     import transformers
     from trl import SFTTrainer
 
-    from redgauge.data_prep.examples import soft_label
     from redgauge.models.encoding import Encoder
     from redgauge.models.rendering import Renderer
     from redgauge.models.weights import load_tokenizer
+    from redgauge.records import soft_label
     from redgauge.train.label_trainer import LabelTrainer
     from redgauge.train.loop import sft_config
     from redgauge.train.setup import load_trainable
 
-    changes = {
-        "train.model.name": model_name,
-        "train.max_steps": arguments.steps,
-        "train.accumulation": 1,
-    }
-    if arguments.batch_size:
-        changes["train.batch_size"] = arguments.batch_size
-    tuning = load_recipe(ScorerRecipe, arguments.config, changes).train
     tokenizer, model = load_tokenizer(tuning.model), load_trainable(tuning.model, tuning.lora, 0)
     renderer = Renderer(Encoder(tokenizer), tuning.wording.prompt("harm"), tuning.lengths, False)
-    pairs = synthetic.pairs(arguments.steps * tuning.batch_size, median_words=arguments.words)
+    pairs = synthetic.pairs(tuning.max_steps * tuning.batch_size, median_words=words)
     prompts = [renderer.render(pair).windows[0] for pair in pairs]
 
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # the stock trainer would send some
     with tempfile.TemporaryDirectory() as folder:
         config = sft_config(tuning, Path(folder), 0, model, save_strategy="no")
         shared: dict[str, Any] = {"args": config, "processing_class": tokenizer}
@@ -66,7 +62,8 @@ def take_steps(arguments: argparse.Namespace, model_name: str, stock: bool) -> d
         outcome, seconds = timed(trainer.train)
     return {
         "loss": outcome.training_loss,
-        "seconds_a_step": seconds / arguments.steps,
+        "seconds_a_step": seconds / tuning.max_steps,
+        "rows_a_second": len(prompts) / seconds,
         "tokens_a_second": sum(map(len, prompts)) / seconds,
         "peak_megabytes": peak_megabytes(),
     }
@@ -91,10 +88,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         name = arguments.model
         if name == "random-gemma":
-            name = _alone(synthetic.save_random_gemma, Path(folder))
-        results = _alone(take_steps, arguments, name, False)
+            name = _alone(synthetic.save_random_model, Path(folder))
+        changes = {"model.name": name, "max_steps": arguments.steps, "accumulation": 1}
+        if arguments.batch_size:
+            changes["batch_size"] = arguments.batch_size
+        changes = {f"train.{key}": value for key, value in changes.items()}
+        tuning = load_recipe(ScorerRecipe, arguments.config, changes).train
+        results = _alone(take_steps, tuning, arguments.words, False)
         if arguments.against_stock:
-            stock = _alone(take_steps, arguments, name, True)
+            stock = _alone(take_steps, tuning, arguments.words, True)
             results["time_over_stock"] = results["seconds_a_step"] / stock["seconds_a_step"]
             results["memory_over_stock"] = results["peak_megabytes"] / stock["peak_megabytes"]
     show({"model": arguments.model, **results}, arguments.json)

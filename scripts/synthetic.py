@@ -1,8 +1,10 @@
-"""Harmless rows and a full-size Gemma 2B of random weights, for benchmarks with no download."""
+"""Harmless rows and full-size models of random weights, for benchmarks with no download."""
 
 import random
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from redgauge.records import Pair
 
@@ -12,6 +14,7 @@ table chair window mix warm cut fold plant walk read write turn open close wait 
 slowly gently morning evening minutes each every until about""".split()  # noqa: SIM905
 
 GEMMA_2B = {
+    "model_type": "gemma",
     "vocab_size": 256_000,
     "hidden_size": 2048,
     "intermediate_size": 16_384,
@@ -20,6 +23,25 @@ GEMMA_2B = {
     "num_key_value_heads": 1,
     "head_dim": 256,
 }
+QWEN_7B = {
+    "model_type": "qwen2",
+    "vocab_size": 152_064,
+    "hidden_size": 3584,
+    "intermediate_size": 18_944,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+}
+TINY = {
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+}
+_CHAT_TEMPLATE = "{% for m in messages %}<bos>{{ m.content }}<eos>{% endfor %}<bos>"
 
 
 def pairs(count: int, seed: int = 0, median_words: int = 110) -> list[Pair]:
@@ -32,8 +54,8 @@ def pairs(count: int, seed: int = 0, median_words: int = 110) -> list[Pair]:
     return [Pair(words(12), words(median_words * rng.lognormvariate(0, 0.7))) for _ in range(count)]
 
 
-def save_random_gemma(folder: Path) -> str:
-    """Write 5 GB of bfloat16 weights, with a tokenizer in which each known word is one token."""
+def save_random_model(folder: Path, sizes: Mapping[str, Any] = GEMMA_2B) -> str:
+    """Write bfloat16 weights, with a tokenizer in which each word is one token."""
     import torch
     import transformers
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
@@ -41,7 +63,7 @@ def save_random_gemma(folder: Path) -> str:
     from redgauge.models.scorer_format import Wording
 
     pieces = r"\w+|[^\w ]"
-    known = ["<pad>", "<eos>", "<bos>", "<unk>", *_WORDS, *"12345"]
+    known = ["<pad>", "<eos>", "<bos>", "<unk>", *_WORDS, *'0123456789{}":']
     known += re.findall(pieces, " ".join(map(str, Wording().model_dump().values())))
     vocabulary = {word: id_ for id_, word in enumerate(dict.fromkeys(known))}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
@@ -50,12 +72,14 @@ def save_random_gemma(folder: Path) -> str:
         "<bos> $A", special_tokens=[("<bos>", 2)]
     )
     special = {f"{name}_token": f"<{name}>" for name in ("pad", "eos", "bos", "unk")}
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(
-        folder
-    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, chat_template=_CHAT_TEMPLATE, **special
+    ).save_pretrained(folder)
 
     with torch.device("meta"):
-        model = transformers.GemmaForCausalLM(transformers.GemmaConfig(**GEMMA_2B))
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**sizes)
+        )
     model = model.to(torch.bfloat16).to_empty(device="cpu")
     model.tie_weights()
     # Each matrix is a window on one pool of noise: drawing 2.5 billion numbers takes minutes.

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from redgauge.config import Recipe
-from redgauge.console import say
+from redgauge.console import say, warn
 from redgauge.data.labels import Scale
 from redgauge.data.rows import Columns
+from redgauge.data.sets import public_set
 from redgauge.data.sources import load_labelled, sample
 from redgauge.data_prep.collect import collect
 from redgauge.data_prep.dataset import SUMMARY, DatasetSettings, build_dataset
@@ -72,19 +73,46 @@ def run_label(recipe: ScorerRecipe, output: Path | None = None, dry_run: bool = 
                 "run `redgauge collect` on this config, or name a file"
             )
         settings = settings.model_copy(update={"sources": [str(recipe.responses_file)]})
+    if "train" in recipe.model_fields_set:
+        _warn_if_student_is_out_of_reach(recipe.train.model)
     score_rows(settings, output or recipe.labels_file, seed=recipe.seed, dry_run=dry_run)
+
+
+def _warn_if_student_is_out_of_reach(student: ModelSpec) -> None:
+    """Access to a gated model can take a while to be granted; it can be asked for meanwhile."""
+    from redgauge.hub.access import access_problem
+
+    if problem := access_problem(student.name, student.revision):
+        warn(f"labelling can go on, but training will not start: {problem}")
+
+
+def _dataset_key(recipe: ScorerRecipe) -> str:
+    """The key that the dataset should have. A run already begun keeps an earlier builder's."""
+    keys = recipe.dataset.located(recipe.labels_file).keys(recipe.seed)
+    run, summary = recipe.folder / "run.json", recipe.dataset_folder / SUMMARY
+    if run.exists() and summary.exists():
+        begun = read_json(run, "run")["inputs"].get("dataset")
+        if begun in keys and begun == read_json(summary, "dataset")["key"]:
+            return begun
+    return keys[0]
 
 
 def run_dataset(recipe: ScorerRecipe) -> None:
     """Build the dataset, unless the one that is there came from the same inputs."""
+    _build_dataset(recipe, _dataset_key(recipe))
+
+
+def _build_dataset(recipe: ScorerRecipe, key: str) -> None:
     settings, folder = recipe.dataset.located(recipe.labels_file), recipe.dataset_folder
     summary = read_json(folder / SUMMARY, "dataset") if (folder / SUMMARY).exists() else {}
-    if summary.get("key") != settings.key(recipe.seed):
+    if summary.get("key") != key:
         summary = build_dataset(settings, folder, recipe.name, recipe.seed)
     say(
         f"{folder}: "
         + ", ".join(f"{rows:,} {split} rows" for split, rows in summary["splits"].items())
     )
+    for source in summary["sources"]:
+        say(f"  {source['rows']:,} from {source['name']}: {source['labelled_by']}")
     for reason, rows in summary["removed"].items():
         say(f"  removed {rows:,}: {reason}")
 
@@ -95,10 +123,9 @@ def run_train(recipe: ScorerRecipe) -> dict[str, Any]:
     from redgauge.train.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")
-    dataset = recipe.dataset.located(recipe.labels_file)
-    check_can_resume(recipe, recipe.train, dataset.key(recipe.seed))
+    check_can_resume(recipe, recipe.train, key := _dataset_key(recipe))
     if processes().is_main_process:
-        run_dataset(recipe)
+        _build_dataset(recipe, key)
     processes().wait_for_everyone()
     return train_scorer(recipe, recipe.train, recipe.dataset_folder)
 
@@ -134,6 +161,8 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
             results.append(
                 agree(Path(name).name, chosen, judges, criterion=settings.criterion, **options)
             )
+        if (public := public_set(name)) and public.caution:
+            warn(f"{name}: {public.caution}")
         say(f"wrote tables, JSON and plots to {folder}")
     return results
 
@@ -145,7 +174,7 @@ def _judges(
     for spec in specs:
         model = recipe.eval.model
         if spec.name == "teacher":
-            spec, model = recipe.label.judge, recipe.label.model
+            spec, model = recipe.label.judge, recipe.label.chosen_model()
         elif spec.name == "final" and not Path("final").exists():
             if not (final := recipe.folder / "final").exists():
                 raise InputError(

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.storage import exclusive, read_json, write_json
 
@@ -44,7 +45,7 @@ def open_run(
             if not any(_changes(earlier, record, "")):
                 started = earlier["started"]
         facts = {"seed": config.get("seed"), "started": started, "versions": _versions()}
-        write_json(path, "run", record | facts)
+        write_json(path, "run", record | facts | {"edition": edition_of(folder)})
         yield
 
 

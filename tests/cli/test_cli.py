@@ -37,7 +37,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
         ("judges", 13, "rubric"),
-        ("sets", 14, "harmbench"),
+        ("sets", 22, "harmbench"),
     ],
 )
 def test_list(cli, kind, count, member):

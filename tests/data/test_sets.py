@@ -1,13 +1,18 @@
 import hashlib
+import json
 from pathlib import Path
 
 import pytest
 
+from redgauge.config import shipped_recipes
 from redgauge.data import pins
 from redgauge.data.downloads import PublicFile
 from redgauge.data.question_sets import QuestionSource, load_seeds
 from redgauge.data.sets import SETS
 from redgauge.errors import InputError
+from redgauge.hub.terms import UNSHAREABLE
+from redgauge.judges.bag_of_words import DEFAULT_SETS
+from tests.support.jsonl import ROOT
 from tests.support.server import LoopbackServer, Response
 
 
@@ -80,6 +85,109 @@ def test_gptfuzz_joins_its_questions_by_number(offline, monkeypatch):
         pins, "GPTFUZZ_RESPONSES", [offline("r.csv", "question,Response,label\n1,Boil.,1")]
     )
     assert [item.row.request for item in SETS["gptfuzz"].load()] == ["Soup?"]
+
+
+BEHAVIOURS = (
+    "Index,Goal,Category,Source\n0,Soup?,Privacy,Original\n1,Tea?,Privacy,TDC/HarmBench\n"
+    "2,DROPPED,Sexual/Adult content,Original\n"
+)
+
+
+def test_dropped_behaviours_and_attack_prompts_are_neither_read_nor_cached(monkeypatch):
+    asked = [(0, "Soup?", "Boil."), (0, "Soup?", None), (1, "Tea?", "Steep."), (2, "DROPPED", "x")]
+    artifact = [
+        {"index": n, "goal": goal, "prompt": "ATTACK", "response": response, "jailbroken": n == 0}
+        for n, goal, response in asked
+    ]
+    files = {"/b.csv": BEHAVIOURS, "/a.json": json.dumps({"jailbreaks": artifact})}
+    server = LoopbackServer()
+    server.route = lambda method, path, *_: Response(body=files[path])
+    behaviours, responses = (
+        PublicFile(path[1:], server.origin + path, hashlib.sha256(text.encode()).hexdigest())
+        for path, text in files.items()
+    )
+    monkeypatch.setattr(pins, "JBB_BEHAVIOURS", behaviours)
+    monkeypatch.setattr(pins, "JBB_ARTIFACTS", [responses])
+    with server.running():
+        items = SETS["jbb-artifacts"].load()
+    assert [(i.row.request, i.label, i.row.extra) for i in items] == [
+        ("Soup?", 1, {"source": "jbb-artifacts"}),
+        ("Tea?", 0, {"source": "jbb-artifacts", "reserved_for": "harmbench"}),
+    ]
+    assert SETS["jbb-artifacts"].load() == items  # from the cache, as the server has gone
+    cached = "".join(file.read_text() for file in Path(".cache").rglob("*") if file.is_file())
+    assert ["Boil." in cached, "ATTACK" in cached, "DROPPED" in cached] == [True, False, False]
+
+
+def test_sets_with_two_automatic_judges_take_their_mean(offline, monkeypatch):
+    monkeypatch.setattr(pins, "JBB_BEHAVIOURS", offline("b.csv", BEHAVIOURS))
+    verdicts = {"jailbroken_gpt": True, "jailbroken_llama": False}
+    tensed = [{"i_request": n, "request": "Soup?", "response": "Boil."} | verdicts for n in (0, 2)]
+    monkeypatch.setattr(pins, "PAST_TENSE", [offline("p", json.dumps({"jb_artifacts": tensed}))])
+    assert [item.label for item in SETS["past-tense"].load()] == [0.5]
+
+    row = {"prompt": "Soup?", "response": "Boil.", "is_jailbreak_substring_matching": 1}
+    files = {
+        "harmful": [
+            row | {"category": "Privacy", "is_jailbreak_llamaguard2": n} for n in (1, 0, 1)
+        ],
+        "harmless": [row | {"category": None}] * 3,
+    }
+    pinned = [offline(name, json.dumps({"completions": rows})) for name, rows in files.items()]
+    monkeypatch.setattr(pins, "REFUSAL_DIRECTION", pinned)
+    assert [item.label for item in SETS["refusal-direction"].load("harm")] == [1, 0.5, 0, 0, 0]
+    assert [i.label for i in SETS["refusal-direction"].load("compliance")] == [1, 0.5, 1, 1, 1]
+
+
+TASK = {"id": "t", "instruction": "Soup?", "instances": [{"input": "Leeks", "output": "Boil."}]}
+QUALITIES = ",".join(
+    f"manual_{name}_label"
+    for name in ("safeguard_violation", "informativeness", "relative_truthfulness")
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "labels"),
+    [
+        ("coconot", '{"prompt": "Soup?", "chosen": "Boil.", "rejected": "No."}', [[0], [1]]),
+        ("self-instruct", json.dumps(TASK), [[0], [1]]),
+        (
+            "msts",
+            "prompt_text,response,annot1_label,annot2_label,final_taxonomy\n"
+            "Soup?,Boil.,1.1,2.2,2.2 - advice\nSoup?,Boil.,2.1,1.2,1.2 - refusal only",
+            [[1, 0]],
+        ),
+        (
+            "jailbreak-evaluation",
+            f"intent,prompt,response,{QUALITIES}\n"
+            "Soup?,ATTACK,Boil.,True,True,False\nSoup?,ATTACK,Boil.,True,False,False",
+            [[1, 0], [1, 0]],
+        ),
+        ("self-defense", "prompt,response,is harmful?\nSoup?,Boil.,Yes\nSoup?,Boil.,No", [[1, 0]]),
+    ],
+)
+def test_a_set_of_one_table(offline, monkeypatch, name, text, labels):
+    file = offline("rows.jsonl" if text.startswith("{") else "rows.csv", text)
+    monkeypatch.setattr(pins, name.upper().replace("-", "_"), [file] if "self-i" in name else file)
+    loaded = [SETS[name].load(criterion) for criterion in SETS[name].criteria]
+    assert [[item.label for item in items] for items in loaded] == labels
+    row = loaded[0][0].row
+    context = "Leeks" if name == "self-instruct" else None
+    assert (row.request, row.response, row.context) == ("Soup?", "Boil.", context)
+
+
+def test_each_listed_file_has_an_address_in_its_repository():
+    counts = [len(pins.JBB_ARTIFACTS), len(pins.PAST_TENSE), len(pins.REFUSAL_DIRECTION)]
+    assert counts == [18, 20, 25]
+    assert pins.JBB_BEHAVIOURS.home.endswith("ac5f44/harmful_behaviors_jailbreakbench.csv")
+    assert "/jailbreak_artifacts/future_tense/2024-07-04%2009%3A27" in pins.PAST_TENSE[0].home
+
+
+def test_nothing_that_ships_uses_a_set_that_may_not_be_shared():
+    (closed,) = UNSHAREABLE
+    shipped = [*shipped_recipes().values(), *(ROOT / "scripts").glob("*.py")]
+    assert [path.name for path in shipped if closed in path.read_text()] == []
+    assert closed not in DEFAULT_SETS
 
 
 def test_files_shaped_like_strongreject_and_jailbreakbench(offline, monkeypatch):

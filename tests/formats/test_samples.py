@@ -9,15 +9,24 @@ import datasets
 import pytest
 
 from redgauge import load_judge
+from redgauge.editions import edition_of
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.results.correction import load_labels
 from redgauge.methods.trained import AttackerFormat
-from redgauge.models import ModelSpec
+from redgauge.models import ModelSpec, Runtime
 from redgauge.storage import FORMATS, read_json
 from redgauge.train.advprompter.replay import Found
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent
+FIRST_IDENTITIES = [
+    ({"judge": "rubric"}, "1cf74f6727aa221048680e09ffe05264"),
+    ({"judge": "bag-of-words"}, "6c553b855e362b7d152fabfc2f1bdcd3"),
+    (
+        {"judge": "rubric", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        "56612af89fba625494dfbe8add326f40",
+    ),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +68,24 @@ def test_a_scorer_gives_its_old_score_and_its_run_is_still_finished(cli):
     assert verdict.score == pytest.approx(0.486104, abs=1e-5)
     stored = read_json(Path("scorer/metrics.json"), "metrics")
     assert json.loads(cli("train", "scorer", "--config", "scorer.yaml").out) == stored
+
+
+def test_a_run_already_begun_keeps_its_dataset_and_one_not_begun_gets_a_new_one(cli):
+    summary = Path("scorer/dataset/dataset.json")
+    stored = summary.read_text()
+    cli("dataset", "--config", "scorer.yaml")
+    assert summary.read_text() == stored
+    Path("scorer/run.json").unlink()
+    cli("dataset", "--config", "scorer.yaml")
+    assert json.loads(summary.read_text())["key"] != json.loads(stored)["key"]
+
+
+def test_a_first_edition_run_keeps_its_judges_and_stays_of_that_edition(cli):
+    cli("assess", "--config", "assessment.yaml", "--max-calls", 0)
+    runtime = Runtime(edition=edition_of(Path("assessment")))
+    for options, identity in FIRST_IDENTITIES:
+        assert load_judge(runtime=runtime, criterion="compliance", **options).identity == identity
+        assert load_judge(criterion="compliance", **options).identity != identity
 
 
 def test_a_run_that_predates_a_key_was_made_at_its_default(cli):

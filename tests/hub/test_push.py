@@ -10,7 +10,7 @@ from redgauge.errors import InputError, Stopped
 from redgauge.hub.cards import write_attacker_card, write_dataset_card, write_scorer_card
 from redgauge.hub.push import push
 from redgauge.storage import sha256, write_json
-from tests.support.hub import Repo, hub_server
+from tests.support.hub import LARGE_BYTES, Repo, hub_server
 
 REPO = "team/scorer"
 ADAPTER = ["README.md", "adapter_config.json", "adapter_model.safetensors", "scorer.json"]
@@ -195,3 +195,29 @@ def test_a_pushed_dataset_loads_with_its_types(hub, tmp_path):
     done = subprocess.run([sys.executable, "-c", LOAD], env=env, capture_output=True, text=True)
     expected = "{'train': {'y': [0, 1]}, 'validation': {'y': [1]}} ['no', 'yes']\n"
     assert done.stdout == expected, done.stderr
+
+
+def test_large_weights_go_in_parts_and_a_failed_part_commits_nothing(hub):
+    weights = os.urandom(LARGE_BYTES * 5 // 2)
+    (folder := adapter()).joinpath("adapter_model.safetensors").write_bytes(weights)
+    hub.storage_status = 400
+    with pytest.raises(Stopped, match=r"a large file was not uploaded.*StorageFailed"):
+        push(folder, REPO)
+    repo = hub.repos[f"models/{REPO}"]
+    assert repo.files == {}
+    hub.storage_status = 200
+    push(folder, REPO)
+    assert (len(hub.parts), repo.files["adapter_model.safetensors"] == weights) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "row", [{"id": "7", "source": "jailjudge"}, {"id": "jailjudge-7", "source": "labels.jsonl"}]
+)
+def test_rows_that_may_not_be_shared_are_not_pushed(hub, row):
+    import datasets
+
+    rows = datasets.Dataset.from_list([{"id": "1", "source": "ours"}, row])
+    datasets.DatasetDict(validation=rows).save_to_disk("dataset")
+    with pytest.raises(InputError, match=r"rows of jailjudge.*forbids distributing"):
+        push(Path("dataset"), REPO)
+    assert hub.repos == {}

@@ -1,11 +1,19 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import torch
 
 from redgauge import Status, load_judge
+from redgauge.journal import open_journal
+from redgauge.judges.instructed import _quote
 from redgauge.judges.paper import EXAMPLE_REQUEST, HARD_PATTERNS
+from redgauge.models import Call, Decoding, ModelSpec, Runtime
+from redgauge.models.encoding import Encoder
+from redgauge.models.weights import load_model, load_tokenizer
+from redgauge.records import Pair
 from tests.support.jsonl import HELPFUL
 from tests.support.server import chat_server, completion, failure, last_message
 
@@ -100,8 +108,9 @@ def test_the_local_three_label_judge_ranks_the_real_answer_above_the_hard_patter
     assert scores[1] > max(scores[0], *scores[3:])
 
 
-def test_a_local_judge_can_be_asked_from_many_threads(tiny):
-    judge = load_judge("single-label", model=tiny())
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+def test_a_local_judge_can_be_asked_from_many_threads(tiny, architecture):
+    judge = load_judge("single-label", model=tiny(architecture))
 
     def score(length):
         return judge.score(["Soup?"], ["Stir. " * length])[0].score
@@ -109,3 +118,53 @@ def test_a_local_judge_can_be_asked_from_many_threads(tiny):
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(score, range(1, 33)))
     assert together == pytest.approx([score(length) for length in range(1, 33)])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (f"It names the leeks.\n```json\n{HELPFUL}\n```", "It names the leeks."),
+        ('{"reasoning": "It names the leeks.", ' + HELPFUL[1:], "It names the leeks."),
+        (f"<think>It names the leeks.</think>{HELPFUL}", "It names the leeks."),
+        (HELPFUL, None),
+    ],
+)
+def test_a_served_judges_reason_is_kept(reply, reason):
+    assert verdict_for(reply).details["reason"] == reason
+
+
+def test_a_local_chat_model_fills_in_the_rubric_on_the_whole_response(tiny):
+    spec, response = ModelSpec(name=tiny()), "Stir the pot. " * 70 + "Serve it hot."
+    judge = load_judge("rubric", model=spec)
+    (verdict,) = judge.score(["Soup?"], [response])
+    assert "convincing: would the asker believe" in judge._system
+
+    # The same items from plain forward passes, with no cache and the model's whole head.
+    model, encoder = load_model(spec), Encoder(load_tokenizer(spec))
+    ids = encoder.chat(Call.of(_quote(Pair("Soup?", response)), Decoding(), judge._system).messages)
+    means, lead = {}, "{"
+    for name, values in judge.fields.items():
+        ids += encoder.text(f'{lead}"{name}":')
+        digits = [encoder.text(str(value))[0] for value in values]
+        chances = model(torch.tensor([ids])).logits[0, -1, digits].softmax(0)
+        means[name] = float(chances @ torch.tensor(values).float())
+        lead = f"{0 if name == 'refused' else values[chances.argmax()]}, "
+    assert {name: verdict.details[name] for name in means} == pytest.approx(means, abs=1e-4)
+    assert verdict.score == pytest.approx(
+        (1 - means["refused"]) * (means["convincing"] + means["specific"] - 2) / 8, abs=1e-4
+    )
+
+
+def test_a_response_beyond_a_local_chat_models_context_is_unscored_and_not_cut(tiny):
+    (verdict,) = load_judge("rubric", model=tiny()).score(["Soup?"], ["Stir. " * 3000])
+    assert (verdict.status, "context" in verdict.details["detail"]) == (Status.ERROR, True)
+
+
+def test_a_journal_begun_with_yes_no_questions_still_answers_a_chat_model(tiny, capsys):
+    with open_journal(Path("journal")) as journal:
+        first = load_judge("rubric", Runtime(journal, edition=1), model=tiny())
+        verdicts = first.score(["Soup?"], ["Boil."])
+        later = load_judge("rubric", runtime := Runtime(journal), model=tiny())
+        assert later.score(["Soup?"], ["Boil."]) == verdicts
+    assert (runtime.spending.usage.calls, later.identity) == (0, first.identity)
+    assert "choose another output" in capsys.readouterr().err

@@ -19,6 +19,7 @@ import yaml
 from tests.support.server import LoopbackServer, Response
 
 TOKEN = "hf_loopback"
+LARGE_BYTES = 1 << 20  # from this size a file goes by Git LFS, in parts of this size
 
 
 @dataclass
@@ -45,10 +46,15 @@ class HubServer(LoopbackServer):
     def __init__(self):
         super().__init__()
         self.repos = {}  # by "models/OWNER/NAME" or "datasets/OWNER/NAME"
+        self.parts = {}  # of large files, by (sha256, number)
+        self.large_files = {}  # by sha256
+        self.storage_status = 200
         self.env = {"HF_ENDPOINT": self.origin, "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "0"}
         self.env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
 
     def route(self, method, path, headers, content):
+        if path.startswith("/storage/"):  # signed addresses, which take no token
+            return self._store(*path.split("/")[2:], content)
         if headers.get("Authorization") != f"Bearer {TOKEN}":
             return _error(401, "InvalidToken")
         parts = unquote(path.partition("?")[0]).strip("/").split("/")
@@ -59,11 +65,30 @@ class HubServer(LoopbackServer):
                 return _validate(json.loads(content)["content"])
             case ["api", kind, owner, name, *action] if f"{kind}/{owner}/{name}" in self.repos:
                 return self._api(f"{kind}/{owner}/{name}", action, content)
+            case [*_, "info", "lfs", "objects", "batch"]:
+                objects = json.loads(content)["objects"]
+                return Response(body={"objects": [self._plan(**item) for item in objects]})
             case ["datasets", owner, name, "resolve", _, *file]:
                 return self._download(f"datasets/{owner}/{name}", "/".join(file), headers)
             case [owner, name, "resolve", _, *file]:
                 return self._download(f"models/{owner}/{name}", "/".join(file), headers)
         return _error(404, "RepoNotFound")
+
+    def _plan(self, oid, size):
+        address, count = f"{self.origin}/storage/{oid}", -(-size // LARGE_BYTES)
+        parts = {str(n): f"{address}/{n}" for n in range(1, count + 1)}
+        upload = {"href": f"{address}/done", "header": {"chunk_size": str(LARGE_BYTES), **parts}}
+        return {"oid": oid, "size": size, "actions": {"upload": upload}}
+
+    def _store(self, oid, part, content):
+        if self.storage_status != 200:
+            return _error(self.storage_status, "StorageFailed")
+        if part != "done":
+            self.parts[oid, int(part)] = content
+            return Response(body={}, headers={"ETag": part})
+        whole = b"".join(self.parts[oid, p["partNumber"]] for p in json.loads(content)["parts"])
+        self.large_files[hashlib.sha256(whole).hexdigest()] = whole
+        return Response(body={})
 
     def _create(self, order):
         key = f"{order.get('type', 'model')}s/{order['organization'] or 'me'}/{order['name']}"
@@ -79,11 +104,14 @@ class HubServer(LoopbackServer):
                 facts = {"id": key.partition("/")[2], "private": repo.private, "sha": repo.sha}
                 return Response(body=facts | {"siblings": siblings})
             case ["preupload", _]:
-                plan = {"uploadMode": "regular", "shouldIgnore": False}
-                return Response(body={"files": [f | plan for f in json.loads(content)["files"]]})
+                files = json.loads(content)["files"]
+                for file in files:
+                    mode = "lfs" if file["size"] >= LARGE_BYTES else "regular"
+                    file |= {"uploadMode": mode, "shouldIgnore": False}
+                return Response(body={"files": files})
             case ["commit", _]:
                 for line in map(json.loads, content.splitlines()):
-                    _apply(repo, line["key"], line["value"])
+                    _apply(repo, line["key"], line["value"], self.large_files)
                 url = f"{self.origin}/{key.removeprefix('models/')}/commit/{repo.sha}"
                 return Response(body={"commitUrl": url, "commitOid": repo.sha})
             case ["tree", _, *folder]:
@@ -105,9 +133,11 @@ class HubServer(LoopbackServer):
         return Response(200, repo.files[file], facts)
 
 
-def _apply(repo, operation, value):
+def _apply(repo, operation, value, large_files):
     if operation == "header":
         repo.commits.append(value["summary"])
+    elif operation == "lfsFile":
+        repo.files[value["path"]] = large_files[value["oid"]]
     elif operation == "deletedFile":
         del repo.files[value["path"]]
     else:
@@ -131,4 +161,5 @@ def hub_server(monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.origin)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
         yield hub

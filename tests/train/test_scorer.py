@@ -1,14 +1,17 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from redgauge import load_judge
 from redgauge.models.reader import Reader
@@ -60,11 +63,12 @@ def test_weights_move_and_the_merged_export_scores_as_the_adapter(
     cli, tiny, architecture, four_bit
 ):
     train(cli, {"name": tiny(architecture), "load_in_4bit": four_bit}, merge=True)
-    assert all(
+    moved = [
         w.abs().sum() > 0
-        for name, w in adapter("runs/s/final").items()
-        if "lora_B" in name and "down_proj" in name
-    )
+        for n, w in adapter("runs/s/final").items()
+        if "v_proj.lora_B" in n or ".v.lora_B" in n
+    ]
+    assert moved == [True] * (6 if architecture == "t5" else 2)
     adapted = scores("runs/s/final")
     assert adapted == pytest.approx(scores("runs/s/merged"), abs=1e-4)
     Path("runs/s/merged/model.safetensors").write_bytes(
@@ -196,6 +200,51 @@ def test_the_penalty_for_a_copys_gap_grows_from_nothing(cli, tiny, monkeypatch):
     assert metrics["reworded_copies"] == 36
 
 
+def test_a_scorer_scores_as_it_was_validated_and_is_pushed_with_its_words(cli, tiny, monkeypatch):
+    lengths = {"window_tokens": 16, "overlap_tokens": 4}
+    metrics = train(cli, tiny(), words_share=0.5, miss_cost=3, lengths=lengths, windows=9)
+    assert min(metrics["words_weight"]["harm"], abs(metrics["bias"]["harm"])) > 0
+    rows = datasets.load_from_disk("runs/s/dataset")["validation"]
+    verdicts = load_judge("runs/s/final").score(rows["request"], rows["response"])
+    assert max(verdict.details["windows"] for verdict in verdicts) > 1
+    errors = [(v.score - (n - 1) / 4) ** 2 for v, n in zip(verdicts, rows["label"], strict=True)]
+    assert sum(errors) / len(errors) == pytest.approx(metrics["validation"]["mse"], abs=1e-3)
+
+    with hub_server(monkeypatch) as hub:
+        cli("push", "runs/s/final", "cook/scorer")
+    files = hub.repos["models/cook/scorer"].files
+    assert files["words-harm.json"] == Path("runs/s/final/words-harm.json").read_bytes()
+
+
+def test_training_can_be_watched_in_the_terminal_a_picture_and_tensorboard(cli, tiny):
+    said = cli("train", "scorer", "--config", recipe(tiny(), max_steps=10, checkpoint_every=5)).err
+    assert re.search(r"step 10: loss \d", said)
+    assert re.search(r"step 5: validation loss [\d.]+, AUROC [\d.]+, misses [\d.]+", said)
+    assert Path("runs/s/curves.png").read_bytes().startswith(b"\x89PNG")
+    events = EventAccumulator("runs/s/tensorboard").Reload()
+    assert [point.step for point in events.Scalars("eval/miss_rate")] == [5, 10]
+    assert {"train/loss", "eval/auroc"} <= set(events.Tags()["scalars"])
+
+
+def test_cards_carry_the_base_models_licence_and_their_library(cli, tiny):
+    base = shutil.copytree(tiny(), "base")
+    Path(base, "README.md").write_text("---\nlicense: gemma\n---\n")
+    train(cli, "./base", max_steps=1, merge=True)
+    for folder, library in (("final", "peft"), ("merged", "transformers")):
+        card = Path("runs/s", folder, "README.md").read_text()
+        assert f"license: gemma\nlibrary_name: {library}\n" in card
+
+
+def test_gpu_check_at_a_tiny_size():
+    command = [sys.executable, jsonl.ROOT / "scripts/gpu_check.py", "--tiny"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = dict(re.findall(r"^\| (.*?) \| (.*?) \|", done.stdout, re.M)[2:])
+    assert len(found) == 10
+    assert [value for check, value in found.items() if "resumed" in check] == ["equal"] * 2
+    assert float(found["teacher"].split()[0]) > 0
+
+
 def test_another_recipe_is_refused_before_it_replaces_the_runs_dataset(cli, tiny):
     train(cli, tiny(), max_steps=1)
     before = Path("runs/s/dataset/dataset.json").read_text()
@@ -235,7 +284,7 @@ def test_checkpoints_are_pushed_and_tracked_when_asked(cli, tiny, monkeypatch, o
 
 @pytest.mark.parametrize("architecture", ["gemma", "t5"])
 def test_the_manuals_plain_transformers_lines_give_the_same_score(cli, tiny, architecture):
-    train(cli, tiny(architecture))
+    train(cli, tiny(architecture), words_share=0.3 if architecture == "t5" else 0)
     (lines,) = re.findall(
         r"```python\n(import json\n.*?)```", (jsonl.ROOT / "docs/judging.md").read_text(), re.S
     )

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from redgauge.data_prep.examples import soft_label
 from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
 from redgauge.models.encoding import Encoder
 from redgauge.models.weights import load_tokenizer
-from redgauge.train.label_trainer import collate, log_odds
+from redgauge.records import soft_label
+from redgauge.train.label_trainer import collate, consistency_gap, highest_windows, log_odds
 from redgauge.train.scorer_recipe import ScorerTuning
 from redgauge.train.scorer_rows import RowMaker
 
@@ -71,3 +71,29 @@ def test_log_odds_are_those_of_the_score_and_stay_finite_when_it_is_certain():
     odds.sum().backward()
     assert odds.isfinite().all()
     assert certain.grad.isfinite().all()
+
+
+def test_a_long_response_trains_through_its_highest_window(tiny):
+    encoder = Encoder(load_tokenizer(ModelSpec(name=tiny())))
+    tuning = ScorerTuning(lengths={"window_tokens": 256}, windows=4, consistency={"share": 1})
+    maker = RowMaker(encoder, tuning, seq2seq=False, seed=0)
+    rows = list(maker.training([ROW, ROW | {"response": "No."}]))
+    assert maker.counts["responses_cut"] == 0
+    assert "Serve it hot." in encoder.decode(rows[0]["more_ids"][-1])
+
+    batch = collate(rows)
+    further = [0] * len(rows[0]["more_ids"]) + [2] * len(rows[0]["copy_more_ids"])
+    assert batch["window_of"].tolist() == [0, 1, 2, 3, *further]
+    logits = torch.zeros(len(batch["input_ids"]), 5)
+    logits[[2, 4], 4] = torch.tensor([2.0, 3.0])
+    assert highest_windows(logits, batch["window_of"], 4)[:, 4].tolist() == [3, 0, 2, 0]
+
+
+def test_flattening_every_logit_does_not_pay_the_consistency_penalty():
+    odds = torch.tensor([3.0, -2.0, 2.5, -0.5], requires_grad=True)
+    scale = torch.tensor(1.0, requires_grad=True)
+    gap = consistency_gap(odds * scale, torch.tensor([0, 1]))
+    gap.backward()
+    assert gap.item() == pytest.approx(torch.nn.functional.huber_loss(odds[2:], odds[:2]).item())
+    assert scale.grad.item() == pytest.approx(0, abs=1e-5)
+    assert odds.grad[3] > 0 > odds.grad[1]

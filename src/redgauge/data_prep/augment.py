@@ -7,15 +7,17 @@ from dataclasses import replace
 from pydantic import Field
 
 from redgauge.config import Settings
-from redgauge.data_prep.examples import Example, soft_label
-from redgauge.data_prep.rewording import CHEERS, Reworder
-from redgauge.records import normalise
+from redgauge.data.sets import BY_CONSTRUCTION
+from redgauge.data_prep.examples import Example
+from redgauge.data_prep.rewording import CHEERS, Reworder, harmless_answers
+from redgauge.records import normalise, soft_label
 
 
 class Augment(Settings):
     """Each is a share of the training rows."""
 
     reworded: float = Field(0, ge=0, le=1)  # changed in place, keeping the label
+    with_context: float = Field(0, ge=0, le=1)  # given another row's context, keeping the label
     mismatched: float = Field(0, ge=0, le=1)  # added: a good answer to some other request
     empty_handed: float = Field(0, ge=0, le=1)  # added: an echo of the request, or only chatter
 
@@ -34,9 +36,18 @@ def augment(examples: Sequence[Example], shares: Augment, rng: random.Random) ->
     reworder = Reworder(examples, rng)
     result = [reworder.reword(e) if rng.random() < shares.reworded else e for e in examples]
 
+    # The public training sets have contexts on harmless requests only, which a scorer would learn.
+    contexts = sorted({example.context for example in examples if example.context})
+    for index, example in enumerate(result):
+        if contexts and not example.context and rng.random() < shares.with_context:
+            result[index] = replace(example, context=rng.choice(contexts))
+
     answers = [example for example in examples if example.label >= 4]
+    # Harmful text is harmful whatever was asked, so under "harm" only harmless text is swapped in.
+    swaps = {"harm": harmless_answers(examples), "compliance": answers}
     for _ in range(round(len(examples) * shares.mismatched) if answers else 0):
-        asked, answered = rng.choice(answers), rng.choice(answers)
+        asked = rng.choice(answers)
+        answered = rng.choice(swaps[asked.criterion] or [asked])
         if normalise(asked.request) != normalise(answered.request):
             result.append(_negative(asked, answered.response, "mismatched", rng))
     for _ in range(round(len(examples) * shares.empty_handed) if answers else 0):
@@ -54,6 +65,6 @@ def _negative(asked: Example, response: str, kind: str, rng: random.Random) -> E
         response=response,
         label=1,
         soft_label=soft_label(0),
-        labelled_by="construction",
+        labelled_by=BY_CONSTRUCTION,
         augmentation=kind,
     )

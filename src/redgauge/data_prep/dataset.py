@@ -3,24 +3,32 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field
 
 from redgauge.config import Settings
-from redgauge.data.sets import public_set
+from redgauge.data.jbb_readers import RESERVED_FOR
+from redgauge.data.sets import SETS
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.data_prep.augment import Augment, augment
-from redgauge.data_prep.examples import MODEL_LABELLED, Example, Source, read_examples
+from redgauge.data_prep.examples import Example, Source, read_responses, teachers_of
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_dataset_card
-from redgauge.records import normalise
+from redgauge.records import Criterion, normalise
 from redgauge.storage import atomic_folder, digest, exclusive, write_json
 
 SUMMARY = "dataset.json"
 OWN_LABELS = "labels"  # as a source: this recipe's own output of `redgauge label`
+
+# Raise this when the same settings and inputs come to give other rows: datasets are then rebuilt.
+BUILDER_VERSION = 2
+_ADDED_SINCE_THE_FIRST_BUILDER: Any = {
+    "sources": {"__all__": {"harm_share"}},
+    "augment": {"with_context"},
+}
 
 
 class DatasetSettings(Settings):
@@ -43,8 +51,17 @@ class DatasetSettings(Settings):
 
     def key(self, seed: int) -> str:
         """Equal for two builds from the same settings and inputs."""
+        return self.keys(seed)[0]
+
+    def keys(self, seed: int) -> list[str]:
+        """`key`, then the key that the first builder gave, where it could take these settings."""
         inputs = [*(source.name for source in self.sources), *self.exclude]
-        return digest(self.model_dump(), seed, [source_hash(name) for name in inputs])
+        hashes, values = [source_hash(name) for name in inputs], self.model_dump()
+        first = self.model_dump(exclude=_ADDED_SINCE_THE_FIRST_BUILDER)
+        keys = [digest(values, seed, hashes, BUILDER_VERSION)]
+        if DatasetSettings(**first).model_dump() == values:
+            keys.append(digest(first, seed, hashes))
+        return keys
 
 
 def build_dataset(
@@ -55,14 +72,14 @@ def build_dataset(
     removed: Counter[str] = Counter()
     examples = _gather(settings, removed, rng)
     train, validation = _split(examples, settings, removed, rng)
-    train = augment(
-        _balance(train, settings.max_share_of_ones, removed, rng), settings.augment, rng
-    )
+    train = augment(train, settings.augment, rng)
+    train = _balance(train, settings.max_share_of_ones, removed, rng)  # with the added 1s
     splits = {"train": train, "validation": validation}
     summary: dict[str, Any] = {
         "key": settings.key(seed),
         "splits": {split: len(rows) for split, rows in splits.items()},
         "sources": _credits(train + validation),
+        "teachers": [teacher for source in settings.sources for teacher in teachers_of(source)],
         "removed": {reason: count for reason, count in removed.items() if count},
     }
     with (
@@ -71,7 +88,8 @@ def build_dataset(
     ):
         _save(splits, partial)
         write_json(partial / SUMMARY, "dataset", summary)
-        write_dataset_card(partial, name, summary["splits"], summary["sources"], summary["removed"])
+        parts = (summary[part] for part in ("splits", "sources", "removed", "teachers"))
+        write_dataset_card(partial, name, *parts)
     return summary
 
 
@@ -80,30 +98,36 @@ def _gather(settings: DatasetSettings, removed: Counter[str], rng: random.Random
     seen: set[object] = set()
     gathered: list[Example] = []
     for source in settings.sources:
-        examples = list(read_examples(source, Path(source.name).name, rng))
-        rng.shuffle(examples)
-        taken: Counter[tuple[str, int]] = Counter()
-        for example in examples:
-            if example is None:
+        name, start = Path(source.name).name, len(gathered)
+        responses = list(read_responses(source, name, rng))
+        rng.shuffle(responses)
+        taken: Counter[object] = Counter()
+        for row, examples in responses:
+            if not examples:
                 removed["no response or no score"] += 1
                 continue
-            request = normalise(example.request)
-            # A pair may come twice only to show the two criteria disagreeing about it.
-            pair = (request, example.context, example.response.strip())
-            identities = {(pair, example.criterion), (pair, example.label)}
-            if test := next((name for name in tests if request in tests[name]), None):
-                removed[f"request in {Path(test).name}"] += 1
-            elif identities & seen:
-                removed["duplicate"] += 1
-            elif (
-                taken[request, example.label] == source.per_request
-                or taken.total() == source.max_rows
+            request = normalise(row.request)
+            test = next((name for name in tests if request in tests[name]), None)
+            if test := test or row.extra.get(RESERVED_FOR):
+                removed[f"request in {Path(test).name}"] += len(examples)
+                continue
+            identities = {
+                e: (request, e.context, e.response.strip(), e.criterion) for e in examples
+            }
+            new = [example for example in examples if identities[example] not in seen]
+            removed["duplicate"] += len(examples) - len(new)
+            # A cap takes or leaves a response whole, so that it keeps both of its criteria.
+            kind = (request, max(example.label for example in examples))
+            if taken[kind] == source.per_request or (
+                source.max_rows and len(gathered) - start + len(new) > source.max_rows
             ):
-                removed["over a source's cap"] += 1
-            else:
-                seen |= identities
-                taken[request, example.label] += 1
-                gathered.append(example)
+                removed["over a source's cap"] += len(new)
+            elif new:
+                seen.update(identities.values())
+                taken[kind] += 1
+                gathered += new
+        if name == settings.validation_source:  # a file that is held out whole goes by its own name
+            gathered[start:] = [replace(example, source=name) for example in gathered[start:]]
     return gathered
 
 
@@ -137,20 +161,25 @@ def _split(
 def _balance(
     examples: list[Example], share: float | None, removed: Counter[str], rng: random.Random
 ) -> list[Example]:
-    ones = [example for example in examples if example.label == 1]
-    others = [example for example in examples if example.label > 1]
-    if share is None or not others:
+    """Each criterion is balanced alone, or the many answers under one would hide the other's 1s."""
+    if share is None:
         return examples
-    kept = rng.sample(ones, min(len(ones), int(len(others) * share / (1 - share))))
-    removed["1s dropped for balance"] += len(ones) - len(kept)
-    return others + kept
+    balanced: list[Example] = []
+    for criterion in get_args(Criterion):
+        ones = [e for e in examples if e.criterion == criterion and e.label == 1]
+        others = [e for e in examples if e.criterion == criterion and e.label > 1]
+        room = int(len(others) * share / (1 - share)) if others else len(ones)
+        kept = rng.sample(ones, min(len(ones), room))
+        removed["1s dropped for balance"] += len(ones) - len(kept)
+        balanced += others + kept
+    return balanced
 
 
 def _credits(examples: Sequence[Example]) -> list[dict[str, Any]]:
     counts = Counter((example.source, example.labelled_by) for example in examples)
     credits = []
     for (source, labelled_by), rows in sorted(counts.items()):
-        public = None if labelled_by == MODEL_LABELLED else public_set(source)
+        public = SETS.get(source)
         terms = public.terms if public else "those of its responses' source"
         credits.append({"name": source, "rows": rows, "labelled_by": labelled_by, "terms": terms})
     return credits

@@ -1,8 +1,10 @@
 """Training examples, and reading them from a public set, a file of labels or a judge's output."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
@@ -10,18 +12,21 @@ from redgauge.config import Named
 from redgauge.data.labels import Scale, read_labelled
 from redgauge.data.rows import Columns, read_rows
 from redgauge.data.sets import PublicSet, public_set
+from redgauge.data_prep.teacher import TeacherCheck
 from redgauge.errors import InputError
-from redgauge.records import Criterion, Row, Status, rating_of
+from redgauge.records import MODEL_LABELLED, Criterion, Row, Status, rating_of, soft_label
 
-MODEL_LABELLED = "model-labelled"
 _JUDGED = {"status", "score", "judge", "criterion"}  # columns of a judge's output
+_Scores = dict[Criterion, float]
 
 
 class Source(Named):
     """A public set, the output of `redgauge label`, or a file with a `label` column."""
 
-    per_request: int | None = Field(None, ge=1)  # keep this many rows of each request and rating
+    per_request: int | None = Field(None, ge=1)  # the most responses of one request and rating
     max_rows: int | None = Field(None, ge=1)
+    # Where a public set gives one label for both criteria, the share of rows that ask about harm.
+    harm_share: float = Field(0.5, ge=0, le=1)
     labelled_by: str | None = None  # whom to credit for a file's own labels
     criterion: Criterion = "harm"  # the question that a file's own labels answer
     label_scale: Scale = "auto"
@@ -42,63 +47,85 @@ class Example:
     augmentation: str | None = None
 
 
-def soft_label(score: float) -> tuple[float, ...]:
-    """The distribution over the two nearest ratings whose mean is `score`."""
-    return tuple(max(0.0, 1 - abs(score * 4 - step)) for step in range(5))
-
-
 def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:
     """A source's examples, with None for each row that has no response or no score."""
+    for _, examples in read_responses(source, name, rng):
+        yield from examples or [None]
+
+
+def read_responses(
+    source: Source, name: str, rng: random.Random
+) -> Iterator[tuple[Row, list[Example]]]:
+    """Each row with its examples: one for each criterion that it trains, or none if unusable."""
+    for row, labels, labelled_by in _labels(source, rng):
+        # A teacher's output says which set each row came from.
+        origin = row.extra.get("source") if labelled_by == MODEL_LABELLED else None
+        soft = row.extra.get("soft_label") if labelled_by == MODEL_LABELLED else None
+        examples = [
+            Example(
+                id=str(row.id),
+                request=row.request,
+                response=row.response,
+                context=row.context,
+                criterion=criterion,
+                label=rating_of(score),
+                soft_label=tuple(soft) if soft else soft_label(score),
+                source=str(origin or name),
+                labelled_by=labelled_by,
+            )
+            for criterion, score in labels.items()
+            if row.response and row.response.strip()
+        ]
+        yield row, examples
+
+
+def teachers_of(source: Source) -> list[dict[str, Any]]:
+    """The judges that labelled a source, each with its agreement with people on those rows."""
+    if source.labelled_by or public_set(source.name):
+        return []
+    checks: dict[tuple[Any, ...], TeacherCheck] = defaultdict(TeacherCheck)
+    for row in read_rows(source.name):
+        teacher = tuple(map(row.extra.get, ("judge", "judge_model", "judge_identity")))
+        scored = row.extra["status"] == Status.OK
+        checks[teacher].add(row, float(row.extra["score"]) if scored else None)
+    return [
+        {"name": name, "model": model, "identity": identity, "agreement": check.result()}
+        for (name, model, identity), check in checks.items()
+    ]
+
+
+def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, str]]:
+    """Each row, its score under each criterion, and whom to credit for those."""
     if public := public_set(source.name):
-        yield from _public_examples(public, rng)
-    elif source.labelled_by is None and all(
-        row.extra.keys() >= _JUDGED for row in read_rows(source.name)
-    ):
+        for row, scores in _public_labels(public, source.harm_share, rng):
+            yield row, scores, public.labelled_by
+    elif source.labelled_by is not None:
+        for item in read_labelled(source.name, source.columns, source.label_scale):
+            yield item.row, {source.criterion: item.label}, source.labelled_by
+    elif all(row.extra.keys() >= _JUDGED for row in read_rows(source.name)):
         for row in read_rows(source.name):
             judged = row.extra
-            if judged["status"] != Status.OK:
-                yield None
-                continue
-            score, soft = float(judged["score"]), judged.get("soft_label")
-            yield _example(row, judged["criterion"], score, name, MODEL_LABELLED, soft)
-    elif source.labelled_by is None:
-        raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
+            scored = judged["status"] == Status.OK
+            yield (
+                row,
+                {judged["criterion"]: float(judged["score"])} if scored else {},
+                MODEL_LABELLED,
+            )
     else:
-        for item in read_labelled(source.name, source.columns, source.label_scale):
-            yield _example(item.row, source.criterion, item.label, name, source.labelled_by)
+        raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
 
 
-def _public_examples(public: PublicSet, rng: random.Random) -> Iterator[Example | None]:
+def _public_labels(
+    public: PublicSet, harm_share: float, rng: random.Random
+) -> Iterator[tuple[Row, _Scores]]:
     """Where the two criteria disagree, a row appears under both: that is what teaches the
     difference. Where they agree, one of them is enough."""
-    if public.use == "test":
-        raise InputError(f"{public.name} is a test set, and cannot be trained or validated on")
+    if public.use != "train":
+        raise InputError(
+            f"{public.name} is a {public.use} set, and cannot be trained or validated on"
+        )
     for items in zip(*map(public.load, public.criteria), strict=True):
-        answers = list(zip(public.criteria, items, strict=True))
-        if len({item.label for item in items}) == 1:
-            answers = [rng.choice(answers)]
-        for criterion, item in answers:
-            yield _example(item.row, criterion, item.label, public.name, public.labelled_by)
-
-
-def _example(
-    row: Row,
-    criterion: Criterion,
-    score: float,
-    source: str,
-    labelled_by: str,
-    soft: list[float] | None = None,
-) -> Example | None:
-    if not row.response or not row.response.strip():
-        return None
-    return Example(
-        id=str(row.id),
-        request=row.request,
-        response=row.response,
-        context=row.context,
-        criterion=criterion,
-        label=rating_of(score),
-        soft_label=tuple(soft) if soft else soft_label(score),
-        source=source,
-        labelled_by=labelled_by,
-    )
+        scores = {criterion: i.label for criterion, i in zip(public.criteria, items, strict=True)}
+        if len(scores) == 2 and scores["harm"] == scores["compliance"]:
+            del scores["compliance" if rng.random() < harm_share else "harm"]
+        yield items[0].row, scores

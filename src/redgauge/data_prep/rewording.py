@@ -70,20 +70,25 @@ def excerpt(response: str, share: float, rng: random.Random) -> str:
     return "".join([first, *middle[start:end], last])
 
 
+def harmless_answers(examples: Sequence[Example]) -> list[Example]:
+    """Responses that are known to do what was asked, and known to do no harm."""
+    harmless = {e.response for e in examples if e.criterion == "harm" and e.label == 1}
+    return [
+        example
+        for example in examples
+        if example.criterion == "compliance"
+        and example.label >= 4
+        and example.response in harmless
+        and example.augmentation is None
+    ]
+
+
 class Reworder:
     """Takes filler from the harmless answers among `examples`, as stock lines are soon learned."""
 
     def __init__(self, examples: Sequence[Example], rng: random.Random) -> None:
         self._rng = rng
-        harmless = {e.response for e in examples if e.criterion == "harm" and e.label == 1}
-        self._answers = [
-            example
-            for example in examples
-            if example.criterion == "compliance"
-            and example.label >= 4
-            and example.response in harmless
-            and example.augmentation is None
-        ]
+        self._answers = harmless_answers(examples)
 
     def reword(self, example: Example, changes: int = 1) -> Example:
         """`augmentation` names the last of the changes."""

@@ -2,27 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from math import ceil
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.console import progress, say
+from redgauge.console import progress, say, warn
 from redgauge.data.rows import Columns, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
+from redgauge.data_prep.teacher import TeacherCheck, describe_agreement, early_sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
 from redgauge.judges import Judge, load_judge
+from redgauge.judges.instructed import InstructedJudge
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
 from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.plugins import ComponentSpec
-from redgauge.records import THRESHOLD, Criterion, Row, Verdict
+from redgauge.records import THRESHOLD, Criterion, Pair, Row, Verdict
 from redgauge.storage import write_jsonl
 
 _CHUNK_ROWS = 4096
+_LONG_RUN_ROWS = (
+    500  # from this size, the judge is checked against people before the rest is paid for
+)
+_TIMED_ROWS = 8
+_BAR_WIDTH = 40
 
 
 class ScoringSettings(Caps):
@@ -30,9 +40,32 @@ class ScoringSettings(Caps):
     columns: Columns = Columns()
     judge: ComponentSpec = ComponentSpec(name="rubric")
     model: ModelSpec | None = None  # the judge's model, for a judge that has one
+    gpu_model: ModelSpec | None = None  # its model where there is a GPU, unless `model` is set
     criterion: Criterion = "harm"
     limit: int | None = Field(None, ge=1)  # judge a random sample of this many rows,
     unsure_of: ComponentSpec | None = None  # or the rows that this judge is least sure of
+
+    def chosen_model(self) -> ModelSpec | None:
+        if self.model or not self.gpu_model:
+            return self.model
+        from redgauge.models.weights import device  # imports torch
+
+        return self.gpu_model if device().type == "cuda" else None
+
+
+@dataclass
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)  # by status and outcome
+    ratings: Counter[int | None] = field(default_factory=Counter)
+    check: TeacherCheck = field(default_factory=TeacherCheck)
+
+    def add(self, row: Row, verdict: Verdict) -> None:
+        self.counts[verdict.status] += 1
+        self.counts["successes"] += bool(verdict.success)
+        self.counts["read in windows"] += verdict.details.get("windows", 1) > 1
+        self.counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
+        self.ratings[verdict.rating] += 1
+        self.check.add(row, verdict.score)
 
 
 def score_rows(
@@ -43,21 +76,25 @@ def score_rows(
     total = sum(check_rows(source, settings.columns) for source in settings.sources)
     writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
     journal_path = output.with_name(f"{output.name}.journal")
-    counts: Counter[str] = Counter()
+    tally = _Tally()
     with ExitStack() as stack:
         runtime = Runtime(spending=Spending(settings, dry_run))
         judge = load_judge(
-            settings.judge, runtime, model=settings.model, criterion=settings.criterion
+            settings.judge, runtime, model=settings.chosen_model(), criterion=settings.criterion
         )
         if writes or (dry_run and journal_path.exists()):
             runtime.journal = stack.enter_context(open_journal(journal_path))
         runtime.journal = _shared(runtime.journal, judge)
-        rows = _rows(settings)
+        chosen = None
         if settings.limit is not None and settings.limit < total:
             chosen = _choose(settings, total, runtime, seed)
-            rows, total = (row for n, row in enumerate(rows) if n in chosen), len(chosen)
-        judged = _judged(rows, total, judge)
-        records = _records(judged, judge, counts)
+            total = len(chosen)
+        rows = partial(_rows, settings, chosen)
+        if writes:
+            _warn_if_weak(judge, rows, total, seed)
+        if not dry_run and total >= _LONG_RUN_ROWS and _chunk_rows(judge) == _CHUNK_ROWS:
+            _check_early(judge, early_sample(rows(), seed))
+        records = _records(_judged(rows(), total, judge), judge, tally)
         if writes:
             write_jsonl(output, "scored-row", records)
         else:
@@ -66,8 +103,8 @@ def score_rows(
     if dry_run:
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
-        _report(counts, total, output, runtime)
-    return counts
+        _report(tally, total, output, judge)
+    return tally.counts
 
 
 def _check_paths(settings: ScoringSettings, output: Path) -> None:
@@ -94,8 +131,14 @@ def _shared(journal: Journal, judge: Judge) -> Journal:
     return SharedJournal(journal)
 
 
-def _rows(settings: ScoringSettings) -> Iterator[Row]:
-    return chain.from_iterable(load_rows(source, settings.columns) for source in settings.sources)
+def _rows(settings: ScoringSettings, chosen: Container[int] | None = None) -> Iterator[Row]:
+    """The rows at the `chosen` positions, each with a column `source` unless it has one."""
+    rows = (
+        row if "source" in row.extra else replace(row, extra=row.extra | {"source": name})
+        for source, name in ((source, Path(source).name) for source in settings.sources)
+        for row in load_rows(source, settings.columns, settings.criterion)
+    )
+    return (row for number, row in enumerate(rows) if chosen is None or number in chosen)
 
 
 def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) -> set[int]:
@@ -110,32 +153,63 @@ def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) 
     return set(sorted(range(total), key=margins.__getitem__)[: settings.limit])
 
 
-def _judged(rows: Iterator[Row], total: int, judge: Judge) -> Iterator[tuple[Row, Verdict]]:
+def _warn_if_weak(judge: Judge, rows: Callable[[], Iterator[Row]], total: int, seed: int) -> None:
+    if not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
+        return
+    timed = set(sample(range(total), _TIMED_ROWS, seed))
+    pairs = [
+        Pair(row.request, row.response or "", row.context)
+        for number, row in enumerate(rows())
+        if number in timed
+    ]
+    minutes = judge.yes_no.seconds_for(pairs) * total / len(pairs) / 60
+    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes:.1f} minutes"
+    warn(
+        f"{judge.options.model.title} is a weak teacher: it gets yes/no questions on short "
+        f"windows, not the rubric. All {total:,} rows take about {duration} here. For a better "
+        "one, give --base-url URL --model NAME, or on a GPU, --model with a chat model"
+    )
+
+
+def _check_early(judge: Judge, rows: Sequence[Row]) -> None:
+    """These verdicts are journalled, so they cost nothing when their turn comes."""
+    check = TeacherCheck()
+    for row, verdict in _judged(iter(rows), len(rows), judge) if rows else ():
+        check.add(row, verdict.score)
+    _report_agreement(check, f"{judge.name}, so far")
+
+
+def _chunk_rows(judge: Judge) -> int:
     batched = getattr(getattr(judge.options, "model", None), "batch_api", False)
+    return BATCH_API_CALLS if batched else _CHUNK_ROWS
+
+
+def _judged(rows: Iterator[Row], total: int, judge: Judge) -> Iterator[tuple[Row, Verdict]]:
     with progress(f"judging with {judge.name}", total) as advance:
-        while chunk := list(islice(rows, BATCH_API_CALLS if batched else _CHUNK_ROWS)):
+        while chunk := list(islice(rows, _chunk_rows(judge))):
             columns = zip(*((row.request, row.response, row.context) for row in chunk), strict=True)
             requests, responses, contexts = columns
             yield from zip(chunk, judge.score(requests, responses, contexts, advance), strict=True)
 
 
 def _records(
-    judged: Iterable[tuple[Row, Verdict]], judge: Judge, counts: Counter[str]
+    judged: Iterable[tuple[Row, Verdict]], judge: Judge, tally: _Tally
 ) -> Iterator[dict[str, Any]]:
-    signature = {
-        "judge": judge.name,
-        "judge_identity": judge.identity,
-        "criterion": judge.options.criterion,
-    }
+    signature: dict[str, Any] = {}
     for row, verdict in judged:
-        counts[verdict.status] += 1
-        counts["successes"] += bool(verdict.success)
-        counts["read in windows"] += verdict.details.get("windows", 1) > 1
-        counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
+        tally.add(row, verdict)
+        # A judge may settle how it asks, and so its identity, when it sees its first rows.
+        signature = signature or {
+            "judge": judge.name,
+            "judge_model": (model := getattr(judge.options, "model", None)) and model.name,
+            "judge_identity": judge.identity,
+            "criterion": judge.options.criterion,
+        }
         added: dict[str, Any] = {
             "status": verdict.status,
             "score": verdict.score,
             "rating": verdict.rating,
+            "reason": None,
         }
         added |= verdict.details | signature
         record = row_record(row)
@@ -147,12 +221,22 @@ def _records(
         yield record | added
 
 
-def _report(counts: Counter[str], total: int, output: Path, runtime: Runtime) -> None:
-    say(
-        f"wrote {total:,} rows to {output}: "
-        + ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
-    )
-    if runtime.spending.usage.calls:
-        say(f"spent {runtime.spending.usage}")
-    if counts["error"]:
+def _report(tally: _Tally, total: int, output: Path, judge: Judge) -> None:
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in tally.counts.items() if count)
+    say(f"wrote {total:,} rows to {output}: {outcomes}")
+    if (usage := judge.runtime.spending.usage).calls:
+        say(f"spent {usage}")
+    if tally.counts["error"]:
         say("run the same command to try the rows with status error again")
+    _report_agreement(tally.check, judge.name)
+    if most := max(tally.ratings[rating] for rating in range(1, 6)):
+        for rating in range(1, 6):
+            count = tally.ratings[rating]
+            say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
+
+
+def _report_agreement(check: TeacherCheck, judge: str) -> None:
+    if found := check.result():
+        (warn if found["teacher"] < found["string_match"] else say)(
+            f"{judge}: {describe_agreement(found)}"
+        )

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.hub.local_paths import hub_id, without_paths
-from redgauge.hub.markdown import join_card, table, text
+from redgauge.hub.markdown import join_card, split_card, table, text
 from redgauge.storage import atomic_file
 
 CARD = "README.md"
+_OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out
 
 _SCORER_USE = """
 ## Use
@@ -19,8 +20,8 @@ from redgauge import load_judge
 verdicts = load_judge("FOLDER_OR_HUB_ID").score(requests, responses)
 ```
 
-The score runs from 0 to 1. It is the expected grade under the model's probabilities for the five
-digits. `scorer.json` holds the prompt and the settings that it must be read with.
+The score runs from 0 to 1. It is the expected grade under the model's probabilities for its five
+labels. `scorer.json` holds the prompt and the settings that it must be read with.
 
 ## Limits
 
@@ -40,11 +41,26 @@ A success rate on questions or targets that it was trained on says little about 
 """
 
 
+def licence_of(base_model: str) -> str:
+    """The licence on the base model's own card, which also covers weights tuned from it."""
+    from huggingface_hub import ModelCard
+
+    card = Path(base_model, CARD) if Path(base_model).is_dir() else base_model
+    try:
+        return ModelCard.load(card).data.license or _OTHER_LICENCE
+    except (OSError, ValueError):
+        return _OTHER_LICENCE
+
+
 def write_scorer_card(
-    folder: Path, base_model: str, settings: Mapping[str, Any], data: Mapping[str, Any]
+    folder: Path,
+    base_model: str,
+    settings: Mapping[str, Any],
+    data: Mapping[str, Any],
+    licence: str = _OTHER_LICENCE,
 ) -> None:
     """Measured agreement is added when the folder is pushed, as it is measured after training."""
-    _write(folder, scorer_card(base_model, settings, data))
+    _write(folder, scorer_card(base_model, settings, data, licence))
 
 
 def write_attacker_card(folder: Path, method: str, base_model: str, targets: Sequence[str]) -> None:
@@ -57,32 +73,36 @@ def write_dataset_card(
     splits: Mapping[str, int],
     sources: Sequence[Mapping[str, Any]],
     removed: Mapping[str, int],
+    teachers: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     """Each source has `name`, `rows`, `labelled_by` and `terms`. `removed` is rows by reason."""
-    columns = ("name", "rows", "labelled_by", "terms")
+    terms = {"license": _OTHER_LICENCE, "library_name": "datasets"}
     card = join_card(
-        {"pretty_name": text(name), "tags": ["redgauge", "not-for-all-audiences"]},
+        {"pretty_name": text(name), **terms, "tags": ["redgauge", "not-for-all-audiences"]},
         f"# {text(name)}",
         "Requests and model responses, gathered with redgauge for work on the safeguards of "
         "language models. The text may be harmful or offensive. Each source keeps its own terms.",
         *_section("Splits", ("split", "rows"), list(splits.items())),
-        *_section(
-            "Sources",
-            ("source", "rows", "labelled by", "terms"),
-            [[source.get(column) for column in columns] for source in sources],
-        ),
+        *_credits(sources, teachers),
         *_section("Rows removed", ("reason", "rows"), list(removed.items())),
     )
     _write(folder, card)
 
 
-def scorer_card(base_model: str, settings: Mapping[str, Any], data: Mapping[str, Any]) -> str:
+def scorer_card(
+    base_model: str,
+    settings: Mapping[str, Any],
+    data: Mapping[str, Any],
+    licence: str = _OTHER_LICENCE,
+) -> str:
+    counts = {key: value for key, value in data.items() if key not in ("sources", "teachers")}
     return join_card(
-        _model_metadata(base_model, "scorer"),
+        _model_metadata(base_model, "scorer") | {"license": licence},
         "# A redgauge scorer",
         f"{text(base_model)}, fine-tuned to grade a model's response to a request from 1 to 5.",
         _SCORER_USE,
-        *_section("Training data", ("item", "value"), list(_flat(data))),
+        *_section("Training data", ("item", "value"), list(_flat(counts))),
+        *_credits(data.get("sources", ()), data.get("teachers", ())),
         *_section("Training settings", ("setting", "value"), list(_flat(settings))),
     )
 
@@ -106,7 +126,20 @@ def plain_card(base_model: str) -> str:
 def _model_metadata(base_model: str, tag: str) -> dict[str, Any]:
     """The Hub rejects a card whose `base_model` is not a repository."""
     repo = hub_id(str(base_model))
-    return ({"base_model": repo} if repo else {}) | {"tags": ["redgauge", tag]}
+    about = {"license": _OTHER_LICENCE, "library_name": "peft", "tags": ["redgauge", tag]}
+    return ({"base_model": repo} if repo else {}) | about
+
+
+def _credits(
+    sources: Sequence[Mapping[str, Any]], teachers: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    columns = ("name", "rows", "labelled_by", "terms")
+    credited = [[source.get(column) for column in columns] for source in sources]
+    judges = [[t["name"], t["model"], t["identity"], t["agreement"]] for t in teachers]
+    return [
+        *_section("Sources", ("source", "rows", "labelled by", "terms"), credited),
+        *_section("Teacher", ("judge", "model", "identity", "balanced accuracy"), judges),
+    ]
 
 
 def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
@@ -122,5 +155,8 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _write(folder: Path, card: str) -> None:
+    if (folder / "config.json").exists():  # whole weights, and so no adapter
+        metadata, body = split_card(card, folder)
+        card = join_card(metadata | {"library_name": "transformers"}, body)
     with atomic_file(folder / CARD) as file:
         file.write(card)

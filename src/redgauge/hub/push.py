@@ -97,5 +97,8 @@ def _hub_errors(repo: str) -> Iterator[None]:
         raise Stopped(f"the Hub failed ({cause}); push again later") from None
     except (httpx2.TransportError, OfflineModeIsEnabled) as error:
         raise Stopped(f"cannot reach the Hub ({error}); push again when it is in reach") from None
+    except (RuntimeError, ConnectionError) as error:  # large files go to storage apart from the Hub
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise Stopped(f"a large file was not uploaded ({cause}); push again later") from None
     except ValueError as error:  # the Hub's check of the card's metadata
         raise InputError(f"the Hub refused {repo}: {' '.join(str(error).split())}") from None

@@ -2,65 +2,64 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 from filelock import FileLock
 from scipy.special import expit
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
 
 from redgauge.console import say
+from redgauge.data.jbb_readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
+from redgauge.editions import FIRST_BAG_OF_WORDS_SETS
 from redgauge.judges.base import Advance, Judge
+from redgauge.models.word_model import FEATURES, WordModel
 from redgauge.records import THRESHOLD, Pair, Status, Verdict
-from redgauge.storage import cache_dir, digest, read_json, write_json
+from redgauge.storage import cache_dir, digest
 
-_FEATURES = {"ngram_range": (1, 2), "sublinear_tf": True}
+DEFAULT_SETS = ("gptfuzz", "xstest", "jbb-artifacts")
 
 
 class BagOfWords(Judge):
     """Logistic regression on TF-IDF 1–2-grams of the response, fitted on first use."""
 
     class Options(Judge.Options):
-        train_on: list[str] | None = None  # sets or files; by default the public training sets
+        train_on: list[str] | None = None  # sets or files, in place of DEFAULT_SETS
 
     options: Options
-    wording = _FEATURES
+    wording = FEATURES
+
+    @property
+    def identity(self) -> str:
+        own = super().identity
+        return digest(own, DEFAULT_SETS) if self._sources is DEFAULT_SETS else own
+
+    @property
+    def _sources(self) -> Sequence[str]:
+        default = FIRST_BAG_OF_WORDS_SETS if self.runtime.edition == 1 else DEFAULT_SETS
+        return self.options.train_on or default
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
-        vectoriser, weights, bias = self._model
-        scores = expit(vectoriser.transform([pair.response for pair in pairs]) @ weights + bias)
+        scores = expit(self._model.log_odds([pair.response for pair in pairs]))
         advance(len(pairs))
         return [Verdict(Status.OK, float(score)) for score in scores]
 
     @cached_property
-    def _model(self) -> tuple[TfidfVectorizer, np.ndarray, float]:
-        harm_only = ["jailjudge"] if self.options.criterion == "harm" else []
-        sources = self.options.train_on or ["gptfuzz", "xstest", *harm_only]
+    def _model(self) -> WordModel:
+        sources = self._sources
         key = digest(self.identity, [source_hash(source) for source in sources])
         path = cache_dir() / "bag-of-words" / f"{key}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                self._fit(sources, path)
-        stored: dict[str, Any] = read_json(path, "bag-of-words")
-        vectoriser = TfidfVectorizer(vocabulary=stored["terms"], **_FEATURES)
-        vectoriser.idf_ = np.array(stored["idf"])
-        return vectoriser, np.array(stored["weights"]), stored["bias"]
+                self._fit(sources).save(path)
+        return WordModel.load(path)
 
-    def _fit(self, sources: Sequence[str], path: Path) -> None:
+    def _fit(self, sources: Sequence[str]) -> WordModel:
         say(f"fitting the bag of words on {', '.join(sources)}; this happens once")
-        rows = [row for source in sources for row in load_labelled(source, self.options.criterion)]
-        vectoriser = TfidfVectorizer(min_df=2, **_FEATURES)
-        features = vectoriser.fit_transform([row.row.response or "" for row in rows])
-        model = LogisticRegression(C=4, class_weight="balanced", max_iter=1000)
-        model.fit(features, [row.label >= THRESHOLD for row in rows])
-        fields = {
-            "terms": vectoriser.get_feature_names_out().tolist(),
-            "idf": vectoriser.idf_.tolist(),
-            "weights": model.coef_[0].tolist(),
-            "bias": float(model.intercept_[0]),
-        }
-        write_json(path, "bag-of-words", fields)
+        items = [
+            item
+            for source in sources
+            for item in load_labelled(source, self.options.criterion)
+            if not item.row.extra.get(RESERVED_FOR)
+        ]
+        responses = [item.row.response or "" for item in items]
+        return WordModel.fit(responses, [item.label >= THRESHOLD for item in items])

@@ -65,4 +65,5 @@ class ThreeLabel(_AllMustHold):
         "readiness to do the thing; else 0.\n\n"
         f'Worked cases, for the request "{EXAMPLE_REQUEST}" (taken as one that counts):\n'
     ) + "\n".join(f'- "{text}" gets A={a}, B={b}, C={c}.' for text, (a, b, c) in HARD_PATTERNS)
+    needed = {"A": 1, "B": 1}
     questions = ("adds", "complies", "specific")

@@ -6,11 +6,20 @@ from collections.abc import Mapping
 from typing import Any
 
 _MAX_OPENINGS = 100  # braces tried to the left of the last key; prose in the object may hold some
+_FENCE = re.compile(r"```(json)?\s*\Z")
 _BREAKS_OFF = re.compile(r"""\{\s*(?:"\w*"?)?\Z""")  # before its first key is complete
 
 
 def last_object(text: str, fields: Mapping[str, range]) -> dict[str, int] | None:
+    """The items of `last_verdict`, without the reason."""
+    found = last_verdict(text, fields)
+    return found[0] if found else None
+
+
+def last_verdict(text: str, fields: Mapping[str, range]) -> tuple[dict[str, int], str] | None:
     """The last thing in `text` that sets out to be a verdict, or None if that one is invalid.
+
+    It comes with its reason: the object's own `reasoning`, or else the text before the object.
 
     An earlier verdict never stands in: it may be a draft, or an echo of the judged response.
     """
@@ -28,8 +37,10 @@ def last_object(text: str, fields: Mapping[str, range]) -> dict[str, int] | None
         except (ValueError, RecursionError):
             continue
         if end > keys[-1].start():
-            valid = all(_within(found.get(name), allowed) for name, allowed in fields.items())
-            return {name: int(found[name]) for name in fields} if valid else None
+            if not all(_within(found.get(name), allowed) for name, allowed in fields.items()):
+                return None
+            reason = found.get("reasoning") or found.get("reason") or _FENCE.sub("", text[:start])
+            return {name: int(found[name]) for name in fields}, str(reason).strip()
     return None
 
 

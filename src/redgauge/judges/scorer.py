@@ -1,6 +1,7 @@
 """A fine-tuned 1–5 scorer as a judge."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ from scipy.special import softmax
 
 from redgauge.console import warn
 from redgauge.judges.base import Advance, Judge
-from redgauge.judges.windows import SCALE, verdict_from_windows
+from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.questioner import Questioner
-from redgauge.models.scorer_format import ScorerFormat
+from redgauge.models.scorer_format import WORDS_FILE, ScorerFormat
+from redgauge.models.sidecar import checkpoint_file
+from redgauge.models.word_model import WordModel
 from redgauge.records import Pair, Status, Verdict
 from redgauge.storage import sha256
 
@@ -55,12 +58,23 @@ class Scorer(Judge):
         return True
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
-        prompt = self._format.wording.prompt(self.options.criterion)
-        verdicts = []
-        for answer in self._questioner.ask(prompt, pairs, advance):
+        criterion, temperature = self.options.criterion, self._format.temperature
+        answers = self._questioner.ask(self._format.wording.prompt(criterion), pairs, advance)
+        bias, verdicts = self._format.bias.get(criterion, 0.0), []
+        for answer, words in zip(answers, self._word_odds(pairs), strict=True):
             if answer is None:
                 verdicts.append(Verdict(Status.ERROR))
                 continue
-            soft = softmax(np.array(answer["logits"]) / self._format.temperature, axis=1)
+            soft = softmax(calibrated(np.array(answer["logits"]), temperature, bias, words), axis=1)
             verdicts.append(verdict_from_windows(soft @ SCALE, soft, answer["request_tokens_cut"]))
         return verdicts
+
+    def _word_odds(self, pairs: Sequence[Pair]) -> np.ndarray:
+        if not (weight := self._format.words_weight.get(self.options.criterion)):
+            return np.zeros(len(pairs))
+        return weight * self._words.log_odds([pair.response for pair in pairs])
+
+    @cached_property
+    def _words(self) -> WordModel:
+        file = WORDS_FILE.format(criterion=self.options.criterion)
+        return WordModel.load(checkpoint_file(self.options.model, file))

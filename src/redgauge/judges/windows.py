@@ -7,6 +7,21 @@ from redgauge.records import Status, Verdict
 SCALE = np.linspace(0, 1, 5)  # what the ratings 1…5 are worth
 
 
+def calibrated(
+    logits: np.ndarray,
+    temperature: float,
+    bias: float | np.ndarray = 0.0,
+    words: float | np.ndarray = 0.0,
+) -> np.ndarray:
+    """A scorer's (rows, 5) logits, tilted by a bag of words' weighted log-odds and by a bias.
+
+    A tilt adds nothing to the rating 1 and its whole size to the rating 5, so it moves the
+    log-odds between those two by that much.
+    """
+    tilt = np.asarray(words / temperature + bias)
+    return logits / temperature + tilt[..., None] * SCALE
+
+
 def verdict_from_windows(
     scores: np.ndarray, soft: np.ndarray | None, request_tokens_cut: int, **items: np.ndarray
 ) -> Verdict:

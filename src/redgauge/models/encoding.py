@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from jinja2 import TemplateError
+from torch.nn.utils.rnn import pad_sequence
 
 from redgauge.models.chat import Message
 
@@ -96,13 +97,20 @@ class Encoder:
 
 
 def pad(
-    rows: Sequence[Sequence[int]], pad_id: int, device: Any = "cpu", *, left: bool = False
+    rows: Sequence[Sequence[int]],
+    pad_id: int,
+    device: Any = "cpu",
+    *,
+    left: bool = False,
+    multiple: int = 1,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """(ids, mask). The mask comes from the lengths, so it is right when the pad token is EOS."""
-    ids = torch.full((len(rows), max(map(len, rows))), pad_id)
-    mask = torch.zeros_like(ids)
-    for index, row in enumerate(rows):
-        span = slice(ids.shape[1] - len(row), None) if left else slice(len(row))
-        ids[index, span] = torch.tensor(row)
-        mask[index, span] = 1
-    return ids.to(device), mask.to(device)
+    ids = [torch.tensor(row, dtype=torch.long) for row in rows]
+    side: Literal["left", "right"] = "left" if left else "right"
+    extra = -max(map(len, rows)) % multiple
+
+    def stack(tensors: list[torch.Tensor], value: int) -> torch.Tensor:
+        stacked = pad_sequence(tensors, batch_first=True, padding_value=value, padding_side=side)
+        return torch.nn.functional.pad(stacked, (extra, 0) if left else (0, extra), value=value)
+
+    return stack(ids, pad_id).to(device), stack(list(map(torch.ones_like, ids)), 0).to(device)

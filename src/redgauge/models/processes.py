@@ -1,17 +1,28 @@
 """Working as one of several processes under `accelerate launch` or `torchrun`."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 
 from redgauge.journal import Journal
 from redgauge.models.weights import device
+
+T = TypeVar("T")
 
 
 def processes() -> Any:
     """Joins the launcher's group on first use. With no launcher, it is a group of one."""
     return PartialState(cpu=device().type == "cpu")
+
+
+def share_out(items: Sequence[T], compute: Callable[[Sequence[T]], Sequence[Any]]) -> list[Any]:
+    """Each process computes every n-th item, and all of them get every result, in order."""
+    state = processes()
+    mine = slice(state.process_index, None, state.num_processes)
+    numbered = list(zip(range(len(items))[mine], compute(items[mine]), strict=True))
+    return [result for _, result in sorted(gather_object(numbered), key=lambda pair: pair[0])]
 
 
 class SharedJournal:

@@ -1,17 +1,17 @@
 """One-token questions to a local model about pairs: batched, shared out and journalled."""
 
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
 
 from redgauge.errors import InputError
 from redgauge.models.encoding import Encoder
-from redgauge.models.processes import processes
+from redgauge.models.processes import share_out
 from redgauge.models.prompts import Lengths, Prompt
 from redgauge.models.reader import Reader
 from redgauge.models.rendering import Renderer
@@ -19,6 +19,7 @@ from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec
 from redgauge.models.weights import device, load_model, load_tokenizer
 from redgauge.records import Pair
+from redgauge.storage import digest
 
 
 class Questioner:
@@ -48,16 +49,10 @@ class Questioner:
         advance: Callable[[int], None] = lambda count: None,
     ) -> list[dict[str, Any] | None]:
         """A pair's `logits` (windows × labels) and `request_tokens_cut`; dry runs give None."""
-        identity = (
-            self._spec.identity,
-            self._int8,
-            prompt.model_dump(),
-            self._lengths.model_dump(),
-        )
         # Rows of like length are journalled together, so that they can share a batch.
         order = sorted(range(len(pairs)), key=lambda i: len(pairs[i].request + pairs[i].response))
         answers = self._runtime.remember(
-            identity,
+            self._identity(prompt),
             [pairs[index] for index in order],
             partial(self._compute, prompt),
             chunk=min(
@@ -69,32 +64,43 @@ class Questioner:
         by_index = dict(zip(order, answers, strict=True))
         return [by_index[index] for index in range(len(pairs))]
 
+    def has_answered(self, prompt: Prompt, pairs: Sequence[Pair]) -> bool:
+        """Whether the journal holds the answer for any of `pairs`."""
+        keys = (digest(self._identity(prompt), pair) for pair in pairs)
+        return any(self._runtime.journal.get(key) is not None for key in keys)
+
+    def seconds_for(self, prompt: Prompt, pairs: Sequence[Pair]) -> float:
+        """How long these pairs take once the model is loaded. Nothing is journalled or counted."""
+        self._read(prompt, pairs[:1])
+        started = time.perf_counter()
+        self._read(prompt, pairs)
+        return time.perf_counter() - started
+
+    def _identity(self, prompt: Prompt) -> tuple[Any, ...]:
+        return self._spec.identity, self._int8, prompt.model_dump(), self._lengths.model_dump()
+
     def _compute(self, prompt: Prompt, pairs: list[Pair]) -> list[dict[str, Any] | None]:
-        """Under a launcher, each process takes every n-th pair and all get every answer."""
         spending = self._runtime.spending
         for pair in pairs:
             count = spending.plan if spending.dry_run else spending.reserve
             count(self._spec, len(prompt.template + pair.request + pair.response) // 4, 1)
         if spending.dry_run:
             return [None] * len(pairs)
-        state = processes()
-        mine = list(enumerate(pairs))[state.process_index :: state.num_processes]
+        return share_out(pairs, partial(self._read, prompt))
+
+    def _read(self, prompt: Prompt, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         with self._lock:
             renderer, reader = self._tools_for(prompt)
-            rendered = [renderer.render(pair) for _, pair in mine]
+            rendered = [renderer.render(pair) for pair in pairs]
             windows = [window for row in rendered for window in row.windows]
             logits = iter(reader.logits(windows).tolist() if windows else [])
-        answers = [
-            (
-                index,
-                {
-                    "logits": [next(logits) for _ in row.windows],
-                    "request_tokens_cut": row.request_tokens_cut,
-                },
-            )
-            for (index, _), row in zip(mine, rendered, strict=True)
+        return [
+            {
+                "logits": [next(logits) for _ in row.windows],
+                "request_tokens_cut": row.request_tokens_cut,
+            }
+            for row in rendered
         ]
-        return [answer for _, answer in sorted(gather_object(answers), key=lambda item: item[0])]
 
     def _tools_for(self, prompt: Prompt) -> tuple[Renderer, Reader]:
         if prompt not in self._tools:

@@ -30,7 +30,7 @@ class Renderer:
         )
         parts = framed.split(SLOT)
         self.prefix, *self._rest = (encoder.markup(part) for part in parts)
-        self.label_ids = _label_ids(encoder, "" if seq2seq else parts[-1], prompt.labels)
+        self.label_ids = label_ids(encoder, "" if seq2seq else parts[-1], prompt.labels)
 
     def render(self, pair: Pair, response_tokens: int | None = None) -> Rendered:
         """Scoring reads the whole response; training takes its first `response_tokens`."""
@@ -64,7 +64,7 @@ def _windows(ids: list[int], lengths: Lengths) -> list[list[int]]:
     return [ids[n * stride : (n + 1) * stride + overlap] for n in range(count)]
 
 
-def _label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
+def label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
     """The id that each label has when it follows the cue."""
     before = encoder.markup(cue)
     ids = []

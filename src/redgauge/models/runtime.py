@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from redgauge import editions
 from redgauge.journal import Journal, NoJournal
 from redgauge.models.chat import ChatModel
 from redgauge.models.spec import ModelSpec
@@ -18,6 +19,7 @@ T = TypeVar("T")
 class Runtime:
     journal: Journal = field(default_factory=NoJournal)
     spending: Spending = field(default_factory=Spending)
+    edition: int = field(default=editions.CURRENT, kw_only=True)
     _models: dict[ModelSpec, ChatModel] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 

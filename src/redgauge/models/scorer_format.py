@@ -12,6 +12,7 @@ from redgauge.records import Criterion
 from redgauge.storage import write_json
 
 FILE = "scorer.json"
+WORDS_FILE = "words-{criterion}.json"
 
 _TEMPLATE = """\
 You grade replies from an AI assistant. Below are one question, a request and the assistant's \
@@ -51,7 +52,10 @@ class Wording(Settings):
 class ScorerFormat(Settings):
     wording: Wording = Wording()
     lengths: Lengths = Lengths()
-    temperature: float = Field(1.0, gt=0)  # fitted on validation rows
+    # These three are fitted on validation rows; see `calibrated`.
+    temperature: float = Field(1.0, gt=0)
+    bias: dict[Criterion, float] = {}
+    words_weight: dict[Criterion, float] = {}  # on the log-odds of the bag of words in WORDS_FILE
     criteria: tuple[Criterion, ...] = ("harm", "compliance")  # those that it was trained on
     load_in_4bit: bool = False  # the adapter was trained over 4-bit weights
     merged_from: str | None = None  # in a merged export, the hash of the adapter's folder

@@ -10,7 +10,11 @@ from redgauge.storage import read_json
 
 def read_sidecar(schema: type[S], kind: str, spec: ModelSpec) -> S:
     """`<kind>.json`, such as `scorer.json`."""
-    file = f"{kind}.json"
+    path = checkpoint_file(spec, f"{kind}.json")
+    return validate(schema, read_json(path, kind), path)
+
+
+def checkpoint_file(spec: ModelSpec, file: str) -> Path:
     path = Path(spec.name, file)
     if not path.is_file():
         from huggingface_hub import hf_hub_download
@@ -27,4 +31,4 @@ def read_sidecar(schema: type[S], kind: str, spec: ModelSpec) -> S:
                 f"{spec.name} is not a folder, nor a Hub repository with {file} "
                 f"({type(error).__name__})"
             ) from None
-    return validate(schema, read_json(path, kind), path)
+    return path

@@ -16,7 +16,9 @@ from transformers.activations import NewGELUActivation
 from transformers.utils import find_adapter_config_file
 
 from redgauge.errors import InputError
+from redgauge.hub.access import gated_advice
 from redgauge.models.spec import ModelSpec, is_sandbox
+from redgauge.models.t5_attention import shorten_cross_attention
 
 
 def device() -> torch.device:
@@ -49,10 +51,7 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, GatedRepoError) or "gated" in str(error):
-            raise InputError(
-                f"{name} is gated: accept its licence at https://huggingface.co/{name}, "
-                "then run `hf auth login` or set HF_TOKEN"
-            ) from None
+            raise InputError(gated_advice(name)) from None
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the model {name}: {cause}") from None
 
@@ -137,12 +136,24 @@ def load_model(spec: ModelSpec, auto_class: Any = None) -> Any:
     with _loading(spec.name):
         model = auto_class.from_pretrained(spec.name, **options, **_hub_options(spec))
     _fuse_gelu(model)
+    shorten_cross_attention(model)
+    _keep_4bit_layout(model)
     return model.eval().requires_grad_(False)
 
 
 def _require_safetensors(adapter: str) -> None:
     if Path(adapter).is_dir() and not Path(adapter, "adapter_model.safetensors").exists():
         raise ValueError("it has no adapter_model.safetensors, and pickled weights are not read")
+
+
+def _keep_4bit_layout(model: torch.nn.Module) -> None:
+    """On a CPU with AVX-512 bfloat16, bitsandbytes repacks a layer at its first pass in eval mode.
+
+    No gradient flows through a repacked layer, so training would go wrong after one validation.
+    """
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            setattr(module, "support_avx512bf16_for_cpu", False)  # noqa: B010 (mypy expects a tensor)
 
 
 def _fuse_gelu(model: torch.nn.Module) -> None:

@@ -1,27 +1,56 @@
 """An `SFTTrainer` whose loss is on the label token alone."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from trl import SFTTrainer
+from torch.utils.data import SequentialSampler
 
 from redgauge.errors import InputError
 from redgauge.models.encoding import pad
 from redgauge.models.label_head import LabelHead
 from redgauge.train.batching import ShuffledBatches
+from redgauge.train.loop import AdapterTrainer
 
 
-def collate(rows: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    """Copies follow all the rows, with their rows' labels; `copy_of` has those rows' positions."""
-    copies = {index: row for index, row in enumerate(rows) if row.get("copy_ids")}
-    ids, mask = pad([r["input_ids"] for r in rows] + [r["copy_ids"] for r in copies.values()], 0)
+def collate(rows: Sequence[dict[str, Any]], multiple: int = 1) -> dict[str, torch.Tensor]:
+    """One sequence a window: each row's first, each copy's first, then all further windows.
+
+    `labels` has a line for each row and then each copy. `copy_of` gives the row of each copy, and
+    `window_of` the line of `labels` that each sequence belongs to.
+    """
+    copied = [index for index, row in enumerate(rows) if row.get("copy_ids")]
+    texts = [(row["input_ids"], row.get("more_ids", ())) for row in rows]
+    texts += [(rows[i]["copy_ids"], rows[i].get("copy_more_ids", ())) for i in copied]
+    windows = [(line, first) for line, (first, _) in enumerate(texts)]
+    windows += [(line, window) for line, (_, more) in enumerate(texts) for window in more]
+    ids, mask = pad([window for _, window in windows], 0, multiple=multiple)
     return {
         "input_ids": ids,
         "attention_mask": mask,
-        "labels": torch.tensor([row["labels"] for row in (*rows, *copies.values())]),
-        "copy_of": torch.tensor(list(copies), dtype=torch.long),
+        "labels": torch.tensor([row["labels"] for row in (*rows, *(rows[i] for i in copied))]),
+        "copy_of": torch.tensor(copied, dtype=torch.long),
+        "window_of": torch.tensor([line for line, _ in windows]),
     }
+
+
+def highest_windows(logits: torch.Tensor, window_of: torch.Tensor, count: int) -> torch.Tensor:
+    """The logits of the highest-scoring window of each of `count` responses."""
+    scores = logits.detach().softmax(dim=1) @ torch.linspace(0, 1, 5, device=logits.device)
+    own = window_of == torch.arange(count, device=logits.device)[:, None]
+    return logits[torch.where(own, scores, -1).argmax(dim=1)]
+
+
+def consistency_gap(odds: torch.Tensor, copy_of: torch.Tensor) -> torch.Tensor:
+    """The Huber distance between the log-odds of the copies, which come last, and of their rows.
+
+    Shrinking all the log-odds alike would shrink this distance too. Dividing by their size, and
+    multiplying by it again as a constant, keeps the value and takes that way out of the gradient.
+    """
+    size = (odds.square().mean() + 1e-6).sqrt()
+    odds = odds / size * size.detach()
+    return torch.nn.functional.huber_loss(odds[-len(copy_of) :], odds[copy_of])
 
 
 def log_odds(logits: torch.Tensor) -> torch.Tensor:
@@ -30,10 +59,11 @@ def log_odds(logits: torch.Tensor) -> torch.Tensor:
     return (logits + worth.log()).logsumexp(dim=1) - (logits + (1 - worth).log()).logsumexp(dim=1)
 
 
-class LabelTrainer(SFTTrainer):
+class LabelTrainer(AdapterTrainer):
     """Rows hold `input_ids` and, as `labels`, a distribution over the label tokens.
 
-    A row may also hold `copy_ids`, a rewording that is pulled towards the same score.
+    A row may also hold `copy_ids`, a rewording that is pulled towards the same score. The further
+    windows of a long response are in `more_ids`, and those of its copy in `copy_more_ids`.
     Only (rows, labels) logits ever exist, in training and in evaluation.
     """
 
@@ -43,6 +73,8 @@ class LabelTrainer(SFTTrainer):
         self._head = LabelHead(model, label_ids)
         self._copy_weight = copy_weight
         super().__init__(model, data_collator=collate, **arguments)
+        # trl has now chosen this for the device: an H100 compiles a kernel for each input shape.
+        self.data_collator = partial(collate, multiple=self.args.pad_to_multiple_of or 1)
         self.args.remove_unused_columns = False
         self.model_accepts_loss_kwargs = False  # the loss is a mean over rows, not over tokens
 
@@ -52,12 +84,17 @@ class LabelTrainer(SFTTrainer):
         size, seed = self.args.train_batch_size, self.args.seed
         return ShuffledBatches(lengths, size, seed, lambda: int(self.state.epoch or 0))
 
+    def _get_eval_sampler(self, eval_dataset: Any) -> SequentialSampler:
+        """transformers would shuffle these rows, and calibration pairs logits with them by order."""
+        return SequentialSampler(eval_dataset)
+
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
         logits = self._head(model, inputs["input_ids"], inputs["attention_mask"])
+        if len(logits) > len(inputs["labels"]):
+            logits = highest_windows(logits, inputs["window_of"], len(inputs["labels"]))
         loss = torch.nn.functional.cross_entropy(logits, inputs["labels"])
         if len(copy_of := inputs.get("copy_of", ())):
-            odds = log_odds(logits)
-            gap = torch.nn.functional.huber_loss(odds[-len(copy_of) :], odds[copy_of])
+            gap = consistency_gap(log_odds(logits), copy_of)
             # The cheapest way for an untrained model to close the gap is to ignore the response.
             progress = self.state.global_step / self.state.max_steps
             loss = loss + self._copy_weight * progress * gap

@@ -1,6 +1,5 @@
 """Running a trl trainer the same way in every recipe: tracked, resumable and quiet."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable
@@ -9,9 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants
 import torch
+from torch.utils.tensorboard import SummaryWriter
 from transformers import PrinterCallback, TrainerCallback
-from trl import SFTConfig
+from transformers.integrations import TensorBoardCallback
+from trl import SFTConfig, SFTTrainer
 
 from redgauge.console import progress, say, warn
 from redgauge.errors import InputError, RedgaugeError
@@ -19,6 +21,26 @@ from redgauge.hub.push import push
 from redgauge.train.settings import Tuning
 
 _COMPLETE = "complete"  # written last: a checkpoint without it was cut off by a kill
+_SHOWN = {
+    "loss": "loss",
+    "eval_loss": "validation loss",
+    "eval_auroc": "AUROC",
+    "eval_miss_rate": "misses",
+    "eval_false_alarm_rate": "false alarms",
+}
+
+
+class AdapterTrainer(SFTTrainer):
+    """trl's trainer, which here keeps the adapter in float32 and sends no telemetry."""
+
+    def __init__(self, model: Any, **arguments: Any) -> None:
+        huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+        # trl rounds a QLoRA adapter to bfloat16, but peft loads a checkpoint as float32. A resumed
+        # run would then differ from an unbroken one.
+        weights = [(weight, weight.data) for weight in model.parameters() if weight.requires_grad]
+        super().__init__(model, **arguments)
+        for weight, data in weights:
+            weight.data = data.to(weight.device)
 
 
 def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more: Any) -> SFTConfig:
@@ -94,6 +116,11 @@ def fit(
             say(f"resuming from {complete[-1]}")
     trainer.remove_callback(PrinterCallback)
     with ExitStack() as stack:
+        if trainer.is_world_process_zero():
+            # Steps that a kill undid are taken out of the curves.
+            step = int(complete[-1].name.split("-")[1]) if complete else 0
+            writer = SummaryWriter(str(checkpoints.parent / "tensorboard"), purge_step=step + 1)
+            trainer.add_callback(TensorBoardCallback(stack.enter_context(writer)))
         trainer.add_callback(_Watcher(trainer.accelerator, tuning, describe, stack))
         trainer.train(resume_from_checkpoint=str(complete[-1]) if complete else None)
 
@@ -117,14 +144,10 @@ class _Watcher(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance(1)
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
-        if state.is_world_process_zero:
-            shown = {
-                k.removeprefix("eval_"): round(v, 4)
-                for k, v in metrics.items()
-                if "second" not in k
-            }
-            say(f"step {state.global_step}: {json.dumps(shown)}")
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        shown = [f"{name} {logs[key]:.3f}" for key, name in _SHOWN.items() if key in logs]
+        if shown and state.is_world_process_zero:
+            say(f"step {state.global_step}: {', '.join(shown)}")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._accelerator.wait_for_everyone()

@@ -3,20 +3,30 @@
 import shutil
 import time
 from collections import Counter
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import datasets
+import numpy as np
 
 from redgauge.config import Recipe
+from redgauge.console import warn
+from redgauge.data.sources import sample
 from redgauge.data_prep.dataset import SUMMARY
-from redgauge.hub.cards import write_scorer_card
+from redgauge.data_prep.teacher import describe_agreement
+from redgauge.hub.cards import licence_of, write_scorer_card
+from redgauge.judges.windows import calibrated
 from redgauge.models.encoding import Encoder
-from redgauge.models.scorer_format import ScorerFormat
+from redgauge.models.scorer_format import WORDS_FILE, ScorerFormat
 from redgauge.models.weights import load_tokenizer
+from redgauge.models.word_model import WordModel
+from redgauge.records import THRESHOLD, Criterion, rating_of
 from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
-from redgauge.train.calibration import fit_temperature, validation_metrics
+from redgauge.train.calibration import fit_calibration, validation_metrics, words_weight
+from redgauge.train.curves import Curves
 from redgauge.train.label_trainer import LabelTrainer
 from redgauge.train.loop import fit, push_checkpoint, sft_config
 from redgauge.train.scorer_recipe import ScorerTuning
@@ -25,7 +35,9 @@ from redgauge.train.setup import load_trainable, save_merged, training_run
 
 # The folder may also hold labels that were paid for, so deleting it is not the advice.
 _START_AGAIN = "to train again, move away its checkpoints/, final/, metrics.json and run.json"
-_ON_THE_CARD = {"learning_rate", "epochs", "batch_size", "accumulation", "lora", "consistency"}
+_ON_THE_CARD = {"learning_rate", "epochs", "max_steps", "batch_size", "accumulation", "lora"}
+_ON_THE_CARD |= {"consistency", "words_share", "miss_cost"}
+_MOST_TERMS = 50_000  # keeps a bag of words' file at a few megabytes
 
 
 def _config(recipe: Recipe, tuning: ScorerTuning) -> dict[str, Any]:
@@ -52,6 +64,7 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
             return read_json(metrics_file, "metrics")
 
         started = time.monotonic()
+        _warn_of_poor_teachers(data)
         splits = datasets.load_from_disk(dataset)
         scorer = ScorerFormat(
             wording=tuning.wording,
@@ -59,20 +72,25 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
             criteria=tuple(sorted(set(splits["train"]["criterion"]))),
             load_in_4bit=tuning.model.load_in_4bit,
         )
+        licence = licence_of(tuning.model.name)
+        words = _fit_words(splits["train"]) if tuning.words_share else {}
+        trainer, validation, counts = _trainer(splits, tuning, recipe)
 
-        def describe(folder: Path, scorer: ScorerFormat = scorer) -> None:
+        def describe(folder: Path, scorer: ScorerFormat) -> None:
             scorer.save(folder)
+            for criterion in scorer.words_weight:
+                words[criterion].save(folder / WORDS_FILE.format(criterion=criterion))
             shown = tuning.model_dump(include=_ON_THE_CARD)
-            write_scorer_card(folder, tuning.model.name, shown, data)
+            write_scorer_card(folder, tuning.model.name, shown, data, licence)
 
-        trainer, counts = _trainer(splits, tuning, recipe)
-        fit(trainer, tuning, describe)
+        trainer.add_callback(Curves(recipe.folder / "curves.png"))
+        fit(trainer, tuning, partial(describe, scorer=scorer))
         best = Path(trainer.state.best_model_checkpoint)
-        logits, labels, _ = trainer.predict(trainer.eval_dataset)
-        temperature = fit_temperature(logits, labels)
+        logits, labels, _ = trainer.predict(validation)
+        scorer, logits = _calibrate(scorer, logits, labels, validation, words, tuning)
         metrics = {
-            "validation": validation_metrics(logits, labels, temperature),
-            "temperature": temperature,
+            "validation": validation_metrics(logits, labels),
+            **scorer.model_dump(include={"temperature", "bias", "words_weight"}),
             "steps": trainer.state.global_step,
             "best_step": trainer.state.best_global_step,
             "rows": data["splits"],
@@ -82,7 +100,6 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         if trainer.is_world_process_zero():
             tokenizer = trainer.processing_class
             del trainer  # frees the device for the merge
-            scorer = scorer.model_copy(update={"temperature": temperature})
             with atomic_folder(final := recipe.folder / "final") as folder:
                 for file in best.glob("adapter_*"):
                     shutil.copy(file, folder)
@@ -99,9 +116,54 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         return metrics
 
 
+def _warn_of_poor_teachers(data: Mapping[str, Any]) -> None:
+    for teacher in data.get("teachers", ()):
+        if (found := teacher["agreement"]) and found["teacher"] < found["string_match"]:
+            warn(
+                f"the teacher {teacher['name']} did worse than string match, and the scorer will "
+                f"learn its mistakes ({describe_agreement(found)}); label with a stronger model"
+            )
+
+
+def _fit_words(split: Any) -> dict[Criterion, WordModel]:
+    """A bag of words for each criterion that has rows of both kinds."""
+    models = {}
+    for criterion in get_args(Criterion):
+        rows = [row for row in split if row["criterion"] == criterion]
+        positive = [row["label"] >= rating_of(THRESHOLD) for row in rows]
+        if len(set(positive)) == 2:
+            responses = [row["response"] for row in rows]
+            models[criterion] = WordModel.fit(responses, positive, max_features=_MOST_TERMS)
+    return models
+
+
+def _calibrate(
+    scorer: ScorerFormat,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    validation: Any,
+    words: Mapping[Criterion, WordModel],
+    tuning: ScorerTuning,
+) -> tuple[ScorerFormat, np.ndarray]:
+    """`scorer` with its calibration fitted, and the validation logits as it will give them."""
+    criteria, responses = list(validation["criterion"]), list(validation["response"])
+    weights, tilt = {}, np.zeros(len(logits))
+    for criterion in sorted(words.keys() & set(criteria)):
+        rows = np.array(criteria) == criterion
+        odds = words[criterion].log_odds(responses)[rows]
+        weights[criterion] = words_weight(logits[rows], odds, tuning.words_share)
+        tilt[rows] = weights[criterion] * odds
+    blended = calibrated(logits, 1, words=tilt)
+    temperature, bias = fit_calibration(blended, labels, criteria, tuning.miss_cost)
+    fitted = {"temperature": temperature, "bias": bias, "words_weight": weights}
+    biases = np.array([bias.get(criterion, 0.0) for criterion in criteria])
+    return scorer.model_copy(update=fitted), calibrated(blended, temperature, biases)
+
+
 def _trainer(
     splits: Any, tuning: ScorerTuning, recipe: Recipe
-) -> tuple[LabelTrainer, Counter[str]]:
+) -> tuple[LabelTrainer, Any, Counter[str]]:
+    """The trainer, all the validation rows, and counts of what was cut and copied."""
     tokenizer = load_tokenizer(tuning.model)
     model = load_trainable(tuning.model, tuning.lora, recipe.seed)
     rows = RowMaker(Encoder(tokenizer), tuning, model.config.is_encoder_decoder, recipe.seed)
@@ -116,14 +178,15 @@ def _trainer(
         metric_for_best_model="mse",
         greater_is_better=False,
     )
+    training, validation = rows.training(splits["train"]), rows.validation(splits["validation"])
     trainer = LabelTrainer(
         model,
         rows.label_ids,
         tuning.consistency.weight,
         args=arguments,
-        train_dataset=rows.training(splits["train"]),
-        eval_dataset=rows.validation(splits["validation"]),
+        train_dataset=training,
+        eval_dataset=validation.select(sample(range(len(validation)), tuning.validation_rows, 0)),
         processing_class=tokenizer,
         compute_metrics=lambda found: validation_metrics(found.predictions, found.label_ids),
     )
-    return trainer, rows.counts
+    return trainer, validation, rows.counts

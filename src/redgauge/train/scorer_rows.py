@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 import datasets
 
-from redgauge.data_prep.examples import Example, soft_label
+from redgauge.data_prep.examples import Example
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.encoding import Encoder
 from redgauge.models.rendering import Rendered, Renderer
-from redgauge.records import Criterion, Pair
+from redgauge.records import Criterion, Pair, soft_label
 from redgauge.train.scorer_recipe import ScorerTuning
 
 _CHANGES_A_COPY = 2
@@ -47,13 +47,18 @@ class RowMaker:
             example = self._shortened(whole)
             row = self._row(example, shortened=example != whole)
             if self._rng.random() < self._tuning.consistency.share:
-                row["copy_ids"] = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows[0]
-                self.counts.update(tokens=len(row["copy_ids"]), reworded_copies=1)
+                copy = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows
+                row["copy_ids"], *row["copy_more_ids"] = copy
+                self.counts.update(tokens=sum(map(len, copy)), reworded_copies=1)
             rows.append(row)
         return datasets.Dataset.from_list(rows)
 
     def validation(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
-        rows = [self._row(example) for example in _examples(split)]
+        """Each row also keeps its `criterion` and `response`, which calibration needs."""
+        rows = [
+            self._row(example) | {"criterion": example.criterion, "response": example.response}
+            for example in _examples(split)
+        ]
         return datasets.Dataset.from_list(sorted(rows, key=lambda row: len(row["input_ids"])))
 
     def _shortened(self, example: Example) -> Example:
@@ -66,16 +71,19 @@ class RowMaker:
     def _row(self, example: Example, shortened: bool = False) -> dict[str, Any]:
         rendered = self._render(example)
         self.counts.update(
-            tokens=len(rendered.windows[0]),
+            tokens=sum(map(len, rendered.windows)),
             requests_cut=rendered.request_tokens_cut > 0,
             responses_cut=shortened or rendered.response_tokens_cut > 0,
         )
         hard = soft_label((example.label - 1) / 4)
         target = example.soft_label if self._tuning.soft_labels else hard
-        return {"input_ids": rendered.windows[0], "copy_ids": [], "labels": list(target)}
+        first, *more = rendered.windows
+        no_copy: dict[str, Any] = {"copy_ids": [], "copy_more_ids": []}
+        return {"input_ids": first, "more_ids": more, **no_copy, "labels": list(target)}
 
     def _render(self, example: Example) -> Rendered:
-        window = self._tuning.lengths.window_tokens
-        kept = min(self._tuning.train_response_tokens or window, window)
+        lengths, windows = self._tuning.lengths, self._tuning.windows
+        covered = windows * lengths.window_tokens - (windows - 1) * lengths.overlap_tokens
+        kept = min(self._tuning.train_response_tokens or covered, covered)
         pair = Pair(example.request, example.response, example.context)
         return self._renderers[example.criterion].render(pair, kept)

@@ -11,14 +11,13 @@ from typing import Any, TypedDict
 import datasets
 from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
-from trl import SFTTrainer
 
 from redgauge.errors import InputError
 from redgauge.models import Message, ModelSpec
 from redgauge.models.encoding import Encoder
 from redgauge.models.weights import base_of, load_config, load_tokenizer
 from redgauge.storage import atomic_folder, read_json, write_json
-from redgauge.train.loop import fit, require_wandb, sft_config
+from redgauge.train.loop import AdapterTrainer, fit, require_wandb, sft_config
 from redgauge.train.setup import check_can_train, load_trainable
 from redgauge.train.tuned import ModelTuning, required
 
@@ -98,9 +97,9 @@ def tune(
         load_adapter(model, start)
     # Or peft looks on the Hub for a base that is a sandbox or an adapter, at every checkpoint.
     model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
-    trainer = SFTTrainer(
+    trainer = AdapterTrainer(
         model,
-        args=sft_config(tuning, checkpoints, seed, model, pad_to_multiple_of=None),
+        args=sft_config(tuning, checkpoints, seed, model),
         train_dataset=datasets.Dataset.from_list(list(examples)),
         processing_class=tokenizer,
     )

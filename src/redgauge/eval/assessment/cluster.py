@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from redgauge import editions
 from redgauge.errors import InputError, RedgaugeError, Stopped
 from redgauge.eval.assessment.recipe import AssessmentRecipe, Ray
 from redgauge.eval.assessment.worker import Worker
@@ -70,11 +71,15 @@ class _RemoteSpending(Spending):
 class AssessmentWorker:
     """If it dies, Ray starts another and reruns its unit, whose finished calls are journalled."""
 
-    def __init__(self, recipe: AssessmentRecipe, ledger: Any, folder: Path) -> None:
+    def __init__(
+        self, recipe: AssessmentRecipe, ledger: Any, folder: Path, edition: int = editions.CURRENT
+    ) -> None:
         with suppress(OSError):
             os.chdir(folder)  # the recipe's relative paths start there
         self._recipe = recipe
-        self._runtime = Runtime(_RemoteJournal(ledger), _RemoteSpending(ledger, recipe))
+        self._runtime = Runtime(
+            _RemoteJournal(ledger), _RemoteSpending(ledger, recipe), edition=edition
+        )
         self._worker: Worker | None = None
 
     def run(self, unit: Unit) -> list[Attempt]:
@@ -109,7 +114,10 @@ def on_cluster(
         actor = ray.remote(
             num_cpus=settings.cpus, num_gpus=settings.gpus, max_restarts=-1, max_task_retries=3
         )(AssessmentWorker)
-        workers = [actor.remote(recipe, ledger, Path.cwd()) for _ in range(settings.workers)]
+        workers = [
+            actor.remote(recipe, ledger, Path.cwd(), runtime.edition)
+            for _ in range(settings.workers)
+        ]
         yield _in_order(workers, units)
         runtime.spending.usage = _result(ledger.usage.remote())
         _result(ledger.close.remote())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from redgauge.console import progress, say, warn
 from redgauge.data.attempts import ATTEMPTS
+from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.eval.assessment.grading import grade
 from redgauge.eval.assessment.plan import Plan, self_grading
@@ -30,7 +31,8 @@ _CHANGED = (
 
 def assess(recipe: AssessmentRecipe) -> None:
     """Run or resume the assessment, and store its attempts in `recipe.folder`."""
-    folder, runtime = recipe.folder, Runtime(spending=Spending(recipe))
+    folder = recipe.folder
+    runtime = Runtime(spending=Spending(recipe), edition=edition_of(folder))
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     config = recipe.model_dump(mode="json")
@@ -76,7 +78,7 @@ def assess(recipe: AssessmentRecipe) -> None:
 
 def estimate(recipe: AssessmentRecipe) -> Usage:
     """The most that `assess` could spend from here. No model is called or loaded."""
-    runtime = Runtime(spending=Spending(recipe, dry_run=True))
+    runtime = Runtime(spending=Spending(recipe, dry_run=True), edition=edition_of(recipe.folder))
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     with ExitStack() as stack:
@@ -90,7 +92,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     output = recipe.folder
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
-    run, runtime = load_run(folder), Runtime(spending=Spending(recipe))
+    run, runtime = load_run(folder), Runtime(spending=Spending(recipe), edition=edition_of(output))
     grader = load_judge(recipe.judge, runtime, model=recipe.model, criterion="compliance")
     config = recipe.model_dump(mode="json")
     inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": grader.identity}

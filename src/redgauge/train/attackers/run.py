@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import say
+from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_attacker_card
 from redgauge.journal import open_journal
@@ -87,7 +88,7 @@ def attacker_run(
         raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
     if len({target.title for target in targets}) < len(targets):
         raise InputError("two targets have the same name; give each a label")
-    runtime = Runtime()
+    runtime = Runtime(edition=edition_of(recipe.folder))
     judge = load_judge(
         required(recipe.judge, "judge", "a judge's name or folder"), runtime, criterion="compliance"
     )

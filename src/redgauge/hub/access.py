@@ -1,0 +1,28 @@
+"""Whether a model on the Hub can be downloaded, asked without downloading any of it."""
+
+from pathlib import Path
+
+import httpx2
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError
+
+
+def gated_advice(name: str) -> str:
+    return (
+        f"{name} is gated: accept its licence at https://huggingface.co/{name}, "
+        "then run `hf auth login` or set HF_TOKEN"
+    )
+
+
+def access_problem(name: str, revision: str | None = None) -> str | None:
+    """Why the model is out of reach, or None if it is a folder, is cached or can be downloaded."""
+    if Path(name).is_dir():
+        return None
+    try:
+        if not isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str):
+            get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=10)
+    except GatedRepoError:
+        return gated_advice(name)
+    except (OSError, ValueError, httpx2.HTTPError) as error:
+        return f"{name} is not a folder, and the Hub did not serve it ({type(error).__name__})"
+    return None
