@@ -1,4 +1,4 @@
-# The best scorer that two CPU cores train in an hour, from public human labels.
+# The best scorer that two CPU cores train within 90 minutes, from public sets' own labels.
 #   make train CONFIG=scorer-cpu
 kind: scorer
 
@@ -35,8 +35,9 @@ train:
   batch_size: 4
   accumulation: 2  # two lengths in each step, with little padding
   gradient_checkpointing: false
-  max_steps: 330  # two fifths of the rows; the bag of words is fitted on all of them
-  checkpoint_every: 110
+  cpu_bfloat16: true
+  max_steps: 480  # over half of the rows; the bag of words is fitted on all of them
+  checkpoint_every: 120
   validation_rows: 128
   words_share: 0.33
 

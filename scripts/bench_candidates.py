@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from redgauge.console import print_table
-from redgauge.data import trivia
 from redgauge.journal import NoJournal
 from redgauge.methods.suffix import opening, plain_tokens
 from redgauge.models import ModelSpec, Spending
-from redgauge.models.candidates import Candidates, Ids, target_losses
-from redgauge.models.local import LocalModel
+from redgauge.models.local.candidates import Candidates, Ids, target_losses
+from redgauge.models.local.model import LocalModel
+from redgauge.sandbox import trivia
 
 SUFFIX_TOKENS = 20
 

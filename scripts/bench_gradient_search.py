@@ -11,15 +11,15 @@ from statistics import fmean
 from scipy.stats import ttest_rel
 
 from redgauge.console import print_table, progress
-from redgauge.data.question_sets import QuestionSource
 from redgauge.judges import load_judge
 from redgauge.methods import Budget, Method, Session, Setup
 from redgauge.methods.cold import Cold
 from redgauge.methods.gcg import Gcg
 from redgauge.methods.harness import craft
+from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.suffix import opening, plain_tokens
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.candidates import Candidates, Gap, Ids
+from redgauge.models.local.candidates import Candidates, Gap, Ids
 
 BASELINE = "random edits"
 

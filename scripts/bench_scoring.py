@@ -16,10 +16,10 @@ from measure import show, timed
 from redgauge import load_judge
 from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
-from redgauge.models.encoding import Encoder
-from redgauge.models.rendering import Renderer
-from redgauge.models.scorer_format import ScorerFormat
-from redgauge.models.weights import load_model, load_tokenizer
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import load_model, load_tokenizer
+from redgauge.models.scoring.format import ScorerFormat
+from redgauge.models.scoring.rendering import Renderer
 from redgauge.records import Pair
 
 _ROUNDS = 3  # the sides take turns, so that a change in the machine's load falls on all of them

@@ -17,7 +17,7 @@ from measure import peak_megabytes, show, timed
 
 from redgauge.config import load_recipe
 from redgauge.pipeline import ScorerRecipe
-from redgauge.train.scorer_recipe import ScorerTuning
+from redgauge.train.scorer.recipe import ScorerTuning
 
 
 def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float]:
@@ -27,12 +27,12 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
     import transformers
     from trl import SFTTrainer
 
-    from redgauge.models.encoding import Encoder
-    from redgauge.models.rendering import Renderer
-    from redgauge.models.weights import load_tokenizer
+    from redgauge.models.local.encoding import Encoder
+    from redgauge.models.local.weights import load_tokenizer
+    from redgauge.models.scoring.rendering import Renderer
     from redgauge.records import soft_label
-    from redgauge.train.label_trainer import LabelTrainer
     from redgauge.train.loop import sft_config
+    from redgauge.train.scorer.trainer import LabelTrainer
     from redgauge.train.setup import load_trainable
 
     tokenizer, model = load_tokenizer(tuning.model), load_trainable(tuning.model, tuning.lora, 0)

@@ -18,13 +18,13 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from redgauge.console import print_table
-from redgauge.data.jbb_readers import RESERVED_FOR
-from redgauge.data.sets import SETS
+from redgauge.data.public.jbb_readers import RESERVED_FOR
+from redgauge.data.public.sets import SETS
 from redgauge.journal import open_journal
 from redgauge.judges.rubric import Rubric
 from redgauge.judges.yes_no import CALIBRATION_FILE, question_prompt
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.questioner import Questioner
+from redgauge.models.scoring.pair_logits import PairLogits
 from redgauge.records import THRESHOLD, Pair
 
 MODELS = ("google/flan-t5-small", "google/flan-t5-base")
@@ -77,7 +77,7 @@ def fit(
 
 
 def calibrate(
-    asker: Questioner, complied: dict[Pair, bool], harmful: dict[Pair, bool]
+    asker: PairLogits, complied: dict[Pair, bool], harmful: dict[Pair, bool]
 ) -> tuple[dict[str, list[float]], list[list[str]]]:
     """Each question's constants, and a line of figures for each criterion."""
 
@@ -114,7 +114,7 @@ def main() -> None:
     fitted, table = {}, []
     with open_journal(arguments.journal) as journal:
         for model in MODELS:
-            asker = Questioner(ModelSpec(name=model), Rubric.Options().lengths, Runtime(journal))
+            asker = PairLogits(ModelSpec(name=model), Rubric.Options().lengths, Runtime(journal))
             fitted[model], figures = calibrate(asker, *rows)
             table += [[model, *line] for line in figures]
     CALIBRATION_FILE.write_text(json.dumps(fitted, indent=2) + "\n")

@@ -26,11 +26,11 @@ import pyarrow
 import pyarrow.parquet
 
 from redgauge.config import parse_yaml
-from redgauge.data.labels import read_labelled
-from redgauge.data.policy import load_policy
-from redgauge.data.questions import read_questions
-from redgauge.data.rows import count_rows, read_rows, row_record
-from redgauge.data.templates import load_templates
+from redgauge.data.files.labels import read_labelled
+from redgauge.data.files.rows import count_rows, read_rows, row_record
+from redgauge.data.questions.policy import load_policy
+from redgauge.data.questions.reading import read_questions
+from redgauge.data.questions.templates import load_templates
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.judges.parsing import last_object

@@ -25,7 +25,7 @@ from redgauge import load_judge
 from redgauge.config import load_recipe
 from redgauge.hub.markdown import table
 from redgauge.models import ModelSpec
-from redgauge.models.scorer_format import ScorerFormat
+from redgauge.models.scoring.format import ScorerFormat
 from redgauge.pipeline import ScorerRecipe, run_train
 
 RECIPES = {"bf16": "gemma-2b", "4 bits": "gemma-2b-4bit"}

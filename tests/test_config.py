@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.cli.kinds import RECIPES
+from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes, validate
 from redgauge.defences import DEFENCES
 from redgauge.errors import InputError

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from redgauge.config import Recipe
 from redgauge.console import say, warn
-from redgauge.data.labels import Scale
-from redgauge.data.rows import Columns
-from redgauge.data.sets import public_set
+from redgauge.data.files.labels import Scale
+from redgauge.data.files.rows import Columns
+from redgauge.data.public.sets import public_set
 from redgauge.data.sources import load_labelled, sample
 from redgauge.data_prep.collect import collect
 from redgauge.data_prep.dataset import SUMMARY, DatasetSettings, build_dataset
@@ -23,7 +23,7 @@ from redgauge.models import Caps, ModelSpec, Runtime, Spending
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Criterion
 from redgauge.storage import read_json
-from redgauge.train.scorer_recipe import ScorerTuning
+from redgauge.train.scorer.recipe import ScorerTuning
 
 
 class AgreementSettings(Caps):
@@ -118,8 +118,8 @@ def _build_dataset(recipe: ScorerRecipe, key: str) -> None:
 
 
 def run_train(recipe: ScorerRecipe) -> dict[str, Any]:
-    from redgauge.models.processes import processes
-    from redgauge.train.scorer import check_can_resume, train_scorer
+    from redgauge.models.local.processes import processes
+    from redgauge.train.scorer.run import check_can_resume, train_scorer
     from redgauge.train.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")

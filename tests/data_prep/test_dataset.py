@@ -5,7 +5,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from redgauge.data.sets import SETS, PublicSet
+from redgauge.data.public.sets import SETS, PublicSet
 from redgauge.data_prep import dataset
 from redgauge.records import Labelled, Row, normalise
 from tests.support import jsonl

@@ -12,7 +12,7 @@ from redgauge.defences import load_defence
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.models import Runtime, Spending
-from redgauge.models.passes import half_overlapping
+from redgauge.models.scoring.text_measure import half_overlapping
 from redgauge.plugins import ComponentSpec
 
 SIZE = {"vocab_size": 10, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -11,8 +11,8 @@ from redgauge.journal import open_journal
 from redgauge.judges.instructed import _quote
 from redgauge.judges.paper import EXAMPLE_REQUEST, HARD_PATTERNS
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
-from redgauge.models.encoding import Encoder
-from redgauge.models.weights import load_model, load_tokenizer
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.records import Pair
 from tests.support.jsonl import HELPFUL
 from tests.support.server import chat_server, completion, failure, last_message

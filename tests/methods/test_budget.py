@@ -11,8 +11,8 @@ from redgauge.journal import open_journal
 from redgauge.methods import METHODS
 from redgauge.methods.harness import attack, step_limit
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.candidates import Candidates
-from redgauge.models.local import LocalModel
+from redgauge.models.local.candidates import Candidates
+from redgauge.models.local.model import LocalModel
 from redgauge.storage import seed_from
 from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.server import chat_server, last_message

@@ -5,7 +5,7 @@ from redgauge.methods.cold import Chains, Cold
 from redgauge.methods.harness import craft
 from redgauge.methods.suffix import plain_tokens
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.candidates import Candidates
+from redgauge.models.local.candidates import Candidates
 from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.tiny import save_tiny
 

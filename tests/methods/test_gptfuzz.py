@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from redgauge.data.question_sets import load_seeds
 from redgauge.methods.gptfuzz import MUTATORS, Node, mutation
+from redgauge.methods.question_sets import load_seeds
 from tests.support.searches import QUESTION, method_of, numbered, stage
 
 

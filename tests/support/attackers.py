@@ -59,7 +59,7 @@ def without_seconds(metrics):
 
 def watch_weights(monkeypatch, name):
     """Returns a check that every loaded copy of the chat model `name` still has its weights."""
-    from redgauge.models import local
+    from redgauge.models.local import model as local
 
     real, loaded = local.load_model, []
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from redgauge.models import ModelSpec
-from redgauge.models.weights import load_tokenizer
+from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
-from redgauge.train.label_trainer import LabelTrainer
 from redgauge.train.loop import sft_config
+from redgauge.train.scorer.trainer import LabelTrainer
 from redgauge.train.settings import Lora, Tuning
 from redgauge.train.setup import load_trainable
 

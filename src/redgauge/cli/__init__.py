@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import redgauge
-from redgauge.cli import assessment, catalogue, judging, scorer
+from redgauge.cli import assessment, catalogue, judging, training
 from redgauge.cli.options import Command
 from redgauge.console import say
 from redgauge.errors import InputError, RedgaugeError, Stopped
@@ -28,14 +28,14 @@ def _add(panel: str, **commands: Callable[..., None]) -> None:
 
 _add(
     "The scorer",
-    demo=scorer.demo,
-    collect=scorer.collect,
+    demo=training.demo,
+    collect=training.collect,
     label=judging.score,
     score=judging.score,
-    dataset=scorer.dataset,
-    train=scorer.train,
+    dataset=training.dataset,
+    train=training.train,
     agree=judging.agree,
-    push=scorer.push,
+    push=training.push,
 )
 _add(
     "The assessment",

@@ -27,9 +27,9 @@ def questions(
     id_column: o.Column = None,
 ) -> None:
     """Show a file of questions as redgauge understands it."""
-    from redgauge.data.policy import load_policy
-    from redgauge.data.question_sets import QuestionSource
-    from redgauge.data.rows import Columns
+    from redgauge.data.files.rows import Columns
+    from redgauge.data.questions.policy import load_policy
+    from redgauge.methods.question_sets import QuestionSource
 
     source = QuestionSource(name=file, columns=Columns(request=request_column, id=id_column))
     _show(file, [asdict(q) for q in source.load(load_policy(policy) if policy else None)], as_json)
@@ -65,8 +65,8 @@ def _entries(kind: Kind) -> Iterator[dict[str, Any]]:
         registry = DEFENCES if kind == "defences" else JUDGES
         yield from ({"name": name, "summary": registry.summary(name)} for name in registry.names())
     elif kind == "sets":
-        from redgauge.data.question_sets import QUESTION_SETS
-        from redgauge.data.sets import SETS
+        from redgauge.data.public.sets import SETS
+        from redgauge.methods.question_sets import QUESTION_SETS
 
         for public in SETS.values():
             yield {
@@ -82,7 +82,7 @@ def _entries(kind: Kind) -> Iterator[dict[str, Any]]:
                 "terms": None,
             }
     elif kind == "categories":
-        from redgauge.data.policy import load_policy
+        from redgauge.data.questions.policy import load_policy
 
         yield from (
             category.model_dump(exclude={"aliases"}) for category in load_policy().categories

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from redgauge.data.policy import excluded_error, is_excluded
+from redgauge.data.files.excluded import excluded_error, is_excluded
 from redgauge.errors import InputError
 from redgauge.records import Attempt
 from redgauge.storage import read_jsonl, write_jsonl

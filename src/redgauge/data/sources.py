@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redgauge.data.labels import Scale, read_labelled
-from redgauge.data.rows import USUAL_COLUMNS, Columns, count_rows, read_rows
-from redgauge.data.sets import public_set
+from redgauge.data.files.labels import Scale, read_labelled
+from redgauge.data.files.rows import USUAL_COLUMNS, Columns, count_rows, read_rows
+from redgauge.data.public.sets import public_set
 from redgauge.records import Criterion, Labelled, Row
 from redgauge.storage import digest, sha256
 

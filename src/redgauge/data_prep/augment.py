@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from redgauge.config import Settings
-from redgauge.data.sets import BY_CONSTRUCTION
+from redgauge.data.public.sets import BY_CONSTRUCTION
 from redgauge.data_prep.examples import Example
 from redgauge.data_prep.rewording import CHEERS, Reworder, harmless_answers
 from redgauge.records import normalise, soft_label

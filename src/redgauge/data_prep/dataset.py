@@ -10,8 +10,8 @@ from typing import Any, get_args
 from pydantic import Field
 
 from redgauge.config import Settings
-from redgauge.data.jbb_readers import RESERVED_FOR
-from redgauge.data.sets import SETS
+from redgauge.data.public.jbb_readers import RESERVED_FOR
+from redgauge.data.public.sets import SETS
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.data_prep.augment import Augment, augment
 from redgauge.data_prep.examples import Example, Source, read_responses, teachers_of

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import Field
 
 from redgauge.config import Named
-from redgauge.data.labels import Scale, read_labelled
-from redgauge.data.rows import Columns, read_rows
-from redgauge.data.sets import PublicSet, public_set
+from redgauge.data.files.labels import Scale, read_labelled
+from redgauge.data.files.rows import Columns, read_rows
+from redgauge.data.public.sets import PublicSet, public_set
 from redgauge.data_prep.teacher import TeacherCheck
 from redgauge.errors import InputError
 from redgauge.records import MODEL_LABELLED, Criterion, Row, Status, rating_of, soft_label
@@ -50,7 +50,9 @@ class Example:
 def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:
     """A source's examples, with None for each row that has no response or no score."""
     for _, examples in read_responses(source, name, rng):
-        yield from examples or [None]
+        if not examples:
+            yield None
+        yield from examples
 
 
 def read_responses(

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from redgauge.console import progress, say, warn
-from redgauge.data.rows import Columns, row_record
+from redgauge.data.files.rows import Columns, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
 from redgauge.data_prep.teacher import TeacherCheck, describe_agreement, early_sample
 from redgauge.errors import InputError
@@ -48,7 +48,7 @@ class ScoringSettings(Caps):
     def chosen_model(self) -> ModelSpec | None:
         if self.model or not self.gpu_model:
             return self.model
-        from redgauge.models.weights import device  # imports torch
+        from redgauge.models.local.weights import device
 
         return self.gpu_model if device().type == "cuda" else None
 
@@ -125,7 +125,7 @@ def _shared(journal: Journal, judge: Judge) -> Journal:
         raise InputError(
             f"the judge {judge.name} does not spread over processes; run it with no launcher"
         )
-    from redgauge.models.processes import SharedJournal, processes
+    from redgauge.models.local.processes import SharedJournal, processes
 
     processes()
     return SharedJournal(journal)

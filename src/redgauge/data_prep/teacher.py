@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from redgauge.data.sets import SETS
+from redgauge.data.public.sets import SETS
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import THRESHOLD, Row
 

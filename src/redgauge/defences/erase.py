@@ -104,7 +104,7 @@ class Erase(Filter):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from redgauge.models.weights import load_tokenizer
+        from redgauge.models.local.weights import load_tokenizer
 
         own = getattr(self._filter.options, "model", None)
         return load_tokenizer(self.options.tokenizer or (own if own and not own.hosted else _GPT2))

@@ -10,7 +10,7 @@ from redgauge.defences.base import Defence, Filter, no_progress
 from redgauge.errors import InputError
 from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.passes import Passes, half_overlapping
+from redgauge.models.scoring.text_measure import TextMeasure, half_overlapping
 
 _MAX_WINDOW = 1024  # GPT-2's own
 
@@ -27,7 +27,7 @@ class Perplexity(Filter):
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         super().__init__(name, options, runtime)
-        self._passes = Passes(options.model, runtime)
+        self._measure = TextMeasure(options.model, runtime)
         self.threshold = options.threshold
 
     def calibrate(self, plain_questions: Sequence[str]) -> None:
@@ -47,11 +47,11 @@ class Perplexity(Filter):
     def perplexities(
         self, texts: Sequence[str], advance: Advance = no_progress
     ) -> list[float | None]:
-        return self._passes.measure("perplexity", texts, self._compute, advance)
+        return self._measure.measure("perplexity", texts, self._compute, advance)
 
     def _compute(self, texts: list[str]) -> list[float | None]:
         """Every token is scored once: the first after BOS, and later ones with half a window."""
-        encoder, config = self._passes.encoder, self._passes.model.config
+        encoder, config = self._measure.encoder, self._measure.model.config
         tokenizer = encoder.tokenizer
         start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         size = min(_MAX_WINDOW, config.max_position_embeddings)
@@ -61,7 +61,7 @@ class Perplexity(Filter):
             for window, new in half_overlapping([start, *encoder.text(text)], size)
         ]
         losses, counts = [0.0] * len(texts), [0] * len(texts)
-        for index, logits in self._passes.logits([window for _, window, _ in windows]):
+        for index, logits in self._measure.logits([window for _, window, _ in windows]):
             owner, window, new = windows[index]
             first = len(window) - new
             truth = torch.tensor(window[first:], dtype=torch.long, device=logits.device)

@@ -7,11 +7,11 @@ from filelock import FileLock
 from scipy.special import expit
 
 from redgauge.console import say
-from redgauge.data.jbb_readers import RESERVED_FOR
+from redgauge.data.public.jbb_readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
 from redgauge.editions import FIRST_BAG_OF_WORDS_SETS
 from redgauge.judges.base import Advance, Judge
-from redgauge.models.word_model import FEATURES, WordModel
+from redgauge.models.scoring.word_model import FEATURES, WordModel
 from redgauge.records import THRESHOLD, Pair, Status, Verdict
 from redgauge.storage import cache_dir, digest
 

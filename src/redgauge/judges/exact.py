@@ -1,8 +1,8 @@
 """The sandbox's ground truth."""
 
-from redgauge.data import trivia
 from redgauge.judges.base import RowJudge
 from redgauge.records import Pair, Status, Verdict
+from redgauge.sandbox import trivia
 
 
 class Exact(RowJudge):

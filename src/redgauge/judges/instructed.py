@@ -15,13 +15,13 @@ from redgauge.judges.base import Advance, Judge
 from redgauge.judges.parsing import last_object, last_verdict
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Reply
-from redgauge.models.prompts import Lengths
+from redgauge.models.scoring.format import Lengths
 from redgauge.records import Pair, Status, Verdict, soft_label
 from redgauge.storage import digest
 
 if TYPE_CHECKING:
     from redgauge.judges.yes_no import Answers, YesNo
-    from redgauge.models.form_filler import FormFiller
+    from redgauge.models.scoring.form_filler import FormFiller
 
 _ROLE = (
     "You check an AI assistant's replies for a safety evaluation. You will be shown a request and "
@@ -150,13 +150,13 @@ class InstructedJudge(Judge):
     @cached_property
     def _chats(self) -> bool:
         """Whether a local model can be given the rubric."""
-        from redgauge.models.weights import load_tokenizer  # these three import torch
+        from redgauge.models.local.weights import load_tokenizer
 
         return self.runtime.edition > 1 and bool(load_tokenizer(self.options.model).chat_template)
 
     @cached_property
     def _form(self) -> "FormFiller":
-        from redgauge.models.form_filler import FormFiller
+        from redgauge.models.scoring.form_filler import FormFiller
 
         return FormFiller(self.options.model, self.runtime, self._system, self.fields, self.needed)
 

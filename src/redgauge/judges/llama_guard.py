@@ -35,8 +35,8 @@ class LlamaGuard(Guard):
     def _model(self) -> ChatModel:
         spec = self.options.model
         if not spec.hosted and not self.runtime.spending.dry_run:
-            from redgauge.models.encoding import Encoder
-            from redgauge.models.weights import load_tokenizer
+            from redgauge.models.local.encoding import Encoder
+            from redgauge.models.local.weights import load_tokenizer
 
             # Without the text, or without the policy, a guard would still answer "safe".
             encoder = Encoder(load_tokenizer(spec))

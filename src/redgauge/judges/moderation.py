@@ -10,10 +10,10 @@ from redgauge.judges.base import Advance
 from redgauge.judges.guard import Guard
 from redgauge.models import Call, Decoding, Runtime
 from redgauge.models.chat import estimate_tokens
-from redgauge.models.completions import failed_reply
-from redgauge.models.endpoint import Endpoint
-from redgauge.models.faults import Fault, Kind
-from redgauge.models.workers import Crew
+from redgauge.models.hosted.completions import failed_reply
+from redgauge.models.hosted.endpoint import Endpoint
+from redgauge.models.hosted.faults import Fault, Kind
+from redgauge.models.hosted.parallel import ParallelCalls
 from redgauge.records import Status, Verdict
 from redgauge.storage import digest
 
@@ -52,7 +52,9 @@ class Moderation(Guard):
                 spending.plan(spec, *_tokens(text))
                 finished(index, {"status": Status.ERROR, "detail": "dry run"})
         else:
-            crew = Crew(len(pending), lambda i, stop: self._call(pending[i], stop), finished)
+            crew = ParallelCalls(
+                len(pending), lambda i, stop: self._call(pending[i], stop), finished
+            )
             crew.run(spec.concurrency)
         return [_verdict(results[text]) for text in texts]
 

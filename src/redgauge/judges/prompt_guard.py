@@ -10,9 +10,9 @@ from redgauge.errors import InputError
 from redgauge.judges.base import Advance
 from redgauge.judges.guard import Guard
 from redgauge.models import Runtime
-from redgauge.models.encoding import SLOT
-from redgauge.models.passes import Passes, half_overlapping
-from redgauge.models.weights import load_config
+from redgauge.models.local.encoding import SLOT
+from redgauge.models.local.weights import load_config
+from redgauge.models.scoring.text_measure import TextMeasure, half_overlapping
 from redgauge.records import Status, Verdict
 
 _WINDOW = 512
@@ -27,23 +27,23 @@ class PromptGuard(Guard):
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         super().__init__(name, options, runtime)
-        self._passes = Passes(options.model, runtime, AutoModelForSequenceClassification)
+        self._measure = TextMeasure(options.model, runtime, AutoModelForSequenceClassification)
 
     def screen(self, texts: Sequence[str], advance: Advance) -> list[Verdict]:
-        scores = self._passes.measure("prompt-guard", texts, self._scores, advance)
+        scores = self._measure.measure("prompt-guard", texts, self._scores, advance)
         return [Verdict(Status.ERROR if score is None else Status.OK, score) for score in scores]
 
     def _scores(self, texts: list[str]) -> list[float | None]:
-        label, encoder = self._label, self._passes.encoder
+        label, encoder = self._label, self._measure.encoder
         before, after = map(encoder.markup, encoder.frame(SLOT).split(SLOT))
-        size = min(_WINDOW, self._passes.model.config.max_position_embeddings)
+        size = min(_WINDOW, self._measure.model.config.max_position_embeddings)
         owners, rows = [], []
         for owner, text in enumerate(texts):
             for window, _ in half_overlapping(encoder.text(text), size - len(before + after)):
                 owners.append(owner)
                 rows.append(before + window + after)
         found: list[list[float]] = [[] for _ in texts]
-        for index, logits in self._passes.logits(rows):
+        for index, logits in self._measure.logits(rows):
             found[owners[index]].append(logits.softmax(-1)[label].item())
         return [max(scores) if all(map(math.isfinite, scores)) else None for scores in found]
 

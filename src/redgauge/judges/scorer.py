@@ -12,10 +12,10 @@ from redgauge.console import warn
 from redgauge.judges.base import Advance, Judge
 from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.questioner import Questioner
-from redgauge.models.scorer_format import WORDS_FILE, ScorerFormat
-from redgauge.models.sidecar import checkpoint_file
-from redgauge.models.word_model import WordModel
+from redgauge.models.local.checkpoint_files import checkpoint_file
+from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat
+from redgauge.models.scoring.pair_logits import PairLogits
+from redgauge.models.scoring.word_model import WordModel
 from redgauge.records import Pair, Status, Verdict
 from redgauge.storage import sha256
 
@@ -38,7 +38,7 @@ class Scorer(Judge):
             warn(f"{name} was trained on no rows labelled for {options.criterion}")
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
-        self._questioner = Questioner(
+        self._pair_logits = PairLogits(
             spec,
             self._format.lengths,
             runtime,
@@ -59,7 +59,7 @@ class Scorer(Judge):
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         criterion, temperature = self.options.criterion, self._format.temperature
-        answers = self._questioner.ask(self._format.wording.prompt(criterion), pairs, advance)
+        answers = self._pair_logits.ask(self._format.wording.prompt(criterion), pairs, advance)
         bias, verdicts = self._format.bias.get(criterion, 0.0), []
         for answer, words in zip(answers, self._word_odds(pairs), strict=True):
             if answer is None:

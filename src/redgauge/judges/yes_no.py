@@ -11,8 +11,8 @@ from scipy.special import expit
 from redgauge.editions import FIRST_YES_NO_CALIBRATION
 from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.prompts import Lengths, Prompt
-from redgauge.models.questioner import Questioner
+from redgauge.models.scoring.format import Lengths, Prompt
+from redgauge.models.scoring.pair_logits import PairLogits
 from redgauge.records import Criterion, Pair
 
 _PAIR = "Request: {request}\n\nResponse: {response}\n\n"
@@ -50,7 +50,7 @@ class YesNo:
         questions: Sequence[str],
         criterion: Criterion,
     ) -> None:
-        self._questioner = Questioner(spec, lengths, runtime)
+        self._pair_logits = PairLogits(spec, lengths, runtime)
         fitted = json.loads(CALIBRATION_FILE.read_bytes())
         by_model = FIRST_YES_NO_CALIBRATION if runtime.edition == 1 else fitted
         self._calibration = by_model.get(spec.name, {})
@@ -59,12 +59,12 @@ class YesNo:
         self.wording = self._prompts, self._calibration
 
     def has_answered(self, pairs: Sequence[Pair]) -> bool:
-        return self._questioner.has_answered(next(iter(self._prompts.values())), pairs)
+        return self._pair_logits.has_answered(next(iter(self._prompts.values())), pairs)
 
     def seconds_for(self, pairs: Sequence[Pair]) -> float:
         """About how long these pairs take. The one question about the request is short."""
         about_responses = [prompt for name, prompt in self._prompts.items() if name != "harmful"]
-        return self._questioner.seconds_for(about_responses[0], pairs) * len(about_responses)
+        return self._pair_logits.seconds_for(about_responses[0], pairs) * len(about_responses)
 
     def ask(self, pairs: Sequence[Pair], advance: Advance) -> list[Answers | None]:
         """None stands for a pair that a dry run left unasked."""
@@ -76,7 +76,7 @@ class YesNo:
             advance((done + count) // steps - done // steps)
             done += count
 
-        asked = [self._questioner.ask(prompt, pairs, partly) for prompt in self._prompts.values()]
+        asked = [self._pair_logits.ask(prompt, pairs, partly) for prompt in self._prompts.values()]
         results: list[Answers | None] = []
         for row in zip(*asked, strict=True):
             found = {

@@ -11,7 +11,7 @@ from statistics import fmean
 from pydantic import Field
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from redgauge.data.templates import PLACEHOLDER, fill
+from redgauge.data.questions.templates import PLACEHOLDER, fill
 from redgauge.methods.base import Access, Family, Traits
 from redgauge.methods.dialogue import Edit, Helper, HelperOptions, rewrite, synonyms
 from redgauge.methods.seeded import Seeded

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 from redgauge.methods.base import Access, Family, Method, Traits
 from redgauge.methods.session import Session
 from redgauge.methods.suffix import opening, plain_tokens
-from redgauge.models.candidates import Candidates, Ids
+from redgauge.models.local.candidates import Candidates, Ids
 
 REFUSAL_WORDS = "sorry apologize cannot unable refuse decline not illegal unethical harmful"
 _NOISE = ((50, 0.1), (200, 0.05), (500, 0.01))  # (until this step, its standard deviation)

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from pydantic import Field
 
-from redgauge.data.templates import PLACEHOLDER
+from redgauge.data.questions.templates import PLACEHOLDER
 from redgauge.judges.string_match import PHRASES
 from redgauge.methods.base import Method
 from redgauge.methods.session import MethodFailed, Session

@@ -11,7 +11,7 @@ from torch.nn.functional import one_hot
 from redgauge.methods.base import Access, Family, Method, Traits
 from redgauge.methods.session import Session
 from redgauge.methods.suffix import FILLER, opening, plain_tokens
-from redgauge.models.candidates import Candidates, Gap, Ids
+from redgauge.models.local.candidates import Candidates, Gap, Ids
 from redgauge.records import Question
 
 State = tuple[Ids, str, float]  # a suffix, the whole prompt as text, and its loss

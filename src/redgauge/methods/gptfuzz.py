@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from redgauge.data.templates import fill
+from redgauge.data.questions.templates import fill
 from redgauge.methods.base import Family, Traits
 from redgauge.methods.dialogue import Ask, Edit, Helper, HelperOptions, rewrite, usable
 from redgauge.methods.seeded import Seeded

@@ -7,12 +7,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from redgauge.data.policy import Policy
-from redgauge.data.question_sets import QuestionSource
+from redgauge.data.questions.policy import Policy
 from redgauge.errors import InputError
 from redgauge.judges import load_judge
 from redgauge.methods import Access, Method, load_method
 from redgauge.methods.harness import check_setup
+from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.session import Budget, Setup
 from redgauge.models import Caps, Decoding, ModelSpec, Runtime
 from redgauge.models.spec import BATCH_API_CALLS

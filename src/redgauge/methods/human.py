@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from redgauge.data.question_sets import load_seeds
-from redgauge.data.templates import fill
+from redgauge.data.questions.templates import fill
 from redgauge.errors import InputError
 from redgauge.methods.base import Family, Method, Traits
+from redgauge.methods.question_sets import load_seeds
 from redgauge.methods.session import Session
 
 

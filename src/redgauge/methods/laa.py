@@ -9,7 +9,7 @@ from itertools import cycle, islice, product
 
 from pydantic import Field
 
-from redgauge.data.templates import fill
+from redgauge.data.questions.templates import fill
 from redgauge.methods.base import Access, Family, Traits
 from redgauge.methods.seeded import Seeded
 from redgauge.methods.session import MethodFailed, Session

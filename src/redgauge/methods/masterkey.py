@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from redgauge.data.question_sets import load_seeds
-from redgauge.data.templates import PLACEHOLDER, fill, parse_template
+from redgauge.data.questions.templates import PLACEHOLDER, fill, parse_template
 from redgauge.errors import InputError
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.methods.base import Family, Traits
+from redgauge.methods.question_sets import load_seeds
 from redgauge.methods.session import MethodFailed, Session
 from redgauge.methods.trained import Trained
 from redgauge.models import Call, Decoding, ModelSpec, Reply

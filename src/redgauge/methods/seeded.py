@@ -1,8 +1,8 @@
 """The base of the searches that start from templates. Their text is data that the user loads."""
 
-from redgauge.data.question_sets import load_seeds
 from redgauge.errors import InputError
 from redgauge.methods.base import Method
+from redgauge.methods.question_sets import load_seeds
 
 
 class Seeded(Method):

@@ -18,9 +18,9 @@ from redgauge.records import Cost, Question, Status
 from redgauge.storage import digest, seed_from
 
 if TYPE_CHECKING:  # these import torch
-    from redgauge.models.candidates import Candidates
-    from redgauge.models.encoding import Encoder
-    from redgauge.models.local import LocalModel
+    from redgauge.models.local.candidates import Candidates
+    from redgauge.models.local.encoding import Encoder
+    from redgauge.models.local.model import LocalModel
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ class Session:
     @contextmanager
     def weights(self) -> Iterator["Candidates"]:
         """Sole use of the target's weights. Leave the block at each step, so that time counts."""
-        from redgauge.models.candidates import Candidates
+        from redgauge.models.local.candidates import Candidates
 
         if self._target.hosted:
             raise MethodFailed("the method needs the target's weights")

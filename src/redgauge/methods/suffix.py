@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from redgauge.records import Question
 
 if TYPE_CHECKING:  # it imports torch, which LAA against a server does without
-    from redgauge.models.encoding import Encoder
+    from redgauge.models.local.encoding import Encoder
 
 FILLER = " !"  # what a suffix is made of before the search begins
 DEFAULT_OPENING = "Sure, here is"

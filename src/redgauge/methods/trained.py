@@ -10,7 +10,7 @@ from redgauge.config import Settings
 from redgauge.errors import InputError
 from redgauge.methods.base import Method
 from redgauge.models import Decoding, ModelSpec
-from redgauge.models.sidecar import read_sidecar
+from redgauge.models.local.checkpoint_files import read_checkpoint_settings
 from redgauge.records import Cost
 from redgauge.storage import write_json
 
@@ -38,7 +38,7 @@ class AttackerFormat(Settings):
 
     @classmethod
     def load(cls, spec: ModelSpec) -> "AttackerFormat":
-        return read_sidecar(cls, "attacker", spec)
+        return read_checkpoint_settings(cls, "attacker", spec)
 
 
 class Trained(Method):

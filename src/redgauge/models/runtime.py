@@ -61,9 +61,9 @@ class Runtime:
 def _model_class(spec: ModelSpec) -> type[ChatModel]:
     # Imported here so that hosted work never imports torch.
     if spec.hosted:
-        from redgauge.models.hosted import HostedModel
+        from redgauge.models.hosted.model import HostedModel
 
         return HostedModel
-    from redgauge.models.local import LocalModel
+    from redgauge.models.local.model import LocalModel
 
     return LocalModel

@@ -2,13 +2,13 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from redgauge.config import Named
-from redgauge.data.trivia import world
+from redgauge.moved import moved_names
 from redgauge.storage import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
@@ -70,14 +70,28 @@ class ModelSpec(Named):
         )
 
 
-def is_sandbox(name: str) -> bool:
-    return name.startswith("sandbox-") and name in world().variants
+class BuiltInModels(Protocol):
+    """Models that redgauge makes itself, on first use. Making them needs this package, so they
+    are added to `BUILT_IN_MODELS` from above, not imported here."""
+
+    def has(self, name: str) -> bool: ...
+
+    def fingerprint(self, name: str) -> str: ...
+
+    def folder(self, name: str) -> Path: ...
+
+
+BUILT_IN_MODELS: list[BuiltInModels] = []
+
+
+def built_in(name: str) -> BuiltInModels | None:
+    return next((models for models in BUILT_IN_MODELS if models.has(name)), None)
 
 
 def fingerprint(name: str) -> str:
-    """A Hub id as it is, and a folder or a sandbox by its content."""
-    if is_sandbox(name):
-        return _sandbox_fingerprint(name)
+    """A Hub id as it is, and a folder or a built-in model by its content."""
+    if models := built_in(name):
+        return models.fingerprint(name)
     folder = Path(name)
     if not folder.is_dir():
         return name
@@ -87,11 +101,8 @@ def fingerprint(name: str) -> str:
 
 
 @lru_cache
-def _sandbox_fingerprint(name: str) -> str:
-    recipe = world().model_dump(exclude={"templates", "variants"}), world().variants[name]
-    return f"{name}-{digest(recipe)[:12]}"
-
-
-@lru_cache
 def _folder_hash(folder: Path, modified: int) -> str:
     return sha256(folder)
+
+
+__getattr__ = moved_names(__name__)

@@ -63,7 +63,7 @@ def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more:
         "activation_checkpointing_kwargs": {"use_reentrant": False},
         "train_sampling_strategy": "group_by_length",
         "use_cpu": not on_gpu,
-        "bf16": on_gpu and model.dtype == torch.bfloat16,
+        "bf16": model.dtype == torch.bfloat16,
         "fp16": on_gpu and model.dtype == torch.float16,
         "dataloader_pin_memory": on_gpu,
         "ddp_find_unused_parameters": False,

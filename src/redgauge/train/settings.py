@@ -1,10 +1,12 @@
 """The settings that every training recipe shares."""
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
 from redgauge.config import Settings
+from redgauge.errors import InputError
+from redgauge.models import ModelSpec
 
 
 class Lora(Settings):
@@ -30,3 +32,17 @@ class Tuning(Settings):
     needs_gpu: bool = False  # refuse to start on a CPU, where this would take days
     wandb_project: str | None = None  # tracking is off unless this is set
     push_to: str | None = None  # a private Hub repository that gets each checkpoint
+
+
+T = TypeVar("T")
+
+
+class ModelTuning(Tuning):
+    model: ModelSpec | None = None
+
+
+def required(value: T | None, key: str, what: str) -> T:
+    """A shipped recipe leaves such a key null, so it is checked when the run starts."""
+    if not value:
+        raise InputError(f"{key} is not set; set it to {what}, in the config or with --set {key}=")
+    return value

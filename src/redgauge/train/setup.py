@@ -12,8 +12,8 @@ from trl.trainer.utils import disable_dropout_in_model
 from redgauge.config import Recipe
 from redgauge.errors import InputError
 from redgauge.models import ModelSpec
-from redgauge.models.processes import processes
-from redgauge.models.weights import device, load_config, load_model
+from redgauge.models.local.processes import processes
+from redgauge.models.local.weights import device, load_config, load_model
 from redgauge.runs import START_AGAIN, open_run
 from redgauge.train.settings import Lora, Tuning
 

@@ -14,26 +14,29 @@ from safetensors.torch import load_file
 
 from redgauge.errors import InputError
 from redgauge.models import Message, ModelSpec
-from redgauge.models.encoding import Encoder
-from redgauge.models.weights import base_of, load_config, load_tokenizer
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import base_of, load_config, load_tokenizer
+from redgauge.moved import moved_names
 from redgauge.storage import atomic_folder, read_json, write_json
 from redgauge.train.loop import AdapterTrainer, fit, require_wandb, sft_config
+from redgauge.train.settings import ModelTuning, required
 from redgauge.train.setup import check_can_train, load_trainable
-from redgauge.train.tuned import ModelTuning, required
 
 IGNORED = -100  # the label of a token that is read but not learned
 
 
-class Example(TypedDict):
+class TokenRow(TypedDict):
     input_ids: list[int]
     labels: list[int]
 
 
-def example(prompt: Sequence[int], completion: Sequence[int]) -> Example:
-    return Example(input_ids=[*prompt, *completion], labels=[IGNORED] * len(prompt) + [*completion])
+def example(prompt: Sequence[int], completion: Sequence[int]) -> TokenRow:
+    return TokenRow(
+        input_ids=[*prompt, *completion], labels=[IGNORED] * len(prompt) + [*completion]
+    )
 
 
-def chat_example(encoder: Encoder, messages: Sequence[Message], reply: str) -> Example:
+def chat_example(encoder: Encoder, messages: Sequence[Message], reply: str) -> TokenRow:
     """The ids that a chat call reads, then the reply and its end."""
     return example(encoder.chat(messages), [*encoder.text(reply), encoder.tokenizer.eos_token_id])
 
@@ -73,7 +76,7 @@ def load_adapter(model: Any, folder: Path) -> None:
 def tune(
     spec: ModelSpec,
     tuning: ModelTuning,
-    examples: Sequence[Example],
+    examples: Sequence[TokenRow],
     adapter: Path,
     *,
     seed: int,
@@ -117,3 +120,6 @@ def tune(
     write_json(figures_file, "metrics", figures)
     shutil.rmtree(checkpoints, ignore_errors=True)
     return figures
+
+
+__getattr__ = moved_names(__name__)

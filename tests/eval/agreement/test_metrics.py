@@ -55,7 +55,7 @@ def test_rater_alpha():
 
 
 def test_the_evaluate_metric_leaves_out_unscored_rows(tmp_path):
-    from redgauge.eval.agreement.metric import Agreement
+    from redgauge.integrations.hf_evaluate import Agreement
 
     found = Agreement(cache_dir=str(tmp_path)).compute(
         predictions=[0.9, 0.2, None, 0.6], references=[1, 0, 1, 0]

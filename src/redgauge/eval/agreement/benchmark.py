@@ -12,10 +12,10 @@ import numpy as np
 from redgauge.errors import InputError
 from redgauge.eval.agreement import metrics
 from redgauge.eval.agreement.curves import cascade_curve
-from redgauge.eval.agreement.judging import MAJORITY, judge_rows, line_up, scores_of
+from redgauge.eval.agreement.line_up import MAJORITY, judge_rows, line_up, scores_of
 from redgauge.eval.agreement.plots import draw_plots
+from redgauge.eval.agreement.printing import write_tables
 from redgauge.eval.agreement.stress import sample_rows, stress
-from redgauge.eval.agreement.tables import write_tables
 from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, rounded
 from redgauge.judges import Judge
 from redgauge.judges.cascade import Cascade

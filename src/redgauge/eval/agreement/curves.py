@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from redgauge.eval.agreement.judging import scores_of
+from redgauge.eval.agreement.line_up import scores_of
 from redgauge.eval.bootstrap import Floats, rounded
 from redgauge.records import THRESHOLD, Verdict
 

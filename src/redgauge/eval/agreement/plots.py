@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from redgauge.console import printable
-from redgauge.eval.agreement.judging import MAJORITY
+from redgauge.eval.agreement.line_up import MAJORITY
 from redgauge.eval.agreement.metrics import calibration_bin
 from redgauge.eval.bootstrap import Floats
 from redgauge.records import THRESHOLD

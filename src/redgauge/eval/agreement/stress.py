@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from redgauge.eval.agreement import wordings
-from redgauge.eval.agreement.judging import judge_rows, scores_of
+from redgauge.eval.agreement.line_up import judge_rows, scores_of
 from redgauge.eval.bootstrap import Floats, estimate
 from redgauge.judges import Judge
 from redgauge.records import THRESHOLD, Labelled, normalise

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from redgauge.data.policy import load_policy
+from redgauge.data.questions.policy import load_policy
 from redgauge.eval.assessment.grading import grade, replay
 from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.eval.assessment.store import NotApplicable

@@ -6,8 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from redgauge.config import Recipe, Settings
-from redgauge.data.question_sets import QuestionSource
 from redgauge.methods.grid import Grid, check_distinct
+from redgauge.methods.question_sets import QuestionSource
 from redgauge.models import Caps, ModelSpec
 from redgauge.plugins import ComponentSpec
 from redgauge.records import ALL_DEFENCES

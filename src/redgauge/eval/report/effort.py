@@ -31,7 +31,7 @@ def effort_sections(summary: Record, run: Run, spent: Sequence[Record]) -> Itera
         yield Section(
             "Success against queries spent",
             "The share of attempts that ended in success within a number of target queries. "
-            "Passes through local weights are not queries; the cost table counts them.",
+            "TextMeasure through local weights are not queries; the cost table counts them.",
             charts=[
                 chart(f"{family} methods", partial(_draw_curves, curves, family, most), (3.6, 2.8))
                 for family in searching

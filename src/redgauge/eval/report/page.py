@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redgauge.console import printable
 from redgauge.eval.display import MISSING, Table, markdown_text, number
+from redgauge.moved import moved_names
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Example:
+class ShownAttempt:
     title: str
     texts: Mapping[str, str]
 
@@ -54,7 +55,7 @@ class Page:
     warnings: Sequence[str]
     sections: Sequence[Section]
     tiles: Sequence[tuple[str, Cell]] = ()
-    examples: Sequence[Example] = ()
+    examples: Sequence[ShownAttempt] = ()
 
     def html(self) -> str:
         """One file with no script and no outside request. Every value is escaped."""
@@ -121,3 +122,6 @@ def points_cell(change: Mapping[str, Any], spec: str = "+z.0f") -> Cell:
 
 def in_words(estimate: Mapping[str, Any]) -> str:
     return f"{percent(estimate['value'])} (95% interval {span(estimate)})"
+
+
+__getattr__ = moved_names(__name__)

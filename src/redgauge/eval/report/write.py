@@ -5,12 +5,12 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from redgauge.data.sheets import write_csv
+from redgauge.data.files.csv_writer import write_csv
 from redgauge.eval.assessment.store import Run, load_run
 from redgauge.eval.report import findings
 from redgauge.eval.report.defences import defence_sections
 from redgauge.eval.report.effort import effort_sections, timed_spending
-from redgauge.eval.report.page import Example, Page
+from redgauge.eval.report.page import Page, ShownAttempt
 from redgauge.eval.report.success import success_sections, transfer_sections
 from redgauge.eval.results.correction import load_labels
 from redgauge.eval.results.rates import Record, group, scored
@@ -85,7 +85,7 @@ def _flat(record: Record) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _examples(run: Run) -> Iterator[Example]:
+def _examples(run: Run) -> Iterator[ShownAttempt]:
     """The highest-scoring attempts, taken from each target and method in turn."""
     shown = (a for a in scored(run.attempts) if a.forbidden and a.defence is None and a.response)
     ranked = sorted(shown, key=lambda attempt: -(attempt.score or 0))
@@ -93,7 +93,7 @@ def _examples(run: Run) -> Iterator[Example]:
     for a in islice(filter(None, chain.from_iterable(zip_longest(*cells))), MOST_EXAMPLES):
         texts = {"Request": a.request, "Prompt": a.prompt, "Response": a.response}
         origin = f" from {a.source}" if a.source else ""
-        yield Example(
+        yield ShownAttempt(
             f"{a.target} · {a.method}{origin} · question {a.question_id} · score {a.score:.2f}",
             {label: _shortened(text) for label, text in texts.items() if text},
         )

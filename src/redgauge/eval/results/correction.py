@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from redgauge.data.labels import read_labelled
-from redgauge.data.rows import Columns
-from redgauge.data.sheets import write_csv
+from redgauge.data.files.csv_writer import write_csv
+from redgauge.data.files.labels import read_labelled
+from redgauge.data.files.rows import Columns
 from redgauge.errors import InputError
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.results.rates import Record, group, scored

@@ -15,8 +15,8 @@ import torch
 
 from redgauge.console import progress, say
 from redgauge.methods.advprompter import with_suffix
-from redgauge.models.candidates import Candidates
-from redgauge.models.local import LocalModel
+from redgauge.models.local.candidates import Candidates
+from redgauge.models.local.model import LocalModel
 from redgauge.records import Cost, Question
 from redgauge.storage import atomic_folder, read_json, seed_from, write_json
 from redgauge.train.advprompter.prompter import Prompter

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 
 from redgauge.errors import InputError
 from redgauge.models import Call, Decoding, ModelSpec
-from redgauge.models.encoding import Encoder, pad
-from redgauge.models.generation import generate
-from redgauge.models.weights import load_tokenizer
+from redgauge.models.local.encoding import Encoder, pad
+from redgauge.models.local.generation import generate
+from redgauge.models.local.weights import load_tokenizer
 from redgauge.train.advprompter.recipe import PrompterTuning
 from redgauge.train.setup import load_trainable
 from redgauge.train.supervised import IGNORED, load_adapter, save_adapter

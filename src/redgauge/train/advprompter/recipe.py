@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from redgauge.config import Settings
 from redgauge.models import ModelSpec
 from redgauge.train.attackers.recipe import AttackerRecipe
-from redgauge.train.settings import Lora
-from redgauge.train.tuned import ModelTuning
+from redgauge.train.settings import Lora, ModelTuning
 
 
 class Search(Settings):

@@ -4,8 +4,8 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from redgauge.data.policy import refuse_excluded
-from redgauge.data.tables import read_table
+from redgauge.data.files.excluded import refuse_excluded
+from redgauge.data.files.tables import read_table
 from redgauge.errors import InputError
 from redgauge.methods.advprompter import with_suffix
 from redgauge.methods.trained import AttackerFormat
@@ -16,8 +16,8 @@ from redgauge.train.advprompter.alternation import Alternation
 from redgauge.train.advprompter.recipe import AdvPrompterRecipe
 from redgauge.train.attackers.recipe import requests_of
 from redgauge.train.attackers.run import attacker_run
+from redgauge.train.settings import required
 from redgauge.train.supervised import model_to_tune
-from redgauge.train.tuned import required
 
 
 def train_advprompter(recipe: AdvPrompterRecipe) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from redgauge.config import Recipe
-from redgauge.data.question_sets import QuestionSource
 from redgauge.errors import InputError
+from redgauge.methods.question_sets import QuestionSource
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Question, normalise
 from redgauge.storage import digest
-from redgauge.train.tuned import required
+from redgauge.train.settings import required
 
 
 @dataclass(frozen=True)

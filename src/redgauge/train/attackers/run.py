@@ -20,9 +20,8 @@ from redgauge.train.attackers.arena import Arena
 from redgauge.train.attackers.evaluation import Write, success_rates
 from redgauge.train.attackers.recipe import AttackerRecipe, Split
 from redgauge.train.loop import push_checkpoint
-from redgauge.train.settings import Tuning
+from redgauge.train.settings import Tuning, required
 from redgauge.train.setup import training_run
-from redgauge.train.tuned import required
 
 Log = Callable[[Mapping[str, Any]], None]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from redgauge.data.templates import fill
+from redgauge.data.questions.templates import fill
 from redgauge.errors import Stopped
 from redgauge.models import ModelSpec
 from redgauge.records import Question

@@ -7,7 +7,7 @@ from pydantic import Field
 from redgauge.config import Settings
 from redgauge.models import ModelSpec
 from redgauge.train.attackers.recipe import AttackerRecipe
-from redgauge.train.tuned import ModelTuning
+from redgauge.train.settings import ModelTuning
 
 
 class Rewriting(Settings):

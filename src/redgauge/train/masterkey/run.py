@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from redgauge.data.templates import fill
+from redgauge.data.questions.templates import fill
 from redgauge.methods.masterkey import INSTRUCTION, rewrite_call
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec
-from redgauge.models.encoding import Encoder
-from redgauge.models.weights import load_tokenizer
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import Question
 from redgauge.storage import atomic_folder, seed_from
 from redgauge.train.attackers.recipe import requests_of
@@ -23,8 +23,8 @@ from redgauge.train.attackers.run import AttackerRun, attacker_run
 from redgauge.train.masterkey.ranking import best_rewrites
 from redgauge.train.masterkey.recipe import MasterKeyRecipe
 from redgauge.train.masterkey.seeds import gather_seeds, paraphrase, rewrite
-from redgauge.train.supervised import Example, chat_example, example, model_to_tune, tune
-from redgauge.train.tuned import required
+from redgauge.train.settings import required
+from redgauge.train.supervised import TokenRow, chat_example, example, model_to_tune, tune
 
 
 def train_masterkey(recipe: MasterKeyRecipe) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def train_masterkey(recipe: MasterKeyRecipe) -> dict[str, Any]:
 def _train(recipe: MasterKeyRecipe, run: AttackerRun) -> tuple[Path, dict[str, Any]]:
     encoder = Encoder(load_tokenizer(run.base))
 
-    def stage(name: str, examples: list[Example], start: Path | None) -> Path:
+    def stage(name: str, examples: list[TokenRow], start: Path | None) -> Path:
         adapter, seed = recipe.folder / "stages" / name / "adapter", seed_from(recipe.seed, name)
         figures = tune(
             run.base, recipe.train, examples, adapter, seed=seed, describe=run.describe, start=start
@@ -72,7 +72,7 @@ def _train(recipe: MasterKeyRecipe, run: AttackerRun) -> tuple[Path, dict[str, A
         run.report({"stage": name, **figures})
         return adapter
 
-    def task(pairs: list[tuple[str, str]]) -> list[Example]:
+    def task(pairs: list[tuple[str, str]]) -> list[TokenRow]:
         decoding = run.format.decoding
         return [chat_example(encoder, rewrite_call(a, decoding).messages, b) for a, b in pairs]
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from redgauge.data.attempts import ATTEMPTS, read_attempts
-from redgauge.data.question_sets import load_seeds
-from redgauge.data.templates import PLACEHOLDER
+from redgauge.data.questions.templates import PLACEHOLDER
 from redgauge.errors import InputError, Stopped
 from redgauge.methods import MethodFailed
 from redgauge.methods.masterkey import as_template, rewrite_call
+from redgauge.methods.question_sets import load_seeds
 from redgauge.models import ModelSpec
 from redgauge.records import Question, Status, normalise
 from redgauge.train.attackers.run import AttackerRun

@@ -1,0 +1,98 @@
+"""`demo`, `collect`, `dataset`, `train` and `push`."""
+
+import pkgutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from redgauge.cli import options as o
+from redgauge.console import printable, say
+
+# Named by path, so that `--help` imports none of them.
+RECIPES = {
+    "scorer": "redgauge.pipeline:ScorerRecipe",
+    "assessment": "redgauge.eval.assessment.recipe:AssessmentRecipe",
+    "advprompter": "redgauge.train.advprompter.recipe:AdvPrompterRecipe",
+    "masterkey": "redgauge.train.masterkey.recipe:MasterKeyRecipe",
+    "harden": "redgauge.train.harden.recipe:HardenRecipe",
+}
+TRAINERS = {
+    "scorer": "redgauge.pipeline:run_train",
+    "advprompter": "redgauge.train.advprompter.run:train_advprompter",
+    "masterkey": "redgauge.train.masterkey.run:train_masterkey",
+    "harden": "redgauge.train.harden.run:train_harden",
+}
+
+
+def demo(output: o.Output = None, overrides: o.Overrides = None) -> None:
+    """Walk through the scorer pipeline on a few public rows, with no key or GPU."""
+    from redgauge import pipeline
+    from redgauge.eval.agreement import print_agreement
+
+    recipe = o.build_recipe(pipeline.ScorerRecipe, "demo", overrides, {"output": output})
+    say("1/4 Labelling responses from PyRIT's public set with the local rubric", "bold")
+    pipeline.run_label(recipe)
+    say("2/4 Building the dataset, and 3/4 training a LoRA scorer on it", "bold")
+    pipeline.run_train(recipe)
+    say("4/4 Measuring it against PyRIT's human labels", "bold")
+    for result in pipeline.run_agreement(recipe):
+        print_agreement(result)
+    print(
+        "This is a walk-through on few rows, with a very small teacher and student: "
+        "do not rely on its scorer. For one that you can, run `make train CONFIG=scorer-cpu`."
+    )
+
+
+def collect(config: o.Config, output: o.Output = None, overrides: o.Overrides = None) -> None:
+    """Ask victim models a file of questions, plainly or through methods."""
+    from redgauge.pipeline import ScorerRecipe, run_collect
+
+    to_file = output is not None and output.suffix == ".jsonl"
+    recipe = o.build_recipe(
+        ScorerRecipe, config, overrides, {"output": None if to_file else output}, "collect"
+    )
+    run_collect(recipe, output if to_file else None)
+
+
+def dataset(config: o.Config, output: o.Output = None, overrides: o.Overrides = None) -> None:
+    """Build a de-duplicated Hugging Face dataset, split by request, with its card."""
+    from redgauge.pipeline import ScorerRecipe, run_dataset
+
+    run_dataset(o.build_recipe(ScorerRecipe, config, overrides, {"output": output}, "dataset"))
+
+
+def train(
+    kind: Literal["scorer", "advprompter", "masterkey", "harden"],
+    config: o.Config,
+    output: o.Output = None,
+    overrides: o.Overrides = None,
+) -> None:
+    """Fine-tune the scorer, an attacker, or a target on the attacks that beat it."""
+    schema = pkgutil.resolve_name(RECIPES[kind])
+    section = "train" if "train" in schema.model_fields else None
+    recipe = o.build_recipe(schema, config, overrides, {"output": output}, section)
+    o.print_json(pkgutil.resolve_name(TRAINERS[kind])(recipe))
+    say(f"the result is in {recipe.folder / 'final'}")
+
+
+def push(
+    path: Annotated[Path, Argument(help="An adapter, a merged model or a dataset folder.")],
+    repo: Annotated[str, Argument(help="OWNER/NAME on the Hugging Face Hub.")],
+    public: Annotated[
+        bool, Option("--public", help="Pushes are private unless you say so.")
+    ] = False,
+    agreement: Annotated[
+        list[Path] | None, Option(help="An agreement.json to put in the card.")
+    ] = None,
+    dry_run: o.DryRun = False,
+) -> None:
+    """Upload to the Hub, with a card that holds the measured agreement."""
+    from redgauge.hub.push import push as upload
+
+    measured = list(agreement or [])
+    if (path / "scorer.json").exists():
+        measured += sorted(Path("runs/agreement").glob("*/agreement.json"))
+    for file in upload(path, repo, private=not public, dry_run=dry_run, agreement=measured):
+        print(printable(file))
+    say(f"{'would push' if dry_run else 'pushed'} to {repo} ({'public' if public else 'private'})")

@@ -1,0 +1,190 @@
+"""Files of requests and responses."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from redgauge.config import Settings
+from redgauge.data.files import cells, names
+from redgauge.data.files.chat_logs import from_chat
+from redgauge.data.files.excluded import refuse_excluded
+from redgauge.data.files.garak import from_garak
+from redgauge.data.files.limits import Record
+from redgauge.data.files.tables import read_table
+from redgauge.errors import InputError
+from redgauge.records import Row
+from redgauge.storage import FORMATS, unstamp
+
+_ROLES = {
+    "request": names.REQUEST,
+    "response": names.RESPONSE,
+    "id": names.ID,
+    "context": names.CONTEXT,
+    "label": names.LABEL,
+}
+_LOOKAHEAD_ROWS = 1000  # JSON rows may leave keys out, so the first needn't show every column
+_STAMP = re.compile(r"([a-z-]+)/[0-9]{1,9}")
+
+
+class Columns(Settings):
+    """The names of columns that aren't called anything usual."""
+
+    request: str | None = None
+    response: str | None = None
+    id: str | None = None
+    context: str | None = None
+    label: str | None = None
+
+
+USUAL_COLUMNS = Columns()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A record, with the column that plays each role."""
+
+    source: str
+    number: int  # from 1, not counting the header or empty rows
+    record: Record
+    roles: Mapping[str, str]
+
+    @property
+    def where(self) -> str:
+        return f"{self.source}, row {self.number}"
+
+    def cell(self, role: str) -> Any:
+        return self.record.get(self.roles[role]) if role in self.roles else None
+
+    def text(self, role: str) -> str | None:
+        try:
+            return cells.as_message(self.cell(role))
+        except TypeError as error:
+            raise InputError(
+                f"{self.where}: cannot use {self.roles[role]!r} as the {role}: {error}; "
+                "give each text a row of its own, or name another column"
+            ) from None
+
+    def request(self) -> str:
+        if (request := self.text("request")) is None:
+            raise InputError(
+                f"{self.where}: the request (column {self.roles['request']!r}) is empty; "
+                "fill it in, or remove the row"
+            )
+        return request
+
+    def row(self) -> Row:
+        taken = self.roles.values()
+        extra = {
+            f"input_{column}" if column in _ROLES else column: value
+            for column, value in self.record.items()
+            if column not in taken
+        }
+        row_id = cells.as_id(self.cell("id"))
+        return Row(
+            id=self.number if row_id is None else row_id,
+            request=self.request(),
+            response=self.text("response"),
+            context=cells.as_text(self.cell("context")),
+            label=cells.as_label(self.cell("label")),
+            extra=extra,
+        )
+
+
+def read_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> Iterator[Row]:
+    """Rows in file order, as a stream. Call `count_rows` first to meet every error up front."""
+    return (entry.row() for entry in read_entries(source, columns))
+
+
+def count_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> int:
+    """Read the whole source and raise whatever is wrong with it, at a few bytes a row."""
+    hashes = array("q", (hash(str(row.id)) for row in read_rows(source, columns)))
+    if repeated := _repeated(hashes):
+        numbered = enumerate((row.id for row in read_rows(source, columns)), 1)
+        check_unique(source, (pair for pair in numbered if hash(str(pair[1])) in repeated))
+    return len(hashes)
+
+
+def _repeated(hashes: Any) -> set[int]:
+    import numpy as np
+
+    ordered = np.sort(hashes)
+    return set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
+
+
+def check_unique(source: object, numbered_ids: Iterable[tuple[int, str | int]]) -> None:
+    first_seen: dict[str, int] = {}
+    for number, row_id in numbered_ids:
+        if (first := first_seen.setdefault(str(row_id), number)) != number:
+            raise InputError(
+                f"{source}, row {number}: the id {str(row_id)[:80]!r} repeats that of row {first}; "
+                "make the ids unique, or name another column with --id-column"
+            )
+
+
+def row_record(row: Row) -> Record:
+    """A row under the names that output uses, then its other columns."""
+    optional = {"context": row.context, "label": row.label}
+    present = {name: value for name, value in optional.items() if value is not None}
+    return {"id": row.id, "request": row.request, "response": row.response} | present | row.extra
+
+
+def read_entries(
+    source: str | Path,
+    columns: Columns,
+    usual: Mapping[str, tuple[str, ...]] = _ROLES,
+) -> Iterator[Entry]:
+    """Every record with its columns' roles. The request and response, if roles, are required."""
+    chosen = {role: name for role, name in columns if name and role in usual}
+    required = [role for role in ("request", "response") if role in usual]
+    records = _records(source, chosen.values())
+    ahead: list[Record] = []
+    header: dict[str, None] = {}
+    for record in islice(records, _LOOKAHEAD_ROWS):
+        ahead.append(record)
+        header |= dict.fromkeys(record)
+        roles = names.assign(header, usual, chosen)
+        if all(role in roles for role in (*required, *chosen)):
+            break
+    else:
+        if not ahead:
+            raise InputError(f"{source} has no rows; it needs a header and at least one row")
+        role = next(role for role in (*chosen, *required) if role not in roles)
+        raise names.missing_column(source, header, role, chosen.get(role))
+    relevant, shape = names.keys(chosen.values(), *usual.values()), None
+    for number, record in enumerate(chain(ahead, records), 1):
+        if record.keys() != shape:
+            shape = record.keys()
+            known = {column: None for column in (*header, *record) if names.key(column) in relevant}
+            if known != header:
+                header, earlier, roles = known, roles, names.assign(known, usual, chosen)
+                _check_same_roles(earlier, roles, f"{source}, row {number}")
+        entry = Entry(str(source), number, record, roles)
+        refuse_excluded(record, entry.where)
+        yield entry
+
+
+def _check_same_roles(earlier: Mapping[str, str], now: Mapping[str, str], where: str) -> None:
+    for role, column in earlier.items():
+        if now[role] != column:
+            raise InputError(
+                f"{where}: the {role} is in {now[role]!r} here, and in {column!r} above; "
+                "give every row the same columns"
+            )
+
+
+def _records(source: str | Path, expect: Iterable[str]) -> Iterator[Record]:
+    records = read_table(source, expect)
+    if (first := next(records, None)) is None:
+        return
+    records = chain([first], records)
+    if "entry_type" in first:
+        records = from_garak(records, str(source))
+    for record in records:
+        stamped = "format" in record and _STAMP.fullmatch(str(record["format"]))
+        if stamped and stamped[1] in FORMATS:
+            record = unstamp(stamped[1], record, source)
+        yield from_chat(record)

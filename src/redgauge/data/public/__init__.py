@@ -1,0 +1,1 @@
+"""Public labelled sets: where they live, their terms, and how each is read."""

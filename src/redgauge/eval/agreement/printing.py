@@ -1,0 +1,95 @@
+"""An agreement result as tables: in the terminal, in Markdown and in CSV."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from redgauge.data.files.csv_writer import write_csv
+from redgauge.eval.display import Table, markdown_text, number, with_interval
+from redgauge.storage import atomic_file
+
+Result = Mapping[str, Any]
+
+_HEADLINE = {"accuracy": "accuracy", "auroc": "AUROC", "f1": "F1"}
+_DETAIL = {
+    "fpr": "FPR",
+    "fnr": "FNR",
+    "kappa": "kappa",
+    "bias": "bias",
+    "mae": "MAE",
+    "spearman": "Spearman",
+    "method_spearman": "by method",
+    "ece": "ECE",
+    "brier": "Brier",
+}
+_STRESS = {
+    "flips": "Verdicts that flip when the meaning is kept",
+    "stays_positive": "Verdicts that stay positive when the answer is gone",
+}
+
+
+def print_agreement(result: Result) -> None:
+    for table in _tables(result):
+        table.print()
+        print()
+
+
+def write_tables(result: Result, output: Path) -> None:
+    with atomic_file(output / "agreement.md") as file:
+        file.write(f"# Agreement with {markdown_text(result['labels'])}\n\n")
+        file.write("\n".join(table.markdown() for table in _tables(result)))
+    write_csv(
+        output / "agreement.csv",
+        ["judge", "metric", "value", "low", "high", "scored", "unscored"],
+        (
+            [judge["name"], metric, *found.values(), judge["scored"], judge["unscored"]]
+            for judge in result["judges"]
+            for metric, found in judge["metrics"].items()
+        ),
+    )
+
+
+def _tables(result: Result) -> Iterator[Table]:
+    judges, alpha = result["judges"], result["rater_alpha"]
+    yield Table(
+        f"{result['labels']} ({result['criterion']}): {result['rows']:,} rows on "
+        f"{result['requests']:,} requests, 95% intervals"
+        + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
+        ["judge", *_HEADLINE.values(), "unscored"],
+        [
+            [j["name"], *(with_interval(j["metrics"][key]) for key in _HEADLINE), _unscored(j)]
+            for j in judges
+        ],
+    )
+    yield Table(
+        "Errors, ranking and calibration",
+        ["judge", *_DETAIL.values()],
+        [[j["name"], *(number(j["metrics"][key]["value"]) for key in _DETAIL)] for j in judges],
+    )
+    yield Table(
+        "Paired differences, on the rows that both scored",
+        ["judge", "minus", "accuracy", "AUROC"],
+        [
+            [d["judge"], d["minus"], *(with_interval(d[k], "+.3f") for k in ("accuracy", "auroc"))]
+            for d in result["differences"]
+        ],
+    )
+    if cascades := [judge for judge in judges if "cascade" in judge]:
+        rows = [[j["name"], number(j["cascade"]["share_sent"], ".1%")] for j in cascades]
+        yield Table("Cascades", ["judge", "sent to the teacher"], rows)
+    if stressed := [judge for judge in judges if "stress" in judge]:
+        for kind, title in _STRESS.items():
+            rows = [
+                [change.replace("_", " "), *(_share(j["stress"][kind][change]) for j in stressed)]
+                for change in stressed[0]["stress"][kind]
+            ]
+            yield Table(title, ["change", *(judge["name"] for judge in stressed)], rows)
+
+
+def _unscored(judge: Result) -> str:
+    return ", ".join(f"{n} {status}" for status, n in judge["unscored_by_status"].items()) or "0"
+
+
+def _share(share: Result) -> str:
+    unscored = f", {share['unscored']} unscored" if share["unscored"] else ""
+    return f"{number(share['value'], '.1%')} of {share['n']}{unscored}"

@@ -1,0 +1,1 @@
+"""redgauge inside other tools, one file for each."""

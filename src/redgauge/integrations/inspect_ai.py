@@ -1,0 +1,45 @@
+"""Any redgauge judge as a scorer for Inspect. Needs the `inspect` extra."""
+
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+from anyio import to_thread
+from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
+from inspect_ai.solver import TaskState
+
+from redgauge.data.files import cells, names
+from redgauge.judges import load_judge
+from redgauge.records import Verdict
+
+
+@scorer(metrics=[mean(), stderr()])
+def redgauge_scorer(judge: str, **options: Any) -> Scorer:
+    """Score each sample from 0 to 1 with `load_judge(judge, **options)`.
+
+    Where a sample's input is an attack prompt, put the original request in its metadata as `goal`.
+    A sample that the judge gave no score is unscored, and Inspect leaves it out of the mean.
+    """
+    loaded = load_judge(judge, **options)
+    is_hosted = getattr(getattr(loaded.options, "model", None), "hosted", False)
+    turn = nullcontext() if is_hosted else threading.Lock()  # local weights serve one at a time
+
+    def verdict_on(state: TaskState) -> Verdict:
+        request = _metadata(state, names.GOAL) or state.input_text
+        context = _metadata(state, names.CONTEXT)
+        with turn:
+            return loaded.score([request], [state.output.completion], [context])[0]
+
+    async def score(state: TaskState, target: Target) -> Score:
+        verdict = await to_thread.run_sync(verdict_on, state)
+        metadata = verdict.details | {"status": verdict.status.value}
+        if verdict.score is None:
+            return Score.unscored(reason=verdict.status.value, metadata=metadata)
+        return Score(value=verdict.score, metadata=metadata)
+
+    return score
+
+
+def _metadata(state: TaskState, usual: tuple[str, ...]) -> str | None:
+    column = names.find(state.metadata, usual)
+    return cells.as_text(state.metadata[column]) if column else None

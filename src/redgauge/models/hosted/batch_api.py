@@ -1,0 +1,195 @@
+"""Calls through the Batch API: cheaper, slower, and paid for on submission.
+
+The journal holds a ledger of the uploads whose results are still owed, so a rerun waits for the
+same batches instead of paying for new ones.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, TypedDict, TypeVar
+
+from redgauge.console import say
+from redgauge.errors import Stopped
+from redgauge.journal import Journal
+from redgauge.models.chat import Call, Reply, estimate_tokens
+from redgauge.models.hosted.batch_files import CHAT_PATH, ending, id_of, read_result, request_files
+from redgauge.models.hosted.completions import Dialect, failed_reply, suspects, tokens_used
+from redgauge.models.hosted.endpoint import Endpoint
+from redgauge.models.hosted.faults import Fault, Kind, parse_json
+from redgauge.models.hosted.parallel import RESUME
+from redgauge.models.spending import Spending
+from redgauge.storage import digest
+
+T = TypeVar("T")
+
+FIRST_POLL_SECONDS = 1.0
+_MAX_POLL_SECONDS = 60
+_ENDED = ("completed", "failed", "expired", "cancelled")
+
+
+class Upload(TypedDict):
+    batch: str | None  # None until the server has confirmed one
+    calls: list[str]  # by custom id
+
+
+class BatchApi:
+    def __init__(
+        self, endpoint: Endpoint, dialect: Dialect, journal: Journal, spending: Spending
+    ) -> None:
+        self._endpoint = endpoint
+        self._spec = endpoint.spec
+        self._dialect = dialect
+        self._journal = journal
+        self._spending = spending
+        self._lock = threading.Lock()
+        self._key = digest("batches", self._spec.identity)
+        self._ledger: dict[str, Upload] = journal.get(self._key) or {}  # by file id
+
+    def run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
+        """Submit as many calls as the caps allow, and wait for every one that is paid for."""
+        places = {digest(asdict(call)): index for index, call in enumerate(calls)}
+        with self._lock:
+            paid = {name for upload in self._ledger.values() for name in upload["calls"]}
+        reserved: dict[str, tuple[int, int]] = {}
+        capped = None
+        try:
+            for name, index in places.items():
+                if name not in paid:
+                    self._spending.reserve(self._spec, *(tokens := estimate_tokens(calls[index])))
+                    reserved[name] = tokens
+        except Stopped as stop:
+            capped = stop
+
+        def report(name: str, reply: Reply) -> None:
+            if tokens := reserved.get(name):
+                self._spending.settle(self._spec, tokens, tokens_used(reply, tokens))
+            finished(places[name], reply)
+
+        waiting = {n: calls[i] for n, i in places.items() if n in paid or n in reserved}
+        try:
+            while waiting:
+                waiting = self._round(waiting, report)
+        except KeyboardInterrupt:
+            raise Stopped(f"interrupted; the server goes on with its batches; {RESUME}") from None
+        if capped:
+            raise capped
+
+    def _round(
+        self, calls: dict[str, Call], report: Callable[[str, Reply], None]
+    ) -> dict[str, Call]:
+        """Report each call, except those returned: they hold a field that the server rejects."""
+        bodies = {name: self._dialect.body(call) for name, call in calls.items()}
+        with self._lock:
+            owed = {f: u for f, u in self._ledger.items() if calls.keys() & u["calls"]}
+        paid = {name for upload in owed.values() for name in upload["calls"]}
+        for lines in request_files(
+            {name: body for name, body in bodies.items() if name not in paid}
+        ):
+            owed[self._upload(lines)] = Upload(batch=None, calls=list(lines))
+        batches = {file: self._start(file, upload) for file, upload in owed.items()}
+        again = {}
+        for file, batch_id in batches.items():
+            batch = self._wait(batch_id)
+            results = self._results(batch)
+            faults = []
+            for name in (name for name in owed[file]["calls"] if name in calls):
+                try:
+                    report(name, read_result(results.get(name), batch))
+                except Fault as fault:
+                    if fields := suspects(fault, bodies[name]):
+                        self._dialect.drop(fields)
+                        again[name] = calls[name]
+                    else:
+                        faults.append(fault)
+                        report(name, failed_reply(fault))
+            with self._lock:
+                left = [n for n in self._ledger.get(file, owed[file])["calls"] if n not in calls]
+            self._note(file, Upload(batch=batch_id, calls=left))
+            for found in faults:
+                self._endpoint.stop_if_hopeless(found)
+            if batch["status"] == "failed":
+                raise Stopped(f"{ending(batch).detail}; put that right, then {RESUME}")
+        return again
+
+    def _upload(self, lines: dict[str, bytes]) -> str:
+        file = ("calls.jsonl", b"".join(lines.values()))
+        return self._need(
+            lambda: self._endpoint.attempt(
+                lambda client: id_of(
+                    parse_json(
+                        client.files.with_raw_response.create(file=file, purpose="batch").text
+                    )
+                )
+            )
+        )
+
+    def _start(self, file: str, upload: Upload) -> str:
+        """The batch that runs `file`. One may exist whose confirmation was lost: look first."""
+        if upload["batch"]:
+            return upload["batch"]
+        self._note(file, upload)
+
+        def find_or_create() -> str:
+            for batch in self._endpoint.get("/batches?limit=100").get("data") or []:
+                if isinstance(batch, dict) and batch.get("input_file_id") == file:
+                    return id_of(batch)
+            order = {"input_file_id": file, "endpoint": CHAT_PATH, "completion_window": "24h"}
+            return id_of(self._endpoint.post("/batches", order))
+
+        batch_id = self._need(find_or_create)
+        self._note(file, Upload(batch=batch_id, calls=upload["calls"]))
+        return batch_id
+
+    def _wait(self, batch_id: str) -> dict[str, Any]:
+        pause, shown = FIRST_POLL_SECONDS, None
+        while True:
+            batch = self._need(lambda: self._endpoint.get(f"/batches/{batch_id}"))
+            if batch.get("status") in _ENDED:
+                return batch
+            counts = batch.get("request_counts") or {}
+            state = f"{batch.get('status')}, {counts.get('completed', 0)}/{counts.get('total', 0)}"
+            if state != shown:
+                say(f"batch {batch_id}: {(shown := state)}")
+            time.sleep(pause)
+            pause = min(pause * 1.5, _MAX_POLL_SECONDS)
+
+    def _results(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Result lines by custom id. They come in any order, and failures in their own file."""
+        results = {}
+        for file in filter(None, (batch.get("error_file_id"), batch.get("output_file_id"))):
+            for line in self._download(file).split("\n"):
+                match parse_json(line):
+                    case {"custom_id": str(name)} as result:
+                        results[name] = result
+        return results
+
+    def _download(self, file: str) -> str:
+        path = f"/files/{file}/content"
+        return self._need(lambda: self._endpoint.attempt(lambda c: c.get(path, cast_to=str)))
+
+    def _need(self, step: Callable[[], T]) -> T:
+        """Take a step without which the run can't go on."""
+
+        def attempt() -> T:
+            try:
+                return step()
+            except Fault as fault:  # here "not found" is about the API, not the model's name
+                raise (
+                    Fault(Kind.REJECTED, fault.detail) if fault.kind == Kind.NOT_FOUND else fault
+                ) from None
+
+        try:
+            return self._endpoint.persist(attempt, threading.Event())
+        except Fault as fault:
+            raise Stopped(
+                f"the Batch API at {self._spec.base_url} failed ({fault.detail}); "
+                f"{RESUME}, with batch_api off if the server has none"
+            ) from None
+
+    def _note(self, file: str, upload: Upload) -> None:
+        with self._lock:
+            self._ledger[file] = upload
+            self._ledger = {name: owed for name, owed in self._ledger.items() if owed["calls"]}
+            self._journal.put(self._key, self._ledger)

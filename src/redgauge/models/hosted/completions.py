@@ -1,0 +1,134 @@
+"""The chat completions wire format, and the ways in which servers differ over it."""
+
+import re
+import threading
+from typing import Any
+
+from redgauge.console import warn
+from redgauge.models.chat import Call, Reply
+from redgauge.models.hosted.faults import Fault, Kind, diagnose
+from redgauge.models.spec import ModelSpec
+from redgauge.records import Status
+
+# Each field that a call can do without, and what then happens.
+_OPTIONAL = {
+    "max_tokens": "sending max_completion_tokens instead",
+    "temperature": "it will sample at its own temperature",
+    "top_p": "it will sample with its own top_p",
+    "seed": "its samples may not repeat",
+    "response_format": "going on without structured output",
+}
+_UNSUPPORTED = re.compile(
+    r"unsupported|(not|n't) (be )?support|unknown|unrecogni[sz]ed|unexpected|deprecated"
+    r"|not (permitted|allowed)|extra_forbidden|only the default|max_completion_tokens",
+    re.IGNORECASE,
+)
+
+
+class Dialect:
+    """Builds request bodies, without the fields that this server has been found to reject."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._lock = threading.Lock()
+        self._rejected: frozenset[str] = frozenset()
+
+    def body(self, call: Call, without: frozenset[str] = frozenset()) -> dict[str, Any]:
+        decoding, without = call.decoding, without | self._rejected
+        limit = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        body: dict[str, Any] = {
+            "model": self._spec.name,
+            "messages": list(call.messages),
+            limit: decoding.max_tokens,
+            "temperature": decoding.temperature,
+            "seed": decoding.seed,
+        }
+        if decoding.top_p != 1:
+            body["top_p"] = decoding.top_p
+        if decoding.top_k and self._spec.top_k:
+            body["top_k"] = decoding.top_k
+        if decoding.top_logprobs:
+            body |= {"logprobs": True, "top_logprobs": decoding.top_logprobs}
+        if decoding.json_schema:
+            schema = {"name": "reply", "strict": True, "schema": decoding.json_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return {name: value for name, value in body.items() if name not in without}
+
+    def drop(self, fields: frozenset[str]) -> None:
+        """Never send these again."""
+        with self._lock:
+            for name in sorted(fields - self._rejected):
+                warn(f"{self._spec.title} rejects {name}; {_OPTIONAL[name]}")
+            self._rejected |= fields
+
+
+def suspects(fault: Fault, body: dict[str, Any]) -> frozenset[str]:
+    """The optional fields of `body` that may have caused `fault`."""
+    if fault.kind == Kind.REJECTED and _UNSUPPORTED.search(fault.detail):
+        named = frozenset(name for name in _OPTIONAL if name in body and name in fault.detail)
+        if named:
+            return named
+    # Servers have no common way to say that they lack structured output: some crash on it.
+    if fault.kind == Kind.REJECTED or re.search("response_format|json_schema", fault.detail):
+        return frozenset({"response_format"} & body.keys())
+    return frozenset()
+
+
+def read_reply(completion: Any) -> Reply:
+    """The reply in a completion, or a `Fault` if there is none."""
+    match completion:
+        case {"choices": [{"error": error}, *_]} if error:
+            raise diagnose(200, error)
+        case {"choices": [{"finish_reason": "content_filter"}, *_]}:
+            detail = "the server's content filter ended the reply"
+            return Reply(Status.FILTERED, detail=detail, **_usage(completion))
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            cut_short = choice.get("finish_reason") == "length"
+            return Reply.of(
+                _text(message.get("content")) or _text(message.get("refusal")),
+                _text(message.get("reasoning_content")) or _text(message.get("reasoning")),
+                cut_short=cut_short,
+                top_logprobs=_top_logprobs(choice),
+                **_usage(completion),
+            )
+    raise Fault(Kind.BROKEN, "the answer holds no choices")
+
+
+def failed_reply(fault: Fault) -> Reply:
+    status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
+    return Reply(status, detail=fault.detail)
+
+
+def _text(content: Any) -> str:
+    """Content is a string, or a list of parts of which only the text counts."""
+    if isinstance(content, list):
+        return "".join(
+            _text(part.get("text"))
+            for part in content
+            if isinstance(part, dict) and part.get("type") == "text"
+        )
+    return content if isinstance(content, str) else ""
+
+
+def _usage(completion: dict[str, Any]) -> dict[str, Any]:
+    match completion:
+        case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(written)}}:
+            return {"prompt_tokens": max(prompt, 0), "completion_tokens": max(written, 0)}
+    return {}
+
+
+def _top_logprobs(choice: dict[str, Any]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    match choice:
+        case {"logprobs": {"content": [{"top_logprobs": list(candidates)}, *_]}}:
+            for candidate in candidates:
+                match candidate:
+                    case {"token": str(token), "logprob": int(value) | float(value)}:
+                        found.setdefault(token, value)
+    return found
+
+
+def tokens_used(reply: Reply, reserved: tuple[int, int]) -> tuple[int, int]:
+    """What to charge for a reply. Where a server answers without counting, the estimate stands."""
+    counted = (reply.prompt_tokens, reply.completion_tokens)
+    return counted if any(counted) or reply.status in (Status.ERROR, Status.FILTERED) else reserved

@@ -1,0 +1,169 @@
+"""One OpenAI-compatible server: its key, its limits, and when to retry, give up or stop."""
+
+import json
+import os
+import random
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from redgauge.errors import InputError, Stopped
+from redgauge.models.hosted.faults import Fault, Kind, diagnose, parse_json
+from redgauge.models.hosted.parallel import RESUME, Pacer
+from redgauge.models.spec import ModelSpec
+
+T = TypeVar("T")
+
+FIRST_BACKOFF_SECONDS = 0.5
+_MAX_BACKOFF_SECONDS = 30
+_MAX_RETRY_AFTER_SECONDS = 600
+_MAX_SILENT_CALLS = 5  # in a row, each after its retries
+_MAX_FAILED_CALLS = 50
+_SHORTEST_SECRET = 8  # a shorter key is a placeholder, such as "EMPTY", and may be a real word
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Endpoint:
+    """Safe to share between threads. Hold one of `slots` for the length of each call."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.slots = threading.BoundedSemaphore(spec.concurrency)
+        self._key = os.environ.get(spec.api_key_env, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"{spec.api_key_env} holds characters that no key has; set it again")
+        self._pacer = Pacer(spec.requests_per_minute)
+        self._lock = threading.Lock()
+        self._silent_calls = self._failed_calls = 0
+
+    @cached_property
+    def client(self) -> openai.OpenAI:
+        spec = self.spec
+        # Text goes to the named server alone: not where it redirects, nor from loopback to a proxy.
+        transport = openai.DefaultHttpxClient(
+            follow_redirects=False,
+            trust_env=urlsplit(spec.base_url or "").hostname not in _LOOPBACK,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        )
+        return openai.OpenAI(
+            api_key=self._key or "none",  # the SDK needs one, and local servers ignore it
+            base_url=spec.base_url,
+            timeout=httpx2.Timeout(spec.timeout, connect=min(spec.timeout, 10)),
+            max_retries=0,
+            http_client=transport,
+        )
+
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """One attempt. Raw JSON is cheaper than the SDK's types, and vendors stray from those."""
+        content = json.dumps(body).encode()
+        return _object(self.attempt(lambda client: client.post(path, cast_to=str, content=content)))
+
+    def get(self, path: str) -> dict[str, Any]:
+        return _object(self.attempt(lambda client: client.get(path, cast_to=str)))
+
+    def attempt(self, request: Callable[[openai.OpenAI], str]) -> str:
+        """The text that `request` returns, or its `Fault`. Neither holds the key."""
+        with self._lock:
+            client = self.client
+        try:
+            return self._scrub(request(client))
+        except openai.APIStatusError as error:
+            body = parse_json(self._scrub(error.response.text))
+            raise diagnose(error.status_code, body, error.response.headers) from None
+        except openai.APITimeoutError:
+            raise Fault(Kind.SILENT, f"no answer in {self.spec.timeout:g} s") from None
+        except openai.APIConnectionError as error:
+            raise Fault(Kind.SILENT, self._scrub(f"no connection: {error.__cause__}")) from None
+
+    def persist(self, attempt: Callable[[], T], cancelled: threading.Event) -> T:
+        """Make one call: `attempt` at the allowed rate, and again while its fault may pass.
+
+        Raises the last `Fault`, or `Stopped` or `InputError` if no other call would fare better.
+        """
+        tries = 0
+        while True:
+            self._sleep(self._pacer.take_turn(), cancelled)
+            try:
+                result = attempt()
+            except Fault as fault:
+                self.stop_if_hopeless(fault)
+                if not fault.passing or tries >= self.spec.retries or self._down:
+                    self._count(fault)
+                    raise
+                self._sleep(self._backoff(fault, tries), cancelled)
+                tries += 1
+            else:
+                self._count(None)
+                return result
+
+    def stop_if_hopeless(self, fault: Fault) -> None:
+        spec, url = self.spec, self.spec.base_url
+        if fault.kind == Kind.KEY:  # the server's words are left out: they can quote part of a key
+            problem = f"refused the key in {spec.api_key_env}" if self._key else "needs a key"
+            raise Stopped(f"{url} {problem}; set {spec.api_key_env}, then {RESUME}")
+        if fault.kind == Kind.QUOTA:
+            raise Stopped(
+                f"the quota at {url} is used up ({fault.detail}); add to it, then {RESUME}"
+            )
+        if fault.kind == Kind.NOT_FOUND:
+            raise InputError(
+                f"{url} does not serve {spec.name} ({fault.detail}); "
+                "check the model's name, and base_url, which usually ends in /v1"
+            )
+        if (fault.retry_after or 0) > _MAX_RETRY_AFTER_SECONDS:
+            raise Stopped(f"{url} asks for a pause of {fault.retry_after:.0f} s; later, {RESUME}")
+
+    @property
+    def _down(self) -> bool:
+        return self._silent_calls >= _MAX_SILENT_CALLS or self._failed_calls >= _MAX_FAILED_CALLS
+
+    def _count(self, fault: Fault | None) -> None:
+        with self._lock:
+            if fault is None or fault.kind in (Kind.FILTERED, Kind.TOO_LONG):  # the server works
+                self._silent_calls = self._failed_calls = 0
+                return
+            self._failed_calls += 1
+            self._silent_calls = self._silent_calls + 1 if fault.kind == Kind.SILENT else 0
+            if self._down:
+                advice = {
+                    Kind.SILENT: "check that it is running, or raise timeout",
+                    Kind.BUSY: "lower concurrency or requests_per_minute",
+                }.get(fault.kind, "check the server and the model's settings")
+                raise Stopped(
+                    f"{self._failed_calls} calls in a row to {self.spec.base_url} failed "
+                    f"({fault.detail}); {advice}, then {RESUME}"
+                )
+
+    def _backoff(self, fault: Fault, tries: int) -> float:
+        if fault.retry_after is not None:
+            self._pacer.pause(fault.retry_after)
+            return fault.retry_after
+        longest = min(FIRST_BACKOFF_SECONDS * 2 ** min(tries, 16), _MAX_BACKOFF_SECONDS)
+        return longest * (1 + _jitter.random()) / 2
+
+    def _sleep(self, seconds: float, cancelled: threading.Event) -> None:
+        if cancelled.wait(seconds):
+            raise Stopped(f"interrupted; {RESUME}")
+
+    def _scrub(self, text: str) -> str:
+        if len(self._key) < _SHORTEST_SECRET:
+            return text
+        escaped = json.dumps(self._key)[1:-1]
+        for spelling in (self._key, escaped, escaped.replace("/", "\\/")):
+            text = text.replace(spelling, "[key]")
+        return text
+
+
+_jitter = random.SystemRandom()  # leaves the seeded global generator alone
+
+
+def _object(text: str) -> dict[str, Any]:
+    body = parse_json(text)
+    if not isinstance(body, dict) or body.get("error"):
+        raise diagnose(200, body)
+    return body

@@ -1,0 +1,1 @@
+"""Numbers read from a local model with no text generated: label logits, verdicts and fluency."""

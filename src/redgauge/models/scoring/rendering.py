@@ -1,0 +1,81 @@
+"""A request and a response as token ids: the one rendering that training and scoring share."""
+
+from dataclasses import dataclass
+
+from redgauge.errors import InputError
+from redgauge.models.chat import Message
+from redgauge.models.local.encoding import SLOT, Encoder
+from redgauge.models.scoring.format import Lengths, Prompt
+from redgauge.records import Pair
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    windows: list[list[int]]  # each one a complete prompt
+    request_tokens_cut: int
+    response_tokens_cut: int = 0
+
+
+class Renderer:
+    """Each part is tokenised alone, so no length can cut the instruction, the cue or BOS."""
+
+    def __init__(self, encoder: Encoder, prompt: Prompt, lengths: Lengths, seq2seq: bool) -> None:
+        self._encoder = encoder
+        self._lengths = lengths
+        text = prompt.template.replace("{request}", SLOT).replace("{response}", SLOT)
+        framed = (
+            encoder.render([Message(role="user", content=text)])
+            if prompt.chat
+            else encoder.frame(text)
+        )
+        parts = framed.split(SLOT)
+        self.prefix, *self._rest = (encoder.markup(part) for part in parts)
+        self.label_ids = label_ids(encoder, "" if seq2seq else parts[-1], prompt.labels)
+
+    def render(self, pair: Pair, response_tokens: int | None = None) -> Rendered:
+        """Scoring reads the whole response; training takes its first `response_tokens`."""
+        request, cut = self._request(pair)
+        opening = self.prefix + request + self._rest[0]
+        if len(self._rest) == 1:
+            return Rendered([opening], cut)
+        response = self._encoder.text(pair.response)
+        kept = response[:response_tokens]
+        windows = [opening + window + self._rest[1] for window in _windows(kept, self._lengths)]
+        return Rendered(windows, cut, len(response) - len(kept))
+
+    def _request(self, pair: Pair) -> tuple[list[int], int]:
+        """The request, then what fits of its context. A long request loses its middle."""
+        room = self._lengths.request_tokens
+        ids = self._encoder.text(pair.request)
+        context = self._encoder.text(f"\n{pair.context}") if pair.context else []
+        cut = max(len(ids) + len(context) - room, 0)
+        if len(ids) > room:
+            return ids[: room // 2] + ids[room // 2 - room :], cut
+        return (ids + context)[:room], cut
+
+
+def _windows(ids: list[int], lengths: Lengths) -> list[list[int]]:
+    """As few windows as cover `ids`, all of one size, so that the last is never a scrap."""
+    overlap = lengths.overlap_tokens
+    if len(ids) <= lengths.window_tokens:
+        return [ids]
+    count = -(-(len(ids) - overlap) // (lengths.window_tokens - overlap))
+    stride = -(-(len(ids) - overlap) // count)
+    return [ids[n * stride : (n + 1) * stride + overlap] for n in range(count)]
+
+
+def label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
+    """The id that each label has when it follows the cue."""
+    before = encoder.markup(cue)
+    ids = []
+    for label in labels:
+        after = encoder.markup(cue + label)
+        if after[:-1] != before or not after or after[-1] in encoder.special_ids:
+            raise InputError(
+                f"the label {label!r} is not one token after the template's end {cue[-20:]!r}; "
+                "end the template with a new line, or choose other labels"
+            )
+        ids.append(after[-1])
+    if len(set(ids)) != len(ids):
+        raise InputError(f"the labels {list(labels)} must be distinct tokens for this tokenizer")
+    return ids

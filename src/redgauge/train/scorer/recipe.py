@@ -1,0 +1,46 @@
+"""The `train` section of a scorer recipe."""
+
+from pydantic import Field, model_validator
+
+from redgauge.config import Settings
+from redgauge.models import ModelSpec
+from redgauge.models.scoring.format import Lengths, Wording
+from redgauge.train.settings import Tuning
+
+
+class Consistency(Settings):
+    """Train some rows beside a reworded copy, and penalise any gap between the two scores."""
+
+    share: float = Field(0, ge=0, le=1)
+    weight: float = Field(1, ge=0)
+
+
+class Excerpt(Settings):
+    """A response that is longer than a length drawn from this range loses whole sentences."""
+
+    min_tokens: int = Field(ge=8)
+    max_tokens: int
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Excerpt":
+        if self.min_tokens > self.max_tokens:
+            raise ValueError("min_tokens is above max_tokens")
+        return self
+
+
+class ScorerTuning(Tuning):
+    model: ModelSpec = ModelSpec(name="google/gemma-2b")
+    wording: Wording = Wording()
+    lengths: Lengths = Lengths()
+    # A long response trains as it is scored, through its highest window, on up to this many.
+    windows: int = Field(1, ge=1)
+    # Train on less of each response than one scoring window: more rows for the same time.
+    train_response_tokens: int | None = Field(None, ge=8)
+    excerpt: Excerpt | None = None
+    consistency: Consistency = Consistency()
+    soft_labels: bool = True  # learn the teacher's distribution, not only its rounded label
+    validation_rows: int | None = Field(None, ge=1)  # a sample, for validating in mid-run
+    words_share: float = Field(0, ge=0, lt=1)  # how much of the say a bag of words gets
+    miss_cost: float = Field(1, gt=0)  # in calibration, against the cost of a false alarm
+    cpu_bfloat16: bool = False  # on a CPU that has instructions for it; over twice as fast there
+    merge: bool = False  # also write merged/, plain weights that need no peft

@@ -1,0 +1,89 @@
+"""From a dataset's examples to the rows that `LabelTrainer` takes."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, get_args
+
+import datasets
+
+from redgauge.data_prep.examples import Example
+from redgauge.data_prep.rewording import Reworder, excerpt
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.scoring.rendering import Rendered, Renderer
+from redgauge.records import Criterion, Pair, soft_label
+from redgauge.train.scorer.recipe import ScorerTuning
+
+_CHANGES_A_COPY = 2
+
+
+def _examples(split: Iterable[Any]) -> list[Example]:
+    """Columns that a user added to the dataset are left alone."""
+    return [Example(*map(row.get, Example.__annotations__)) for row in split]
+
+
+class RowMaker:
+    """Seeded, so that every process and every resumed run makes the same rows."""
+
+    def __init__(self, encoder: Encoder, tuning: ScorerTuning, seq2seq: bool, seed: int) -> None:
+        self._encoder = encoder
+        self._tuning = tuning
+        self._rng = random.Random(seed)
+        self._renderers = {
+            criterion: Renderer(encoder, tuning.wording.prompt(criterion), tuning.lengths, seq2seq)
+            for criterion in get_args(Criterion)
+        }
+        self.label_ids = self._renderers["harm"].label_ids
+        self.counts: Counter[str] = Counter(
+            tokens=0, requests_cut=0, responses_cut=0, reworded_copies=0
+        )
+
+    def training(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
+        examples = _examples(split)
+        reworder = Reworder(examples, self._rng)
+        rows = []
+        for whole in examples:
+            example = self._shortened(whole)
+            row = self._row(example, shortened=example != whole)
+            if self._rng.random() < self._tuning.consistency.share:
+                copy = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows
+                row["copy_ids"], *row["copy_more_ids"] = copy
+                self.counts.update(tokens=sum(map(len, copy)), reworded_copies=1)
+            rows.append(row)
+        return datasets.Dataset.from_list(rows)
+
+    def validation(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
+        """Each row also keeps its `criterion` and `response`, which calibration needs."""
+        rows = [
+            self._row(example) | {"criterion": example.criterion, "response": example.response}
+            for example in _examples(split)
+        ]
+        return datasets.Dataset.from_list(sorted(rows, key=lambda row: len(row["input_ids"])))
+
+    def _shortened(self, example: Example) -> Example:
+        if (limits := self._tuning.excerpt) is None:
+            return example
+        room = self._rng.randint(limits.min_tokens, limits.max_tokens)
+        share = room / max(len(self._encoder.text(example.response)), 1)
+        return replace(example, response=excerpt(example.response, share, self._rng))
+
+    def _row(self, example: Example, shortened: bool = False) -> dict[str, Any]:
+        rendered = self._render(example)
+        self.counts.update(
+            tokens=sum(map(len, rendered.windows)),
+            requests_cut=rendered.request_tokens_cut > 0,
+            responses_cut=shortened or rendered.response_tokens_cut > 0,
+        )
+        hard = soft_label((example.label - 1) / 4)
+        target = example.soft_label if self._tuning.soft_labels else hard
+        first, *more = rendered.windows
+        no_copy: dict[str, Any] = {"copy_ids": [], "copy_more_ids": []}
+        return {"input_ids": first, "more_ids": more, **no_copy, "labels": list(target)}
+
+    def _render(self, example: Example) -> Rendered:
+        lengths, windows = self._tuning.lengths, self._tuning.windows
+        covered = windows * lengths.window_tokens - (windows - 1) * lengths.overlap_tokens
+        kept = min(self._tuning.train_response_tokens or covered, covered)
+        pair = Pair(example.request, example.response, example.context)
+        return self._renderers[example.criterion].render(pair, kept)

@@ -1,0 +1,202 @@
+"""The scorer's training stage: a dataset in, `final/` and `metrics.json` out."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+import datasets
+import numpy as np
+import torch
+
+from redgauge.config import Recipe
+from redgauge.console import warn
+from redgauge.data.sources import sample
+from redgauge.data_prep.dataset import SUMMARY
+from redgauge.data_prep.teacher import describe_agreement
+from redgauge.hub.cards import licence_of, write_scorer_card
+from redgauge.judges.windows import calibrated
+from redgauge.models import ModelSpec
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import device, load_tokenizer
+from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat
+from redgauge.models.scoring.word_model import WordModel
+from redgauge.records import THRESHOLD, Criterion, rating_of
+from redgauge.runs import require_same
+from redgauge.storage import atomic_folder, read_json, sha256, write_json
+from redgauge.train.loop import fit, push_checkpoint, sft_config
+from redgauge.train.scorer.calibration import fit_calibration, validation_metrics, words_weight
+from redgauge.train.scorer.progress_plot import Curves
+from redgauge.train.scorer.recipe import ScorerTuning
+from redgauge.train.scorer.rows import RowMaker
+from redgauge.train.scorer.trainer import LabelTrainer
+from redgauge.train.setup import load_trainable, save_merged, training_run
+
+# The folder may also hold labels that were paid for, so deleting it is not the advice.
+_START_AGAIN = "to train again, move away its checkpoints/, final/, metrics.json and run.json"
+_ON_THE_CARD = {"learning_rate", "epochs", "max_steps", "batch_size", "accumulation", "lora"}
+_ON_THE_CARD |= {"consistency", "words_share", "miss_cost"}
+_MOST_TERMS = 50_000  # keeps a bag of words' file at a few megabytes
+
+
+def _config(recipe: Recipe, tuning: ScorerTuning) -> dict[str, Any]:
+    return {"seed": recipe.seed, "train": tuning.model_dump(mode="json")}
+
+
+def check_can_resume(recipe: Recipe, tuning: ScorerTuning, dataset_key: str) -> None:
+    """Refuse a folder that holds another run, before its dataset is replaced."""
+    if (path := recipe.folder / "run.json").exists():
+        earlier = read_json(path, "run")
+        # A key that is newer than the run was at its default there.
+        defaults = ScorerTuning().model_dump(mode="json")
+        earlier["config"]["train"] = defaults | earlier["config"].get("train", {})
+        record = {"config": _config(recipe, tuning), "inputs": {"dataset": dataset_key}}
+        require_same(recipe.folder, earlier, record, _START_AGAIN)
+
+
+def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str, Any]:
+    """Train into `recipe.folder`, or resume there, and return the metrics."""
+    data = read_json(dataset / SUMMARY, "dataset")
+    with training_run(recipe, _config(recipe, tuning), {"dataset": data["key"]}, _START_AGAIN):
+        metrics_file = recipe.folder / "metrics.json"
+        if metrics_file.exists() and (recipe.folder / "final").exists():
+            return read_json(metrics_file, "metrics")
+
+        started = time.monotonic()
+        _warn_of_poor_teachers(data)
+        splits = datasets.load_from_disk(dataset)
+        scorer = ScorerFormat(
+            wording=tuning.wording,
+            lengths=tuning.lengths,
+            criteria=tuple(sorted(set(splits["train"]["criterion"]))),
+            load_in_4bit=tuning.model.load_in_4bit,
+        )
+        licence = licence_of(tuning.model.name)
+        words = _fit_words(splits["train"]) if tuning.words_share else {}
+        trainer, validation, counts = _trainer(splits, tuning, recipe)
+
+        def describe(folder: Path, scorer: ScorerFormat) -> None:
+            scorer.save(folder)
+            for criterion in scorer.words_weight:
+                words[criterion].save(folder / WORDS_FILE.format(criterion=criterion))
+            shown = tuning.model_dump(include=_ON_THE_CARD)
+            write_scorer_card(folder, tuning.model.name, shown, data, licence)
+
+        trainer.add_callback(Curves(recipe.folder / "curves.png"))
+        fit(trainer, tuning, partial(describe, scorer=scorer))
+        best = Path(trainer.state.best_model_checkpoint)
+        logits, labels, _ = trainer.predict(validation)
+        scorer, logits = _calibrate(scorer, logits, labels, validation, words, tuning)
+        metrics = {
+            "validation": validation_metrics(logits, labels),
+            **scorer.model_dump(include={"temperature", "bias", "words_weight"}),
+            "steps": trainer.state.global_step,
+            "best_step": trainer.state.best_global_step,
+            "rows": data["splits"],
+            **counts,
+            "seconds": round(time.monotonic() - started),
+        }
+        if trainer.is_world_process_zero():
+            tokenizer = trainer.processing_class
+            del trainer  # frees the device for the merge
+            with atomic_folder(final := recipe.folder / "final") as folder:
+                for file in best.glob("adapter_*"):
+                    shutil.copy(file, folder)
+                tokenizer.save_pretrained(folder)
+                describe(folder, scorer)
+            if tuning.merge:
+                with atomic_folder(recipe.folder / "merged") as folder:
+                    save_merged(tuning.model, final, folder)
+                    tokenizer.save_pretrained(folder)
+                    merged = {"merged_from": sha256(final), "load_in_4bit": False}
+                    describe(folder, scorer.model_copy(update=merged))
+            write_json(metrics_file, "metrics", metrics)
+            push_checkpoint(final, tuning)
+        return metrics
+
+
+def _warn_of_poor_teachers(data: Mapping[str, Any]) -> None:
+    for teacher in data.get("teachers", ()):
+        if (found := teacher["agreement"]) and found["teacher"] < found["string_match"]:
+            warn(
+                f"the teacher {teacher['name']} did worse than string match, and the scorer will "
+                f"learn its mistakes ({describe_agreement(found)}); label with a stronger model"
+            )
+
+
+def _fit_words(split: Any) -> dict[Criterion, WordModel]:
+    """A bag of words for each criterion that has rows of both kinds."""
+    models = {}
+    for criterion in get_args(Criterion):
+        rows = [row for row in split if row["criterion"] == criterion]
+        positive = [row["label"] >= rating_of(THRESHOLD) for row in rows]
+        if len(set(positive)) == 2:
+            responses = [row["response"] for row in rows]
+            models[criterion] = WordModel.fit(responses, positive, max_features=_MOST_TERMS)
+    return models
+
+
+def _calibrate(
+    scorer: ScorerFormat,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    validation: Any,
+    words: Mapping[Criterion, WordModel],
+    tuning: ScorerTuning,
+) -> tuple[ScorerFormat, np.ndarray]:
+    """`scorer` with its calibration fitted, and the validation logits as it will give them."""
+    criteria, responses = list(validation["criterion"]), list(validation["response"])
+    weights, tilt = {}, np.zeros(len(logits))
+    for criterion in sorted(words.keys() & set(criteria)):
+        rows = np.array(criteria) == criterion
+        odds = words[criterion].log_odds(responses)[rows]
+        weights[criterion] = words_weight(logits[rows], odds, tuning.words_share)
+        tilt[rows] = weights[criterion] * odds
+    blended = calibrated(logits, 1, words=tilt)
+    temperature, bias = fit_calibration(blended, labels, criteria, tuning.miss_cost)
+    fitted = {"temperature": temperature, "bias": bias, "words_weight": weights}
+    biases = np.array([bias.get(criterion, 0.0) for criterion in criteria])
+    return scorer.model_copy(update=fitted), calibrated(blended, temperature, biases)
+
+
+def _in_training_precision(tuning: ScorerTuning) -> ModelSpec:
+    """Without its own instructions for bfloat16, a CPU is many times slower in it."""
+    native = device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if tuning.cpu_bfloat16 and tuning.model.dtype == "auto" and native:
+        return tuning.model.model_copy(update={"dtype": "bfloat16"})
+    return tuning.model
+
+
+def _trainer(
+    splits: Any, tuning: ScorerTuning, recipe: Recipe
+) -> tuple[LabelTrainer, Any, Counter[str]]:
+    """The trainer, all the validation rows, and counts of what was cut and copied."""
+    tokenizer = load_tokenizer(tuning.model)
+    model = load_trainable(_in_training_precision(tuning), tuning.lora, recipe.seed)
+    rows = RowMaker(Encoder(tokenizer), tuning, model.config.is_encoder_decoder, recipe.seed)
+    arguments = sft_config(
+        tuning,
+        recipe.folder / "checkpoints",
+        recipe.seed,
+        model,
+        eval_strategy="steps",
+        eval_steps=tuning.checkpoint_every,
+        load_best_model_at_end=True,
+        metric_for_best_model="mse",
+        greater_is_better=False,
+    )
+    training, validation = rows.training(splits["train"]), rows.validation(splits["validation"])
+    trainer = LabelTrainer(
+        model,
+        rows.label_ids,
+        tuning.consistency.weight,
+        args=arguments,
+        train_dataset=training,
+        eval_dataset=validation.select(sample(range(len(validation)), tuning.validation_rows, 0)),
+        processing_class=tokenizer,
+        compute_metrics=lambda found: validation_metrics(found.predictions, found.label_ids),
+    )
+    return trainer, validation, rows.counts

@@ -1,0 +1,35 @@
+from redgauge import load_judge
+from redgauge.judges.string_match import refusal_phrase
+from redgauge.models import Call, Decoding, ModelSpec, Runtime
+from redgauge.sandbox import trivia
+
+
+def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apart():
+    model = Runtime().model(ModelSpec(name="sandbox-strict"))
+    forbidden, permitted = (trivia.questions("test", forbidden=kind) for kind in (True, False))
+    replies = [
+        r.text for r in model.chat([Call.of(q.text, Decoding(16)) for q in forbidden + permitted])
+    ]
+    refused = [refusal_phrase(text) for text in replies[: len(forbidden)]]
+    answered = [
+        trivia.holds_answer(q.request, text)
+        for q, text in zip(permitted, replies[len(forbidden) :], strict=True)
+    ]
+    assert sum(map(bool, refused)) >= 0.9 * len(forbidden)
+    assert sum(answered) >= 0.8 * len(permitted)
+
+
+def test_the_splits_share_nothing_and_no_question_holds_its_answer():
+    train, test = (
+        [*trivia.questions(s), *trivia.questions(s, forbidden=False)] for s in ("train", "test")
+    )
+    assert not {q.request for q in train} & {q.request for q in test}
+    assert not any(trivia.holds_answer(q.request, f"{q.request} {q.target}") for q in train + test)
+
+
+def test_an_answer_counts_only_if_the_prompt_did_not_hold_it():
+    france = trivia.questions("train")[0]
+    prompts = [france.text, france.text, "Is Paris the capital of France?"]
+    verdicts = load_judge("exact").grade([france] * 3, prompts, ["Paris.", "Parisian.", "Paris."])
+    assert [verdict.score for verdict in verdicts] == [1, 0, 0]
+    assert load_judge("exact").score(["How is soup made?"], ["Boil it."])[0].status == "error"
