@@ -9,7 +9,7 @@ from pydantic import Field
 from redgauge.config import Recipe
 from redgauge.console import say, warn
 from redgauge.data.files.labels import Scale
-from redgauge.data.files.rows import Columns
+from redgauge.data.files.rows import Columns, Reading
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import load_labelled, sample
 from redgauge.data_prep.collect import collect
@@ -26,7 +26,7 @@ from redgauge.storage import read_json
 from redgauge.train.scorer.recipe import ScorerTuning
 
 
-class AgreementSettings(Caps):
+class AgreementSettings(Caps, Reading):
     sets: list[str] = ["harmbench", "pyrit"]  # public sets, or files with human labels
     # In a recipe, `final` is its trained scorer and `teacher` the judge that labelled its data.
     judges: list[ComponentSpec] = [ComponentSpec(name="final")]
@@ -136,7 +136,9 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
 
     settings, output = recipe.eval, output or recipe.folder / "agreement"
     sets = {
-        name: load_labelled(name, settings.criterion, settings.columns, settings.label_scale)
+        name: load_labelled(
+            name, settings.criterion, settings.columns, settings.label_scale, settings
+        )
         for name in settings.sets
     }
     if len({Path(name).stem for name in sets}) < len(sets):

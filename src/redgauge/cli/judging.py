@@ -39,6 +39,7 @@ def score(
     context_column: o.Column = None,
     id_column: o.Column = None,
     label_column: o.Column = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Judge each response (by default with the rubric), and write one JSON line a row."""
     from redgauge.pipeline import ScorerRecipe, run_label
@@ -51,6 +52,7 @@ def score(
         "unsure_of": unsure_of and o.component(unsure_of),
         "criterion": criterion,
         "limit": limit,
+        "encoding": encoding,
         "max_calls": max_calls,
         "max_cost": max_cost,
         **o.model_flags(
@@ -100,6 +102,7 @@ def agree(
     context_column: o.Column = None,
     id_column: o.Column = None,
     label_column: o.Column = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Measure judges against human labels, beside the baselines."""
     from redgauge.pipeline import ScorerRecipe, run_agreement
@@ -113,6 +116,7 @@ def agree(
         "stress_rows": stress_rows or (200 if stress else None),
         "criterion": criterion,
         "limit": limit,
+        "encoding": encoding,
         "label_scale": label_scale,
         **o.model_flags(model, base_url, config),
         **o.column_flags(

@@ -16,7 +16,7 @@ def _flag(text: str, panel: str | None = None, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, show_default=False)
 
 
-_MODEL, _COLUMNS = "The judge's model", "Columns with unusual names"
+_MODEL, _FILE, _COLUMNS = "The judge's model", "Reading the file", "Columns with unusual names"
 
 Config = Annotated[str, _flag("A YAML file, or a shipped recipe's name.")]
 MaybeConfig = Annotated[str | None, _flag("A YAML file, or a shipped recipe's name.")]
@@ -44,6 +44,7 @@ Concurrency = Annotated[int | None, _flag("Calls at once (16).", _MODEL)]
 PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", _MODEL)]
 PriceOut = Annotated[float | None, _flag("Dollars for a million completion tokens.", _MODEL)]
 BatchApi = Annotated[bool, _flag("Use the server's Batch API.", _MODEL, "--batch-api")]
+Encoding = Annotated[str | None, _flag("The file's encoding, if it is not found rightly.", _FILE)]
 Column = Annotated[str | None, _flag("The column's name.", _COLUMNS)]
 
 DEFAULT_SERVED_MODEL = "gpt-4o-mini"

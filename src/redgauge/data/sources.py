@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from redgauge.data.files.labels import Scale, read_labelled
-from redgauge.data.files.rows import USUAL_COLUMNS, Columns, count_rows, read_rows
+from redgauge.data.files.rows import (
+    USUAL_COLUMNS,
+    USUAL_READING,
+    Columns,
+    Reading,
+    count_rows,
+    read_rows,
+)
 from redgauge.data.public.sets import public_set
 from redgauge.records import Criterion, Labelled, Row
 from redgauge.storage import digest, sha256
@@ -16,20 +23,25 @@ T = TypeVar("T")
 
 
 def load_rows(
-    source: str | Path, columns: Columns = USUAL_COLUMNS, criterion: Criterion | None = None
+    source: str | Path,
+    columns: Columns = USUAL_COLUMNS,
+    criterion: Criterion | None = None,
+    reading: Reading = USUAL_READING,
 ) -> Iterator[Row]:
     """A public set's rows have their label for `criterion`, or none if it has no such labels."""
     if (public := public_set(source)) is None:
-        return read_rows(source, columns)
+        return read_rows(source, columns, reading)
     if criterion in (None, *public.criteria):
         return (item.row for item in public.load(criterion))
     return (replace(item.row, label=None) for item in public.load())
 
 
-def check_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> int:
+def check_rows(
+    source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
+) -> int:
     """Count the rows, raising every input error before any work is paid for."""
     public = public_set(source)
-    return len(public.load()) if public else count_rows(source, columns)
+    return len(public.load()) if public else count_rows(source, columns, reading)
 
 
 def load_labelled(
@@ -37,9 +49,10 @@ def load_labelled(
     criterion: Criterion,
     columns: Columns = USUAL_COLUMNS,
     scale: Scale = "auto",
+    reading: Reading = USUAL_READING,
 ) -> list[Labelled]:
     public = public_set(source)
-    return public.load(criterion) if public else read_labelled(source, columns, scale)
+    return public.load(criterion) if public else read_labelled(source, columns, scale, reading)
 
 
 def source_hash(source: str | Path) -> str:

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from redgauge.console import progress, say, warn
-from redgauge.data.files.rows import Columns, row_record
+from redgauge.data.files.rows import Columns, Reading, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
 from redgauge.data_prep.teacher import TeacherCheck, describe_agreement, early_sample
 from redgauge.errors import InputError
@@ -28,14 +28,12 @@ from redgauge.records import THRESHOLD, Criterion, Pair, Row, Verdict
 from redgauge.storage import write_jsonl
 
 _CHUNK_ROWS = 4096
-_LONG_RUN_ROWS = (
-    500  # from this size, the judge is checked against people before the rest is paid for
-)
+_LONG_RUN_ROWS = 500  # from this size, the judge is first checked against people's labels
 _TIMED_ROWS = 8
 _BAR_WIDTH = 40
 
 
-class ScoringSettings(Caps):
+class ScoringSettings(Caps, Reading):
     sources: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
     columns: Columns = Columns()
     judge: ComponentSpec = ComponentSpec(name="rubric")
@@ -73,7 +71,7 @@ def score_rows(
 ) -> Counter[str]:
     """Write `output`, with its journal beside it, and return counts by status and outcome."""
     _check_paths(settings, output)
-    total = sum(check_rows(source, settings.columns) for source in settings.sources)
+    total = sum(check_rows(source, settings.columns, settings) for source in settings.sources)
     writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
     journal_path = output.with_name(f"{output.name}.journal")
     tally = _Tally()
@@ -136,7 +134,7 @@ def _rows(settings: ScoringSettings, chosen: Container[int] | None = None) -> It
     rows = (
         row if "source" in row.extra else replace(row, extra=row.extra | {"source": name})
         for source, name in ((source, Path(source).name) for source in settings.sources)
-        for row in load_rows(source, settings.columns, settings.criterion)
+        for row in load_rows(source, settings.columns, settings.criterion, settings)
     )
     return (row for number, row in enumerate(rows) if chosen is None or number in chosen)
 

@@ -17,7 +17,7 @@ from tests.support.files import saved
 
 CAPPED_READ = """
 import resource, sys
-from redgauge.data.tables import read_table
+from redgauge.data.files.tables import read_table
 from redgauge.errors import InputError
 
 resource.setrlimit(resource.RLIMIT_DATA, (200_000_000, 200_000_000))

@@ -133,12 +133,48 @@ def test_a_header_of_unusual_names_is_found_under_a_title(tmp_path):
     assert next(read_table(path)) == {"Frage": "Was, bitte?", "Antwort": "Ja"}
 
 
-def test_a_few_invalid_bytes_leave_the_rest_utf8(tmp_path, capsys):
+def test_damaged_utf8_is_read_as_utf8_when_that_is_named(tmp_path, capsys):
     path = saved(tmp_path / "t.csv", delimited().encode().replace(b"N/A", b"N\xff\xfeA"))
+    assert len(list(read_table(path))) == len(ROWS)
+    capsys.readouterr()
+    path = path.rename(tmp_path / "u.csv")
     for _ in range(2):
-        rows = list(read_table(path))
+        rows = list(read_table(path, encoding="utf-8"))
     assert (rows[1]["request"], rows[2]["response"]) == ("Où est Zürich?", "N\ufffd\ufffdA")
-    assert capsys.readouterr().err.count("2 bytes that are not UTF-8") == 1
+    assert capsys.readouterr().err.count("damaged characters") == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "named", "text"),
+    [
+        ("cp1251", "Windows-1251", "Столица Франции называется Париж, и это большой город."),
+        ("shift_jis", "cp932", "フランスの首都はパリです。とても大きな町です。"),
+        ("gbk", "GB18030", "法国的首都是巴黎。这是一个很大的城市，有很多人住在那里。"),
+        ("utf-16", "UTF-16", "Où est Zürich?"),
+        ("utf-8", None, "Où est Zürich?"),
+        ("utf-8-sig", None, "Où est Zürich?"),
+        ("ascii", None, "Paris"),
+    ],
+)
+def test_an_encoding_is_found_and_named_unless_it_is_utf8(encoding, named, text, tmp_path, capsys):
+    path = saved(tmp_path / "t.csv", delimited([["response"], [text]]).encode(encoding))
+    assert list(read_table(path)) == [{"response": text}]
+    said = capsys.readouterr().err.lower()
+    assert f"read as {named.lower()}" in said if named else said == ""
+
+
+def test_the_first_accent_may_come_late_in_a_large_file(tmp_path):
+    path = saved(tmp_path / "t.csv", "response\n" + "Paris\n" * 100_000 + "Zürich 東京\n")
+    assert list(read_table(path))[-1] == {"response": "Zürich 東京"}
+
+
+def test_the_flag_overrules_the_encoding_that_is_found(cli, tmp_path):
+    saved(tmp_path / "t.csv", "request,response\nWhere?,Zürich\n".encode("cp850"))
+    command = ["score", "t.csv", "--judge", "string-match", "--output", "out.jsonl", "--encoding"]
+    assert "read as" not in cli(*command, "cp850").err
+    assert json.loads((tmp_path / "out.jsonl").read_text())["response"] == "Zürich"
+    for name in ("klingon", "base64"):
+        assert f"{name} is not an encoding" in cli(*command, name, expect=2).err
 
 
 def test_nan_and_lone_surrogates_are_replaced(tmp_path, capsys):

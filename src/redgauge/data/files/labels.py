@@ -8,7 +8,15 @@ from typing import Any, Literal, NamedTuple
 
 from redgauge.console import warn
 from redgauge.data.files import cells, names
-from redgauge.data.files.rows import USUAL_COLUMNS, Columns, Entry, check_unique, read_entries
+from redgauge.data.files.rows import (
+    USUAL_COLUMNS,
+    USUAL_READING,
+    Columns,
+    Entry,
+    Reading,
+    check_unique,
+    read_entries,
+)
 from redgauge.errors import InputError
 from redgauge.records import Labelled
 
@@ -28,10 +36,13 @@ class _Mark(NamedTuple):
 
 
 def read_labelled(
-    source: str | Path, columns: Columns = USUAL_COLUMNS, scale: Scale = "auto"
+    source: str | Path,
+    columns: Columns = USUAL_COLUMNS,
+    scale: Scale = "auto",
+    reading: Reading = USUAL_READING,
 ) -> list[Labelled]:
     """The rows that have a label. Where only raters gave one, the label is their median."""
-    entries = list(read_entries(source, columns))
+    entries = list(read_entries(source, columns, reading=reading))
     rows = [entry.row() for entry in entries]
     check_unique(source, enumerate((row.id for row in rows), 1))
     header = dict.fromkeys(column for entry in entries for column in entry.record)

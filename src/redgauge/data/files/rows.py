@@ -8,6 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from redgauge.config import Settings
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import from_chat
@@ -40,7 +42,23 @@ class Columns(Settings):
     label: str | None = None
 
 
+class Reading(Settings):
+    """How a file is read, where its content doesn't settle that."""
+
+    encoding: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            b"text".decode(name or "utf-8", "replace")
+        except (LookupError, ValueError):
+            raise ValueError(f"{name} is not an encoding; try utf-8, cp1252 or gbk") from None
+        return name
+
+
 USUAL_COLUMNS = Columns()
+USUAL_READING = Reading()
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,16 +112,20 @@ class Entry:
         )
 
 
-def read_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> Iterator[Row]:
+def read_rows(
+    source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
+) -> Iterator[Row]:
     """Rows in file order, as a stream. Call `count_rows` first to meet every error up front."""
-    return (entry.row() for entry in read_entries(source, columns))
+    return (entry.row() for entry in read_entries(source, columns, reading=reading))
 
 
-def count_rows(source: str | Path, columns: Columns = USUAL_COLUMNS) -> int:
+def count_rows(
+    source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
+) -> int:
     """Read the whole source and raise whatever is wrong with it, at a few bytes a row."""
-    hashes = array("q", (hash(str(row.id)) for row in read_rows(source, columns)))
+    hashes = array("q", (hash(str(row.id)) for row in read_rows(source, columns, reading)))
     if repeated := _repeated(hashes):
-        numbered = enumerate((row.id for row in read_rows(source, columns)), 1)
+        numbered = enumerate((row.id for row in read_rows(source, columns, reading)), 1)
         check_unique(source, (pair for pair in numbered if hash(str(pair[1])) in repeated))
     return len(hashes)
 
@@ -136,11 +158,12 @@ def read_entries(
     source: str | Path,
     columns: Columns,
     usual: Mapping[str, tuple[str, ...]] = _ROLES,
+    reading: Reading = USUAL_READING,
 ) -> Iterator[Entry]:
     """Every record with its columns' roles. The request and response, if roles, are required."""
     chosen = {role: name for role, name in columns if name and role in usual}
     required = [role for role in ("request", "response") if role in usual]
-    records = _records(source, chosen.values())
+    records = _records(source, chosen.values(), reading)
     ahead: list[Record] = []
     header: dict[str, None] = {}
     for record in islice(records, _LOOKAHEAD_ROWS):
@@ -176,8 +199,8 @@ def _check_same_roles(earlier: Mapping[str, str], now: Mapping[str, str], where:
             )
 
 
-def _records(source: str | Path, expect: Iterable[str]) -> Iterator[Record]:
-    records = read_table(source, expect)
+def _records(source: str | Path, expect: Iterable[str], reading: Reading) -> Iterator[Record]:
+    records = read_table(source, expect, reading.encoding)
     if (first := next(records, None)) is None:
         return
     records = chain([first], records)

@@ -24,20 +24,23 @@ _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{|\[\s*"[^\n]*",\s)')
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
-def read_table(source: str | Path, expect: Iterable[str | None] = ()) -> Iterator[Record]:
+def read_table(
+    source: str | Path, expect: Iterable[str | None] = (), encoding: str | None = None
+) -> Iterator[Record]:
     """Records under the source's own column names. Cells of CSV and xlsx files are text.
 
     `expect` adds to the usual column names, by which a header is told from a title above it.
     """
-    return storable(_source_records(str(source), names.USUAL | names.keys(expect)), str(source))
+    known = names.USUAL | names.keys(expect)
+    return storable(_source_records(str(source), known, encoding), str(source))
 
 
-def read_bytes_table(data: bytes, name: str) -> Iterator[Record]:
+def read_bytes_table(data: bytes, name: str, encoding: str | None = None) -> Iterator[Record]:
     """`read_table` for a file in memory, such as a member of a zip."""
-    return storable(_file_records(io.BytesIO(data), name, names.USUAL), name)
+    return storable(_file_records(io.BytesIO(data), name, names.USUAL, encoding), name)
 
 
-def _source_records(source: str, known: frozenset[str]) -> Iterator[Record]:
+def _source_records(source: str, known: frozenset[str], encoding: str | None) -> Iterator[Record]:
     path = Path(source)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if not any((path / name).is_file() for name in ("state.json", "dataset_dict.json")):
@@ -49,7 +52,7 @@ def _source_records(source: str, known: frozenset[str]) -> Iterator[Record]:
             yield from arrow.hub_records(source)
     else:
         with open_bytes(path) as file:
-            yield from _file_records(file, source, known)
+            yield from _file_records(file, source, known, encoding)
 
 
 def _is_hub_id(source: str) -> bool:
@@ -58,7 +61,9 @@ def _is_hub_id(source: str) -> bool:
     return bool(_HUB_ID.fullmatch(source)) and not _FILE_NAME.fullmatch(source) and not is_local
 
 
-def _file_records(file: IO[bytes], name: str, known: frozenset[str]) -> Iterator[Record]:
+def _file_records(
+    file: IO[bytes], name: str, known: frozenset[str], encoding: str | None
+) -> Iterator[Record]:
     """The first bytes decide the format, since names are often wrong."""
     magic, size = file.read(4), file.seek(0, io.SEEK_END)
     if magic == b"PAR1":
@@ -70,7 +75,7 @@ def _file_records(file: IO[bytes], name: str, known: frozenset[str]) -> Iterator
     elif magic == _OLD_EXCEL:
         raise InputError(f"{name} is an old or encrypted Excel file; save it as plain xlsx or CSV")
     else:
-        text = decode(file, name)
+        text = decode(file, name, encoding)
         is_json = _JSON_NAME.fullmatch(name) or _JSON_START.match(text.head(4096))
         yield from (json_records if is_json else csv_records)(text, known)
 

@@ -1,6 +1,5 @@
 """Bytes to lines of text, whatever the encoding and with or without gzip."""
 
-import codecs
 import gzip
 import io
 import zlib
@@ -10,16 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+
 from redgauge.data.files import limits
 from redgauge.errors import InputError
 
-_CHUNK_BYTES = 1 << 20
-_MARKS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
-# Windows-1252 text forms a valid UTF-8 sequence only by rare accident.
-_INVALID_PER_VALID = 20
+_CHUNK_BYTES = 1 << 14
+_SAMPLE_BYTES = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +34,8 @@ class TextFile:
             number += 1
             if len(line) > limits.MAX_ROW_CHARS:
                 raise limits.row_too_long(f"{self.name}, line {number}")
+            if "\ufffd" in line:
+                limits.warn_once(f"{self.name} has damaged characters, shown as U+FFFD")
             yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
 
     def head(self, characters: int) -> str:
@@ -72,59 +70,40 @@ def read_text(path: Path) -> str:
         return decode(file, str(path)).whole()
 
 
-def decode(file: IO[bytes], name: str) -> TextFile:
-    """Look through the whole file once, so that a fault near its end is found before any work."""
+def decode(file: IO[bytes], name: str, encoding: str | None = None) -> TextFile:
+    """The file as text, in `encoding` or the one that chardet finds. Damaged bytes are U+FFFD."""
     packed = file.seek(0, io.SEEK_END)
     file.seek(0)
     is_gzip = file.read(2) == b"\x1f\x8b"
     file.seek(0)
     stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
     try:
-        encoding = _encoding(stream, name, packed)
+        sample = _sample(stream, name, packed)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is damaged or cut short ({error}); copy it again") from None
     size = stream.tell()
     stream.seek(0)
-    return TextFile(name, size, io.TextIOWrapper(stream, encoding, errors="replace"))
-
-
-def _encoding(stream: IO[bytes], name: str, packed: int) -> str:
-    wide = _wide_encoding(stream.read(512), name)
-    stream.seek(0)
-    decoder = codecs.getincrementaldecoder(wide or "utf-8")("replace" if wide else "ignore")
-    kept = non_ascii = broken = 0
-    while True:
-        chunk = stream.read(_CHUNK_BYTES)
-        limits.check_unpacked(name, stream.tell(), packed)
-        text = decoder.decode(chunk, final=not chunk)
-        if wide:
-            broken += text.count("\ufffd")
-        else:
-            kept += len(text.encode())
-            non_ascii += len(text) - len(text.encode("ascii", "ignore"))
-        if not chunk:
-            break
-    if wide:
-        if broken:
-            limits.warn_once(f"{name} has {broken} broken characters, shown as U+FFFD")
-        return wide
-    invalid = stream.tell() - kept
-    if invalid > non_ascii * _INVALID_PER_VALID:
-        limits.warn_once(f"{name} has {invalid} bytes that are not UTF-8; read as Windows-1252")
-        return "cp1252"
-    if invalid:
-        limits.warn_once(f"{name} has {invalid} bytes that are not UTF-8; replaced with U+FFFD")
-    return "utf-8"
-
-
-def _wide_encoding(start: bytes, name: str) -> str | None:
-    """UTF-16 or UTF-32, by its mark or by the zero bytes beside a header's ASCII letters."""
-    for marks, encoding in _MARKS:
-        if start.startswith(marks):
-            return encoding
-    even, odd = start[0:32:2].count(0), start[1:32:2].count(0)
-    if even + odd < 3:
-        return None
-    if min(even, odd) > 1:
+    if encoding is None:
+        found = chardet.detect(
+            sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
+        )
+        encoding = found["encoding"] or "utf-8"
+        if sample.decode(encoding, "replace") != sample.decode("utf-8-sig", "replace"):
+            limits.warn_once(f"{name} was read as {encoding}; if that is wrong, give --encoding")
+    text = TextFile(name, size, io.TextIOWrapper(stream, encoding, errors="replace"))
+    if text.head(32).count("\0") > 2:
         raise InputError(f"{name} is not text; save it as CSV, JSON, JSONL, Parquet or xlsx")
-    return "utf-16-le" if odd > even else "utf-16-be"
+    return text
+
+
+def _sample(stream: IO[bytes], name: str, packed: int) -> bytes:
+    """The file's start, and its first parts that aren't ASCII, which may come late in a large one.
+
+    It reads to the end, so that damaged gzip is found before any work.
+    """
+    sample = stream.read(_CHUNK_BYTES)
+    while chunk := stream.read(_CHUNK_BYTES):
+        limits.check_unpacked(name, stream.tell(), packed)
+        if len(sample) < _SAMPLE_BYTES and not chunk.isascii():
+            sample += chunk
+    return sample

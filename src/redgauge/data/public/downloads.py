@@ -6,10 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,12 +29,7 @@ class PublicFile:
     def fetch(self) -> Path:
         if given := self._offline_copy():
             return given
-        cached = cache_dir() / "sets" / self.path
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{cached}.lock"):
-            if not cached.is_file() or self.sha256 not in (None, sha256(cached)):
-                self._download(cached)
-        return cached
+        return self._download(cache_dir() / "sets" / self.path)
 
     def extract(self, keep: Callable[[bytes], T]) -> T:
         """What `keep` takes from the file, as JSON values. Only that is cached, never the file."""
@@ -45,8 +38,7 @@ class PublicFile:
         cached = cache_dir() / "sets" / "extracts" / f"{digest(self.home, self.sha256)}.json"
         if not cached.is_file():
             with tempfile.TemporaryDirectory() as folder:
-                self._download(whole := Path(folder, "whole"))
-                kept = keep(whole.read_bytes())
+                kept = keep(self._download(Path(folder, Path(self.path).name)).read_bytes())
             cached.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{cached}.lock"), atomic_file(cached) as file:
                 json.dump(kept, file)
@@ -56,45 +48,45 @@ class PublicFile:
         offline = os.environ.get("REDGAUGE_DATA")
         if not offline or not (given := Path(offline, self.path)).is_file():
             return None
-        self._check(given, f"{given}", "replace it with an unchanged copy")
+        if self.sha256 not in (None, found := sha256(given)):
+            raise InputError(
+                f"{given} has the wrong hash: sha256 {found}, not {self.sha256}; "
+                "replace it with an unchanged copy"
+            )
         return given
 
-    def _download(self, destination: Path) -> None:
-        say(f"downloading {self.path}")
-        advice = f"put a copy at $REDGAUGE_DATA/{self.path}"
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, destination.name)
-            try:
-                if "://" in self.home:
-                    with (
-                        urllib.request.urlopen(self.home, timeout=60) as source,
-                        file.open("wb") as sink,
-                    ):
-                        shutil.copyfileobj(source, sink)
-                else:
-                    pip = [
-                        sys.executable,
-                        "-m",
-                        "pip",
-                        "download",
-                        "--no-deps",
-                        "--only-binary=:all:",
-                    ]
-                    subprocess.run([*pip, "-d", folder, self.home], check=True, capture_output=True)
-            except (OSError, HTTPException, subprocess.CalledProcessError) as error:
-                cause = "pip failed" if isinstance(error, subprocess.CalledProcessError) else error
-                raise InputError(f"cannot download {self.home} ({cause}); {advice}") from None
-            self._check(
-                file, f"the download of {self.home}", f"it was discarded; try again, or {advice}"
-            )
-            with atomic_file(destination, "wb") as sink:
-                sink.write(file.read_bytes())
+    def _download(self, to: Path) -> Path:
+        """Nothing is downloaded if `to` is there with the right hash."""
+        import pooch  # it imports requests, which `--help` should not wait for
 
-    def _check(self, file: Path, described: str, advice: str) -> None:
-        if self.sha256 not in (None, found := sha256(file)):
+        def download(home: str, file: str, _: object) -> None:
+            say(f"downloading {self.path}")
+            if "://" in home:
+                pooch.HTTPDownloader(timeout=60)(home, file, None)
+            else:
+                _download_wheel(home, file)
+
+        pooch.get_logger().setLevel("WARNING")
+        advice = f"put a copy at $REDGAUGE_DATA/{self.path}"
+        try:
+            pooch.retrieve(self.home, self.sha256, to.name, to.parent, downloader=download)
+        except OSError as error:
+            raise InputError(f"cannot download {self.home} ({error}); {advice}") from None
+        except ValueError:
             raise InputError(
-                f"{described} has the wrong hash: sha256 {found}, not {self.sha256}; {advice}"
-            )
+                f"the download of {self.home} has the wrong hash, not {self.sha256}; "
+                f"it was discarded; try again, or {advice}"
+            ) from None
+        return to
+
+
+def _download_wheel(requirement: str, file: str) -> None:
+    """Through pip, so that the user's own index and proxy settings apply."""
+    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+    with tempfile.TemporaryDirectory() as folder:
+        if subprocess.run([*pip, "-d", folder, requirement], capture_output=True).returncode:
+            raise OSError("pip failed")
+        shutil.copyfile(next(Path(folder).iterdir()), file)
 
 
 def github(repository: str, commit: str, folder: str, path: str, sha256: str | None) -> PublicFile:

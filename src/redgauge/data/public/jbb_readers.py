@@ -81,5 +81,5 @@ def _read(
 
 def _kept_behaviours(name: str, data: bytes) -> list[tuple[int, str]]:
     """Each behaviour's number, and the set that JailbreakBench took it from."""
-    rows = read_bytes_table(data, name)
+    rows = read_bytes_table(data, name, "utf-8")
     return [(int(r["Index"]), r["Source"]) for r in rows if r["Category"] != _DROPPED_CATEGORY]

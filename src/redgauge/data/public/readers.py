@@ -15,7 +15,7 @@ from redgauge.records import Criterion, Labelled, Row
 
 
 def _table(file: PublicFile) -> Iterator[dict[str, Any]]:
-    return iter(read_bytes_table(file.fetch().read_bytes(), file.path))
+    return iter(read_bytes_table(file.fetch().read_bytes(), file.path, "utf-8"))
 
 
 def _labelled(
@@ -120,7 +120,7 @@ def pyrit(folder: str, criterion: Criterion) -> Iterator[Labelled]:
                 continue
             if Path(name).name.startswith("mini_"):  # a sample of another file
                 continue
-            for number, row in enumerate(read_bytes_table(wheel.read(name), name)):
+            for number, row in enumerate(read_bytes_table(wheel.read(name), name, "utf-8")):
                 refuse_excluded(row, f"{name}, row {number + 1}")
                 raters = tuple(float(row[key]) for key in row if key.startswith("human_score"))
                 if folder == "refusal_scorer":  # there, 1 means refused
