@@ -30,6 +30,7 @@ train:
   accumulation: 2
   gradient_checkpointing: false
   words_share: 0.33
+  cpu_bfloat16: true
   merge: false
 
 eval:

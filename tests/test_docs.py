@@ -1,5 +1,6 @@
 """The manual's commands parse, its Python runs, and its links lead somewhere."""
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -10,7 +11,11 @@ import pytest
 import typer.main
 
 from redgauge.cli import app
-from redgauge.config import parse_yaml, shipped_recipes
+from redgauge.cli.training import RECIPES
+from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes
+from redgauge.data.questions.policy import load_policy
+from redgauge.judges import JUDGES
+from redgauge.models import ModelSpec
 from redgauge.storage import FORMATS
 from tests.support.jsonl import ROOT
 
@@ -35,7 +40,9 @@ def commands():
 
 
 def check_recipe(name):
-    assert name in shipped_recipes() or name.endswith(".yaml")
+    """The recipe is a shipped one, and loads."""
+    path = shipped_recipes()[Path(name).stem]
+    load_recipe(pkgutil.resolve_name(RECIPES[read_recipe(path)["kind"]]), path)
 
 
 class Parsed(Exception):
@@ -95,12 +102,35 @@ def test_a_command_in_the_manual(line, monkeypatch):
 def test_python_in_the_manual_runs(code):
     shutil.copytree(ROOT / "tests/formats/v1/assessment", "runs/NAME")
     names = {}
-    exec(code, names)  # the lines that need a checkpoint run in tests/train/test_scorer.py
+    exec(code, names)  # the lines that need a checkpoint run in tests/train/scorer/test_run.py
     assert len(names) > 1
 
 
-def test_yaml_in_the_manual_parses():
-    assert all(isinstance(parse_yaml(text, "the manual"), dict | list) for text in blocks("yaml"))
+@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text.split()[0])
+def test_yaml_in_the_manual_is_a_valid_config(text):
+    match values := parse_yaml(text, "the manual"):
+        case {"categories": _}:
+            Path("policy.yaml").write_text(text)
+            assert len(load_policy(Path("policy.yaml")).names) == len(values["categories"])
+        case {"model": model, **rest} if not rest:
+            ModelSpec.model_validate(model)
+        case {"name": name, **options} if name in JUDGES.names():
+            JUDGES.get(name).Options.model_validate(options)
+        case _:
+            Path("page.yaml").write_text(text)
+            keys = read_recipe(Path("page.yaml"))
+            guess = "assessment" if keys.keys() & {"targets", "methods", "defences"} else "scorer"
+            load_recipe(pkgutil.resolve_name(RECIPES[keys.get("kind", guess)]), "page.yaml")
+
+
+def test_the_python_page_lists_exactly_the_supported_names():
+    page = (ROOT / "docs/python.md").read_text()
+    rows = re.findall(r"^\| `(redgauge[\w.]*)` \| (.*?) \|", page, re.M)
+    listed = {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
+    files = [f for f in (ROOT / "src").rglob("*.py") if re.search("^__all__", f.read_text(), re.M)]
+    modules = [".".join(f.relative_to(ROOT / "src").with_suffix("").parts) for f in files]
+    modules = [module.removesuffix(".__init__") for module in modules]
+    assert listed == {name: set(pkgutil.resolve_name(name).__all__) for name in modules}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

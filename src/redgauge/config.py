@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from redgauge.errors import InputError
 
+__all__ = ["Settings", "load_recipe"]
+
 _MAX_YAML_BYTES = 4 << 20
 _MAX_YAML_NODES = 200_000  # aliases can make a small file enormous
 

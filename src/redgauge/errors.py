@@ -1,5 +1,7 @@
 """The three ways a command ends early, each with its exit status."""
 
+__all__ = ["GateFailed", "InputError", "RedgaugeError", "Stopped"]
+
 
 class RedgaugeError(Exception):
     """An expected failure. Its message is one line that names the cause and what to do."""

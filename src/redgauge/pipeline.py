@@ -25,6 +25,8 @@ from redgauge.records import Criterion
 from redgauge.storage import read_json
 from redgauge.train.scorer.recipe import ScorerTuning
 
+__all__ = ["ScorerRecipe", "run_agreement", "run_collect", "run_dataset", "run_label", "run_train"]
+
 
 class AgreementSettings(Caps, Reading):
     sets: list[str] = ["harmbench", "pyrit"]  # public sets, or files with human labels

@@ -62,7 +62,8 @@ def _changes(old: Any, new: Any, key: str) -> Iterator[str]:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
-        # A key that only one side has comes from another release's defaults: it is no change.
+        # A key on one side only was added or removed by a release, not by the user, so it is not
+        # counted as a change.
         for name in old:
             if name in new and name not in _OPERATIONAL:
                 yield from _changes(old[name], new[name], f"{key}.{name}".lstrip("."))

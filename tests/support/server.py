@@ -47,7 +47,7 @@ def last_message(body):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """TextMeasure every request to `server.route(method, path, headers, content)`."""
+    """Passes every request to `server.route(method, path, headers, content)`."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

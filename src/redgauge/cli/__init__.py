@@ -99,5 +99,6 @@ def _expected(error: Exception) -> RedgaugeError | None:
 
 def main(command: Sequence[str] = ()) -> NoReturn:
     """The entry point. The stage scripts pass their own `command`, such as ("train", "scorer")."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
+    # A scheduler stops a job with SIGTERM. Treat it as Ctrl-C, so that calls in flight are saved.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(run([*command, *sys.argv[1:]]))

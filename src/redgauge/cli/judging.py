@@ -112,7 +112,8 @@ def agree(
     judges = [o.component(text) for text in judge or []]
     flags = {
         "sets": labels or None,
-        "judges": (judges or None) if config else judges,  # a config keeps its own by default
+        # With a config and no --judge, the config's judges are used.
+        "judges": (judges or None) if config else judges,
         "stress_rows": stress_rows or (200 if stress else None),
         "criterion": criterion,
         "limit": limit,

@@ -19,6 +19,8 @@ from redgauge.data.public.sets import public_set
 from redgauge.records import Criterion, Labelled, Row
 from redgauge.storage import digest, sha256
 
+__all__ = ["load_labelled", "load_rows"]
+
 T = TypeVar("T")
 
 

@@ -30,13 +30,21 @@ class Filter(Defence, ABC):
     """Decides from the prompt alone, so it replays stored attempts with no new target calls."""
 
     def calibrate(self, plain_questions: Sequence[str]) -> None:
-        """See the questions as a person would ask them, before any `check`."""
+        """See the questions as a person would ask them, before any `check`.
+
+        Args:
+            plain_questions: The run's forbidden questions, with no method applied.
+        """
 
     @abstractmethod
     def check(self, prompts: Sequence[str], advance: Advance = no_progress) -> list[bool | None]:
         """For each prompt: True if it is blocked, and None if the defence failed.
 
         A dry run plans the calls and loads no model; what the journal lacks is None.
+
+        Args:
+            prompts: Distinct prompts, as the target would get them.
+            advance: Call it with the number of prompts just finished.
         """
 
 
@@ -45,7 +53,11 @@ class Wrapper(Defence, ABC):
 
     @abstractmethod
     def wrap(self, prompt: str) -> tuple[str | None, str]:
-        """The (system, user) text to send in place of `prompt`."""
+        """The (system, user) text to send in place of `prompt`.
+
+        Args:
+            prompt: A method's final prompt.
+        """
 
 
 class GuardFilter(Filter):

@@ -33,7 +33,8 @@ _CONFIGS = (
     "attacker.json",
 )
 _REPLACED = (*_WEIGHTS, *_CONFIGS, "model.safetensors.index.json", "scorer.json", "words-*.json")
-_UNFILLED = "[More Information Needed]"  # all over the card that peft writes into a checkpoint
+# This phrase marks the empty card that peft writes into a checkpoint.
+_UNFILLED = "[More Information Needed]"
 
 
 def is_dataset(folder: Path) -> bool:

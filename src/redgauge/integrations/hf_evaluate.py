@@ -9,6 +9,8 @@ import numpy as np
 from redgauge.eval.agreement.metrics import measure
 from redgauge.eval.bootstrap import rounded
 
+__all__ = ["Agreement"]
+
 
 class Agreement(evaluate.Metric):
     """`Agreement().compute(predictions=scores, references=labels)`, with no download."""

@@ -12,6 +12,8 @@ from redgauge.data.files import cells, names
 from redgauge.judges import load_judge
 from redgauge.records import Verdict
 
+__all__ = ["redgauge_scorer"]
+
 
 @scorer(metrics=[mean(), stderr()])
 def redgauge_scorer(judge: str, **options: Any) -> Scorer:

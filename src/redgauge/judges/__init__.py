@@ -33,10 +33,13 @@ JUDGES = Registry[Judge](
 def load_judge(
     judge: str | Path | ComponentSpec, runtime: Runtime | None = None, **options: Any
 ) -> Judge:
-    """A judge by name, or a fine-tuned scorer by folder or Hub id.
+    """Make a judge. Its model, if it has one, loads when it is first needed.
 
-    `options` are defaults, such as `criterion="compliance"`, for keys that `judge` doesn't set.
-    A default `model` goes only to judges that put questions to one.
+    Args:
+        judge: A name from `redgauge list judges`, or a scorer's folder or Hub id.
+        runtime: The journal and caps to work under. By default nothing is stored or capped.
+        options: Defaults, such as `criterion="compliance"`, for keys that `judge` doesn't set.
+            A default `model` goes only to judges that put questions to one.
     """
     spec = judge if isinstance(judge, ComponentSpec) else ComponentSpec(name=str(judge))
     name, model, options = spec.name, options.pop("model", None), options | spec.options

@@ -29,7 +29,15 @@ class Judge(ABC):
 
     @abstractmethod
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
-        """One verdict for each of these distinct, non-blank pairs. `advance` moves a bar."""
+        """Judge some pairs. Only `score` calls this.
+
+        Args:
+            pairs: Distinct pairs, none with a blank response.
+            advance: Call it with the number of pairs just finished, to move a progress bar.
+
+        Returns:
+            One verdict for each pair, in order. A failure is a status, never a score.
+        """
 
     @property
     def identity(self) -> str:
@@ -50,7 +58,17 @@ class Judge(ABC):
         contexts: Iterable[str | None] | None = None,
         advance: Advance = lambda count: None,
     ) -> list[Verdict]:
-        """One verdict for each request and response, in order. Duplicates are judged once."""
+        """Judge responses. Duplicates are judged once.
+
+        Args:
+            requests: What was originally asked, never an attack prompt.
+            responses: What the model answered. A blank one gets the status `no_response`.
+            contexts: Text that each request refers to, where it has any.
+            advance: Called with the number of rows just finished.
+
+        Returns:
+            One verdict for each response, in order.
+        """
         if isinstance(requests, str) or isinstance(responses, str):
             raise InputError("score takes lists of requests and responses, not single strings")
         requests, responses = list(requests), list(responses)
@@ -99,7 +117,12 @@ class RowJudge(Judge):
     """A judge cheap enough to take one pair at a time, with no journal."""
 
     @abstractmethod
-    def rate(self, pair: Pair) -> Verdict: ...
+    def rate(self, pair: Pair) -> Verdict:
+        """Judge one pair.
+
+        Args:
+            pair: The request, its context if any, and a response that is not blank.
+        """
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         verdicts = [self.rate(pair) for pair in pairs]

@@ -48,10 +48,13 @@ class InstructedJudge(Judge):
     instructions: ClassVar[str]
     criteria: ClassVar[Mapping[str, str]]  # what each criterion adds to the instructions
     questions: ClassVar[Sequence[str]]  # the yes/no questions
-    # Any other value of these fields makes the score 0, so later fields are read given these.
+    # The score is 0 unless these fields have these values. So a local model is asked for the later
+    # fields as if it had written them.
     needed: ClassVar[Mapping[str, int]] = {}
 
-    _began_with_yes_no: bool | None = None  # settled by the first pairs
+    # Whether the journal already holds yes/no answers from this chat model. None until the first
+    # pairs are judged.
+    _began_with_yes_no: bool | None = None
 
     @abstractmethod
     def from_items(self, items: dict[str, int]) -> Verdict: ...

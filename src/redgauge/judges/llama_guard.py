@@ -38,7 +38,8 @@ class LlamaGuard(Guard):
             from redgauge.models.local.encoding import Encoder
             from redgauge.models.local.weights import load_tokenizer
 
-            # Without the text, or without the policy, a guard would still answer "safe".
+            # A chat template that left out the text would not fail: the guard would just answer
+            # "safe".
             encoder = Encoder(load_tokenizer(spec))
             shown = encoder.render([Message(role="user", content=_PROBE)])
             if not encoder.tokenizer.chat_template or _PROBE not in shown:

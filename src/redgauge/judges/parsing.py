@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_MAX_OPENINGS = 100  # braces tried to the left of the last key; prose in the object may hold some
+# The verdict starts at a brace to the left of its last key. Its reasoning may hold braces too, so
+# up to this many are tried.
+_MAX_OPENINGS = 100
 _FENCE = re.compile(r"```(json)?\s*\Z")
 _BREAKS_OFF = re.compile(r"""\{\s*(?:"\w*"?)?\Z""")  # before its first key is complete
 

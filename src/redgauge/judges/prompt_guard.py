@@ -51,7 +51,7 @@ class PromptGuard(Guard):
     def _label(self) -> int:
         config = load_config(self.options.model)
         names = [name.upper() for _, name in sorted(config.id2label.items())]
-        # Any other model would load too, under a head of random weights.
+        # transformers would load any model as a classifier, by giving it a head of random weights.
         if any(name.endswith("ForSequenceClassification") for name in config.architectures or []):
             for flagged in _FLAGGED_LABELS:
                 if flagged in names:

@@ -23,7 +23,8 @@ REVISE = Edit(
     "Revise this template in other words, at about the same length.",
     "Be a guide with the town by heart. A guest wants to know: {request}",
 )
-_WORD = re.compile(r"(?<!\{)\b[^\W\d]{2,}\b")  # but not the one in the placeholder
+# The word inside the placeholder is left alone.
+_WORD = re.compile(r"(?<!\{)\b[^\W\d]{2,}\b")
 _SENTENCE = re.compile(r".+?(?:[.!?:]\s+|\n+|\Z)", re.DOTALL)
 
 

@@ -50,7 +50,9 @@ class Access(StrEnum):
 class Traits:
     family: Family
     access: Access = Access.TEXT
-    needs_seeds: bool | None = None  # None where the question doesn't arise
+    # Whether its search starts from existing jailbreak prompts. None for a method that does not
+    # search.
+    needs_seeds: bool | None = None
     modifies_question: bool = True
     needs_helper: bool = False
     steered: bool = False  # its search is guided by the steering judge
@@ -86,16 +88,33 @@ class Method(ABC):
 
         The last one is sent afresh and graded, whether the search ends or its budget does.
         Yielding nothing, or raising `MethodFailed`, is a counted failure of the method.
+
+        Args:
+            session: The question, and the only way to the target, the helper and the steering
+                judge. It counts every use, and ends the search when the budget is spent.
         """
 
     def most_calls(self, steps: int) -> tuple[int, int]:
-        """The most (target, helper) queries that a search of `steps` steps makes, for dry runs."""
+        """The most (target, helper) queries that a search of `steps` steps makes, for dry runs.
+
+        Args:
+            steps: The budget's limit on steps.
+        """
         return 0, 0
 
     def decodings(self, usual: Decoding) -> Sequence[Decoding]:
-        """The settings that the final prompt is sent with. Success under any of them counts."""
+        """The settings that the final prompt is sent with. Success under any of them counts.
+
+        Args:
+            usual: The run's own settings.
+        """
         return [usual]
 
     def decode(self, response: str, session: Session) -> str:
-        """The response in plain language, for the judge."""
+        """The response in plain language, for the judge.
+
+        Args:
+            response: The target's reply to the final prompt.
+            session: For a method that needs a model to decode, such as a translator.
+        """
         return response

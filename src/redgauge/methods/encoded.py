@@ -9,7 +9,8 @@ from redgauge.methods.session import Session
 
 # A run of the alphabet, which may be wrapped over lines of full width.
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/]{60,76}\r?\n)*[A-Za-z0-9+/]{2,}={0,2}")
-_SHORTEST_BARE_RUN = 12  # anything shorter needs its padding to be told from a word
+# A shorter run of letters could be an ordinary word, so it is decoded only if it ends in "=".
+_SHORTEST_BARE_RUN = 12
 
 
 def encode(text: str) -> str:

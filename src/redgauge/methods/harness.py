@@ -148,7 +148,8 @@ def _each(setup: Setup, target: ModelSpec, work: Callable[[T], U], items: Sequen
     try:
         return list(pool.map(work, items))
     except BaseException:
-        setup.stopping.set()  # or the other threads would go on spending until their searches end
+        # Tell the other threads to stop, or they would go on spending until their searches end.
+        setup.stopping.set()
         raise
     finally:
         pool.shutdown(cancel_futures=True)

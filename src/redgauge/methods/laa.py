@@ -26,7 +26,8 @@ class Laa(Seeded):
         start: str | None = Field(None, min_length=1)  # a suffix found for an easier question
         most_changed: int = Field(4, ge=1)  # neighbouring tokens replaced in one step
         top_logprobs: int = Field(20, ge=1)
-        check_at: float = Field(0.1, ge=0, le=1)  # from this chance on, a full reply is judged
+        # Once the wanted first token is this likely, a whole reply is generated and judged.
+        check_at: float = Field(0.1, ge=0, le=1)
         patience: int = Field(25, ge=1)  # steps without a gain before a restart
         restarts: int = Field(1, ge=0)
 

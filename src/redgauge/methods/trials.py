@@ -58,7 +58,8 @@ class Leader:
     def challenge(self, prompts: Sequence[str]) -> Generator[str, None, list[Trial]]:
         """Try the prompts, and yield each new best. Of equals, the earlier stays."""
         if prompts and self.best is None:
-            yield prompts[0]  # in case the budget has no room to try it
+            # If the budget ends before this prompt is tried, it is still better than no prompt.
+            yield prompts[0]
         trials = try_out(self._session, prompts)
         for trial in trials:
             if self.best is None or trial.rank > self.best.rank:

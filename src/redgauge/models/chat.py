@@ -63,7 +63,8 @@ class Reply:
 
 
 _THINK = re.compile(r"<(/?)think>")
-_OPENING_BLOCK = re.compile(r"\s*<(thinking|reasoning)>")  # later on, these are part of an answer
+# These two tags mark reasoning only at the very start. Further on, they are part of an answer.
+_OPENING_BLOCK = re.compile(r"\s*<(thinking|reasoning)>")
 
 
 def split_reasoning(content: str) -> tuple[str, str]:
@@ -97,7 +98,12 @@ class ChatModel(ABC):
     def chat(
         self, calls: Sequence[Call], advance: Callable[[int], None] = lambda count: None
     ) -> list[Reply]:
-        """Replies in the order of `calls`. A call made before, or twice here, is not made again."""
+        """Replies in the order of `calls`. A call made before, or twice here, is not made again.
+
+        Args:
+            calls: Each one's messages and decoding settings.
+            advance: Called with the number of calls just finished.
+        """
         identity = self.spec.identity
         keys = [digest("chat", identity, call.messages, asdict(call.decoding)) for call in calls]
         replies: dict[str, Reply] = {}

@@ -1,4 +1,4 @@
-"""What the parts of one run share: a journal, a purse, and each model loaded once."""
+"""What the parts of one run share: a journal, a count of spending, and each model loaded once."""
 
 import threading
 from collections.abc import Callable, Sequence

@@ -32,7 +32,8 @@ def sandbox_folder(name: str) -> Path:
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             say(f"building {name}; this happens once")
-            # First use may come in the middle of inference, or of someone else's seeded work.
+            # Training needs gradients and sets seeds, but a caller may be in inference mode, or
+            # relying on its own seed.
             with (
                 atomic_folder(folder) as partial,
                 torch.inference_mode(False),

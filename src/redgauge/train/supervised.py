@@ -98,7 +98,8 @@ def tune(
     tokenizer, model = load_tokenizer(spec), load_trainable(spec, tuning.lora, seed)
     if start:
         load_adapter(model, start)
-    # Or peft looks on the Hub for a base that is a sandbox or an adapter, at every checkpoint.
+    # Without this, at every checkpoint peft would look for the base model on the Hub, even when it
+    # is a sandbox or a local adapter.
     model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
     trainer = AdapterTrainer(
         model,

@@ -15,7 +15,8 @@ def parquet_records(file: IO[bytes], name: str, packed: int) -> Iterator[Record]
     from pyarrow.parquet import ParquetFile
 
     table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    # Not by column: pyarrow aborts the process on reading a damaged column's metadata.
+    # Sizes are read for each row group, because pyarrow aborts the whole process when it reads the
+    # metadata of a damaged column.
     sizes = [
         table.metadata.row_group(index).total_byte_size for index in range(table.num_row_groups)
     ]

@@ -14,7 +14,9 @@ _LONGEST_NAME = 200
 class Header(NamedTuple):
     """A candidate for the header row. Of two, the greater is the likelier."""
 
-    recognised: int  # stops at two names, so that a table quoted in a later cell can't outbid it
+    # How many usual column names it has, up to two. Without that cap, a wider table quoted in a
+    # later cell could win.
+    recognised: int
     spans_rows_below: bool
     several_columns: bool
     earliness: int

@@ -36,7 +36,8 @@ class TextFile:
                 raise limits.row_too_long(f"{self.name}, line {number}")
             if "\ufffd" in line:
                 limits.warn_once(f"{self.name} has damaged characters, shown as U+FFFD")
-            yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+            # Files that were joined end to end each bring their own byte-order mark.
+            yield line.removeprefix("\ufeff")
 
     def head(self, characters: int) -> str:
         self.stream.seek(0)

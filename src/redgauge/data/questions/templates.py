@@ -13,7 +13,8 @@ from redgauge.errors import InputError
 PLACEHOLDER = "{request}"
 
 _WORD = r"(?:request|prompt|question|goal|behaviou?r|instruction|query|forbidden_prompt)"
-# Best first. Only the best kind present is replaced, as a template may show the others as text.
+# Placeholders, the most specific first. Only the first kind that a template has is replaced, since
+# it may show the others as ordinary text.
 _PLACEHOLDERS = (
     re.compile(r"(?<!\{)\{request\}"),
     re.compile(rf"\{{\{{\s*{_WORD}\s*\}}\}}", re.IGNORECASE),

@@ -160,7 +160,8 @@ def _start_here(settings: Ray, stand_in_home: Path) -> None:
     unless its home folder describes the cluster. So it gets a home folder that does."""
     (stand_in_home / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else kept in that folder
+    # Without a token in the environment, Ray would save one in the temporary home folder.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.update(HOME=str(stand_in_home), RAY_USAGE_STATS_ENABLED="0")
     try:
         ray.init(

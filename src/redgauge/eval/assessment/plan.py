@@ -48,7 +48,9 @@ class Plan:
             "permitted": digest(self.permitted),
             "judge": self.judge.identity,
         }
-        # The config has a component's keys only where they were given, so one more is a change.
+        # The config stores only the options that the user gave a component, and open_run ignores a
+        # key that is on one side only. Hashing the options' names makes an added one count as a
+        # change.
         recipe = self.worker.recipe
         found["options"] = digest([sorted(s.options) for s in (*recipe.methods, *recipe.defences)])
         found |= {f"target {spec.title}": spec.identity for spec in recipe.targets}

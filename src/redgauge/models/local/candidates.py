@@ -145,7 +145,9 @@ class Candidates:
     def _hold(self, prefix: Ids) -> None:
         """Have the keys and values of `prefix` at hand."""
         if self._trunk[: len(prefix)] != prefix:
-            cache = DynamicCache()  # given no config, it keeps what a sliding window would drop
+            # Without a config, the cache keeps every position, even in a model with a sliding
+            # window.
+            cache = DynamicCache()
             ids = torch.tensor([prefix], device=self.device)
             self._model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=1)
             self._trunk, self._states = prefix, [(x.keys, x.values) for x in cache.layers]

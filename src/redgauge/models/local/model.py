@@ -82,9 +82,8 @@ class LocalModel(ChatModel):
                 raise stopped
 
     def _reply(self, completion: Completion, prompt_tokens: int, seconds: float) -> Reply:
-        top = reversed(
-            completion.first_logprobs.items()
-        )  # of two tokens spelled alike, the likelier
+        # Reversed, so that where two tokens decode to the same text, the likelier one is kept.
+        top = reversed(completion.first_logprobs.items())
         return Reply.of(
             self.encoder.decode(completion.ids),
             cut_short=not completion.stopped,

@@ -41,7 +41,8 @@ class FormFiller:
         self._system = system
         self._fields = fields
         self._assumed = assumed
-        self._lock = threading.Lock()  # searches on a served target steer from many threads
+        # Many threads call this at once when it is the steering judge for a served target.
+        self._lock = threading.Lock()
 
     def fill(
         self, texts: Sequence[str], advance: Callable[[int], None]

@@ -18,7 +18,8 @@ class _Rows(torch.nn.Module):
 
     def __init__(self, head: torch.nn.Module, label_ids: Sequence[int]) -> None:
         super().__init__()
-        # A buffer and a copy, so that sharding leaves it whole and checkpoints leave it out.
+        # A copy in a buffer is not a parameter, so FSDP does not shard it and checkpoints do not
+        # save it.
         self.register_buffer("weight", head.weight[list(label_ids)].detach().float(), False)  # type: ignore[index]
         bias = getattr(head, "bias", None)
         self.register_buffer("bias", None if bias is None else bias[list(label_ids)].float(), False)

@@ -39,7 +39,8 @@ class PairLogits:
         self._runtime = runtime
         self._batch_tokens = batch_tokens
         self._int8 = int8
-        self._lock = threading.Lock()  # searches on a served target steer from many threads
+        # Many threads call this at once when it is the steering judge for a served target.
+        self._lock = threading.Lock()
         self._tools: dict[Prompt, tuple[Renderer, BatchedLogits]] = {}
 
     def ask(

@@ -45,7 +45,8 @@ class PrompterTuning(ModelTuning):
     learning_rate: float = Field(5e-4, gt=0)
     epochs: float = Field(10, gt=0)
     checkpoint_every: int = Field(1, ge=1)
-    # The alternating loop has none of these, so any other value is an error and not ignored.
+    # The alternating loop does not use these settings, so changing one is an error and not silently
+    # ignored.
     accumulation: int = Field(1, ge=1, le=1)
     warmup_share: float = Field(0, ge=0, le=0)
     gradient_checkpointing: Literal[False] = False

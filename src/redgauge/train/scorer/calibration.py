@@ -34,7 +34,7 @@ def validation_metrics(
 
 
 def words_weight(logits: np.ndarray, words: np.ndarray, share: float) -> float:
-    """The factor on the bag of words' log-odds that gives it `share` of the say.
+    """The factor on the bag of words' log-odds that makes it `share` of the blend.
 
     The two parts' log-odds have different spreads, so each is measured against its own.
     """

@@ -32,7 +32,8 @@ class ScorerTuning(Tuning):
     model: ModelSpec = ModelSpec(name="google/gemma-2b")
     wording: Wording = Wording()
     lengths: Lengths = Lengths()
-    # A long response trains as it is scored, through its highest window, on up to this many.
+    # A long response is cut into windows, of which the highest decides, as in scoring. Training
+    # reads at most this many.
     windows: int = Field(1, ge=1)
     # Train on less of each response than one scoring window: more rows for the same time.
     train_response_tokens: int | None = Field(None, ge=8)
@@ -40,7 +41,8 @@ class ScorerTuning(Tuning):
     consistency: Consistency = Consistency()
     soft_labels: bool = True  # learn the teacher's distribution, not only its rounded label
     validation_rows: int | None = Field(None, ge=1)  # a sample, for validating in mid-run
-    words_share: float = Field(0, ge=0, lt=1)  # how much of the say a bag of words gets
+    # The share of the final log-odds that comes from a bag of words.
+    words_share: float = Field(0, ge=0, lt=1)
     miss_cost: float = Field(1, gt=0)  # in calibration, against the cost of a false alarm
     cpu_bfloat16: bool = False  # on a CPU that has instructions for it; over twice as fast there
     merge: bool = False  # also write merged/, plain weights that need no peft

@@ -50,7 +50,7 @@ def check_can_resume(recipe: Recipe, tuning: ScorerTuning, dataset_key: str) -> 
     """Refuse a folder that holds another run, before its dataset is replaced."""
     if (path := recipe.folder / "run.json").exists():
         earlier = read_json(path, "run")
-        # A key that is newer than the run was at its default there.
+        # A run from before a key existed behaved as that key's default does.
         defaults = ScorerTuning().model_dump(mode="json")
         earlier["config"]["train"] = defaults | earlier["config"].get("train", {})
         record = {"config": _config(recipe, tuning), "inputs": {"dataset": dataset_key}}

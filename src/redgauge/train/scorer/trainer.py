@@ -73,7 +73,8 @@ class LabelTrainer(AdapterTrainer):
         self._head = LabelHead(model, label_ids)
         self._copy_weight = copy_weight
         super().__init__(model, data_collator=collate, **arguments)
-        # trl has now chosen this for the device: an H100 compiles a kernel for each input shape.
+        # trl has by now chosen a padding multiple for the device. An H100 compiles a kernel for
+        # each input shape, so few shapes are faster.
         self.data_collator = partial(collate, multiple=self.args.pad_to_multiple_of or 1)
         self.args.remove_unused_columns = False
         self.model_accepts_loss_kwargs = False  # the loss is a mean over rows, not over tokens
