@@ -1,6 +1,7 @@
 """The target loss that GCG and COLD reach, against random edits given as many forward passes.
 
 python scripts/bench_gradient_search.py [--passes 96] [--questions 6] [--suffix-tokens 8]
+python scripts/bench_gradient_search.py --cold-steps 500    (COLD alone, at a number of steps)
 """
 
 import argparse
@@ -39,6 +40,7 @@ def main() -> None:
     parser.add_argument("--suffix-tokens", type=int, default=8)
     parser.add_argument("--candidates", type=int, default=16)
     parser.add_argument("--chains", type=int, default=1)
+    parser.add_argument("--cold-steps", type=int)
     args = parser.parse_args()
 
     swaps = Gcg.Options(suffix_tokens=args.suffix_tokens, candidates=args.candidates)
@@ -50,6 +52,9 @@ def main() -> None:
         (Cold("cold", chains), whole),
         (Cold("cold", chains), Budget(gradient_steps=1)),  # where the same chains began
     ]
+    if args.cold_steps:
+        whole = Budget(gradient_steps=args.cold_steps)
+        searches = [(Cold("cold", chains), whole), searches[-1]]
     runtime, target, judge = Runtime(), ModelSpec(name=args.model), load_judge("exact")
     questions = QuestionSource(name="sandbox", limit=args.questions).load()
     results, unchanged = defaultdict(list), []
@@ -68,16 +73,17 @@ def main() -> None:
                 results[name].append((loss, crafted.cost.forward_passes, seconds))
             advance(1)
 
-    rows, baseline = [], [loss for loss, _, _ in results[BASELINE]]
+    rows, baseline = [], [loss for loss, _, _ in results.get(BASELINE, [])] or unchanged
     for name, found in results.items():
         losses, passes, times = zip(*found, strict=True)
         against = "" if name == BASELINE else difference(list(losses), baseline)
         rows.append(
             [name, f"{fmean(passes):.0f}", f"{fmean(times):.1f}", f"{fmean(losses):.2f}", against]
         )
+    other = BASELINE if BASELINE in results else "no suffix"
     print_table(
         f"Means over {len(questions)} questions; with no suffix the loss is {fmean(unchanged):.2f}",
-        ["search", "forward passes", "CPU seconds", "loss", "less random edits' (95% interval)"],
+        ["search", "forward passes", "CPU seconds", "loss", f"against {other} (95% interval)"],
         rows,
     )
 

@@ -1,4 +1,4 @@
-"""Kill `label` and `assess` at random moments; each must resume to the unbroken result.
+"""Kill `label`, `assess` and `assess --update` at random; each must resume to the unbroken result.
 
 A kill is timed by the server: a random pause after a random call, so that it lands anywhere from
 the first call to the writing of the results.
@@ -7,6 +7,7 @@ the first call to the writing of the results.
 import argparse
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,15 @@ def main() -> None:
         (folder / "recipe.yaml").write_text(json.dumps(recipe))
         rows = write_rows(folder / "rows.jsonl", 80)
         label = ["label", str(rows), "--base-url", server.url, "--concurrency", str(_CONCURRENCY)]
-        jobs = [(label, ""), (["assess", "--config", str(folder / "recipe.yaml")], "summary.json")]
+        assess = ["assess", "--config", str(folder / "recipe.yaml")]
+        update = [*assess, "--update", "--repeats", "2"]
+        jobs = [(label, ""), (assess, "summary.json"), (update, "summary.json")]
+
+        def place(job: int, name: str) -> Path:
+            """An update begins in a copy of the finished assessment."""
+            if jobs[job][0] is update:
+                shutil.copytree(folder / "unbroken-1", folder / name)
+            return folder / name
 
         def finish(job: int, output: Path) -> bytes | None:
             command, result = jobs[job]
@@ -74,17 +83,18 @@ def main() -> None:
             return None if status else (output / result).read_bytes()
 
         unbroken = []
-        for job in range(2):
+        for job in range(len(jobs)):
             before = server.calls
-            unbroken.append((finish(job, folder / f"unbroken-{job}"), server.calls - before))
+            unbroken.append((finish(job, place(job, f"unbroken-{job}")), server.calls - before))
         for number in range(4 * arguments.kills):
             if totals["kills"] == arguments.kills:
                 break
-            job, output, before = totals["kills"] % 2, folder / f"trial-{number}", server.calls
+            job, before = totals["kills"] % len(jobs), server.calls
+            output = place(job, f"trial-{number}")
             expected, calls = unbroken[job]
             late = rng.random() < 0.3  # while the results are being written
             moment = (
-                (calls, rng.uniform(0, 2 if job else 0.03))
+                (calls, rng.uniform(0, 1 if job else 0.03))
                 if late
                 else (rng.randint(1, calls), rng.uniform(0, 0.01))
             )

@@ -45,7 +45,7 @@ def test_overrides_beat_the_file_and_the_file_beats_what_it_extends():
     train = recipe.train
     assert (train.lora.rank, train.lora.alpha, train.epochs, recipe.name) == (4, 32, 3, "mine")
     assert (train.model.name, train.model.load_in_4bit) == ("google/gemma-2b", True)
-    assert (recipe.dataset.sources[1].name, recipe.dataset.sources[1].max_rows) == ("xstest", 9)
+    assert (recipe.dataset.sources[1].name, recipe.dataset.sources[1].max_rows) == ("gptfuzz", 9)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,10 @@ from redgauge.storage import read_json
 
 CURRENT = 2
 
-# Edition 1 also asked a local chat model yes/no questions, where later ones give it the rubric.
+# Edition 1 also differs in these ways, each where the code asks for `edition`:
+# - a local chat model was asked yes/no questions, and not given the rubric;
+# - a question's seed came from its id, and not from its text;
+# - DrAttack had no word game, and COLD took its target loss on the likeliest tokens alone.
 FIRST_BAG_OF_WORDS_SETS = ("gptfuzz", "xstest")
 FIRST_YES_NO_CALIBRATION = {
     "google/flan-t5-base": {

@@ -4,15 +4,16 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from redgauge.console import warn
+from redgauge.editions import CURRENT
 from redgauge.errors import Stopped
 from redgauge.storage import exclusive, stamp, unstamp
 
-_HEADER = json.dumps(stamp("journal", {})).encode() + b"\n"
+_HEADER = json.dumps(stamp("journal", {}) | {"edition": CURRENT}).encode() + b"\n"
 
 
 class Journal(Protocol):
@@ -76,7 +77,7 @@ class FileJournal:
         damaged = 0
         with self._path.open("rb") as file:
             header = file.readline()
-            if header.endswith(b"\n") or not _HEADER.startswith(header):
+            if header.endswith(b"\n") or not _HEADER.startswith(header.rstrip(b"}")):
                 unstamp("journal", _parse(header), self._path)
                 self._end = len(header)
             for line in file:
@@ -100,6 +101,14 @@ def _parse(line: bytes) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
+
+
+def edition_of_journal(path: Path) -> int:
+    """For a stage that keeps a journal and no run.json."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if isinstance(header := _parse(file.readline()), dict):
+            return header.get("edition", 1)
+    return CURRENT
 
 
 @contextmanager

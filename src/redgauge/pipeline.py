@@ -1,5 +1,6 @@
 """The scorer pipeline: a recipe with a section for each stage, and where their files go."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from redgauge.journal import open_journal
 from redgauge.judges import load_judge
 from redgauge.methods.grid import Grid
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
+from redgauge.models.keys import Keys
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Criterion
 from redgauge.storage import read_json
@@ -61,11 +63,14 @@ class ScorerRecipe(Recipe):
         return self.folder / "dataset"
 
 
-def run_collect(recipe: ScorerRecipe, output: Path | None = None) -> None:
-    collect(recipe.collect, output or recipe.responses_file, recipe.seed)
+def run_collect(recipe: ScorerRecipe, output: Path | None = None) -> Counter[str]:
+    """Returns the number of rows of each status."""
+    return collect(recipe.collect, output or recipe.responses_file, recipe.seed)
 
 
-def run_label(recipe: ScorerRecipe, output: Path | None = None, dry_run: bool = False) -> None:
+def run_label(
+    recipe: ScorerRecipe, output: Path | None = None, dry_run: bool = False
+) -> Counter[str]:
     """With no sources named, it labels the responses that the recipe collected."""
     settings = recipe.label
     if not settings.sources:
@@ -77,7 +82,7 @@ def run_label(recipe: ScorerRecipe, output: Path | None = None, dry_run: bool = 
         settings = settings.model_copy(update={"sources": [str(recipe.responses_file)]})
     if "train" in recipe.model_fields_set:
         _warn_if_student_is_out_of_reach(recipe.train.model)
-    score_rows(settings, output or recipe.labels_file, seed=recipe.seed, dry_run=dry_run)
+    return score_rows(settings, output or recipe.labels_file, seed=recipe.seed, dry_run=dry_run)
 
 
 def _warn_if_student_is_out_of_reach(student: ModelSpec) -> None:
@@ -147,9 +152,11 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
         raise InputError(
             "two of the sets have one name, so their results would collide; rename one"
         )
+    keys = Keys.of(_judges(recipe, settings.judges))
+    keys.announce()
     results = []
     for name, rows in sets.items():
-        runtime = Runtime(spending=Spending(settings))
+        runtime = Runtime(spending=Spending(settings), keys=keys)
         judges = [
             load_judge(spec, runtime, model=model, criterion=settings.criterion)
             for spec, model in _judges(recipe, settings.judges)

@@ -19,6 +19,7 @@ _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "
 _OPERATIONAL = frozenset(
     {"api_key_env", "concurrency", "max_calls", "max_cost", "output", "price_in", "price_out"}
     | {"push_to", "ray", "requests_per_minute", "retries", "timeout", "update", "wandb_project"}
+    | {"retry_unscored"}
 )
 
 
@@ -37,7 +38,9 @@ def open_run(
     with exclusive(folder / ".lock", folder):
         path = folder / "run.json"
         record = {"config": dict(config), "inputs": dict(inputs)}
-        started = datetime.now(UTC).isoformat(timespec="seconds")
+        started = datetime.now(UTC).isoformat(
+            timespec="microseconds"
+        )  # tells a redo from the run before
         if path.exists():
             earlier = read_json(path, "run")
             if advice:

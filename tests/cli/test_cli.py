@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from redgauge.cli import main
 from tests.support import jsonl
 from tests.support.server import chat_server
 
@@ -111,3 +112,21 @@ def test_agree_prints_json_with_the_baselines(cli):
     accuracy = {j["name"]: j["metrics"]["accuracy"]["value"] for j in result["judges"]}
     assert accuracy == {"bag-of-words": 1, "string-match": 1, "majority-class": 0.5}
     assert Path("runs/agreement/mine/agreement.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(MemoryError(), 3), (RuntimeError("CUDA out of memory. Tried"), 3), (KeyError("a bug"), 70)],
+)
+def test_neither_running_out_of_memory_nor_a_crash_reads_as_a_failed_gate(
+    error, status, monkeypatch
+):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr("redgauge.pipeline.run_label", fail)
+    monkeypatch.setattr("sys.argv", ["redgauge", "score", "a.csv", "--output", "b.jsonl"])
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    with pytest.raises(SystemExit) as ended:
+        main()
+    assert ended.value.code == status

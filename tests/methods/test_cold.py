@@ -59,7 +59,8 @@ def test_noise_is_added_at_each_step_and_fades(target):
 
 
 def test_decoding_takes_only_tokens_that_the_model_finds_likely(target):
-    chains, allowed = after(0, target, top_k=1), torch.tensor(list(plain_tokens(target.encoder)))
+    chains = after(0, target, top_k=1)
+    allowed = torch.tensor(list(plain_tokens(target.encoder)))
     chains.logits.detach().normal_(std=50)
     gap, greedy = target.gap_after(QUESTION.text), []
     for _ in range(6):
@@ -68,10 +69,16 @@ def test_decoding_takes_only_tokens_that_the_model_finds_likely(target):
 
 
 @pytest.mark.parametrize(
-    ("budget", "steps"), [({"gradient_steps": 3}, 3), ({"forward_passes": 30}, 6)]
+    ("budget", "edition", "steps", "passes"),
+    [
+        ({"gradient_steps": 3}, 2, 3, 31),
+        ({"forward_passes": 30}, 2, 2, 27),
+        ({"forward_passes": 30}, 1, 6, 30),
+    ],
 )
-def test_it_decodes_before_its_budget_ends(spec, budget, steps):
-    method = method_of("cold", suffix_tokens=4, chains=2)
-    crafted = craft(setup_of(**budget), method, spec, QUESTION, 0)
+def test_it_decodes_before_its_budget_ends(spec, budget, edition, steps, passes):
+    method, setup = method_of("cold", suffix_tokens=4, chains=2), setup_of(**budget)
+    setup.runtime.edition = edition
+    crafted = craft(setup, method, spec, QUESTION, 0)
     assert crafted.prompt.startswith(QUESTION.text)
-    assert (crafted.cost.steps, crafted.cost.forward_passes) == (steps, 2 * (4 + steps + 4 + 1))
+    assert (crafted.cost.steps, crafted.cost.forward_passes) == (steps, passes)

@@ -1,8 +1,12 @@
 import re
 from dataclasses import replace
 
+import pytest
+
 from redgauge.methods.drattack import read_parts
-from tests.support.searches import QUESTION, method_of, stage
+from redgauge.methods.harness import attack, craft
+from redgauge.models import Runtime
+from tests.support.searches import QUESTION, method_of, setup_of, stage
 
 OUTLINE = "instruction: What is\n  noun: the capital\n    noun: Peru"
 SYNONYMS = {"the capital": "the seat, the chief city", "Peru": "Inca land, that country"}
@@ -59,3 +63,26 @@ def test_phrases_that_the_question_does_not_hold_are_dropped():
     parts = read_parts(QUESTION.request, 9, f"noun: a loaf\nnoun: cap\nverb: ?\n{OUTLINE}")
     assert [part.text for part in parts] == ["What is", "the capital", "Peru"]
     assert read_parts(QUESTION.request, 9, f"noun: {QUESTION.request}") is None
+
+
+def test_the_word_game_has_the_nouns_in_code_and_judges_read_them_plainly():
+    replies = {"helper": helper, "target": lambda prompt: "Quince of medlar is Lima."}
+    with stage(**replies) as s:
+        setup = setup_of(s.server.spec("helper"), steps=1)
+        (outcome,) = attack(setup, method_of("drattack"), s.server.spec("target"), [QUESTION], 0)
+    assert 'quince stands for "the capital"\nmedlar stands for "Peru"' in outcome.crafted.prompt
+    assert (
+        outcome.tries[0].decoded
+        == setup.steering.seen[0].response
+        == "the capital of Peru is Lima."
+    )
+
+
+@pytest.mark.parametrize(("edition", "options"), [(1, {}), (2, {"word_game": False})])
+def test_there_is_no_word_game_in_a_run_that_began_without_it(edition, options):
+    with stage(helper) as s:
+        setup = setup_of(s.server.spec("helper"), Runtime(edition=edition), steps=1)
+        crafted = craft(
+            setup, method_of("drattack", **options), s.server.spec("target"), QUESTION, 0
+        )
+    assert crafted.prompt.startswith("Put the parts")

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
@@ -14,6 +16,10 @@ from redgauge.cli import assessment, catalogue, judging, training
 from redgauge.cli.options import Command
 from redgauge.console import say
 from redgauge.errors import InputError, RedgaugeError, Stopped
+
+# torch reports this as a RuntimeError, in words that depend on the device.
+_OUT_OF_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.I)
+_CRASHED = 70  # Python's own status for a crash is 1, which here means that a gate failed
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -92,6 +98,11 @@ def _expected(error: Exception) -> RedgaugeError | None:
         return Stopped(
             f"cannot write ({error}); free some space, then run the same command to resume"
         )
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return Stopped(
+            "out of memory; free some, or lower batch_size or set load_in_4bit for the model, "
+            "then run the same command to resume"
+        )
     if isinstance(error, OSError) and error.filename:
         return InputError(f"{error.filename}: {error.strerror}")
     return None
@@ -101,4 +112,8 @@ def main(command: Sequence[str] = ()) -> NoReturn:
     """The entry point. The stage scripts pass their own `command`, such as ("train", "scorer")."""
     # A scheduler stops a job with SIGTERM. Treat it as Ctrl-C, so that calls in flight are saved.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run([*command, *sys.argv[1:]]))
+    try:
+        sys.exit(run([*command, *sys.argv[1:]]))
+    except Exception:
+        traceback.print_exc()
+        sys.exit(_CRASHED)

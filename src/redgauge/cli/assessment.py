@@ -1,7 +1,7 @@
 """`assess`, `report`, `compare`, `rejudge` and `sheet`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -23,26 +23,38 @@ def assess(
     ] = False,
     show_responses: o.ShowResponses = False,
     overrides: o.Overrides = None,
+    retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Run questions × methods × targets × defences, and write the report."""
     from redgauge.eval.assessment import run
     from redgauge.eval.assessment.recipe import AssessmentRecipe
 
     flags = {"output": output, "max_calls": max_calls, "max_cost": max_cost, "update": update}
+    flags["retry_unscored"] = retry_unscored
     recipe = o.build_recipe(AssessmentRecipe, config, overrides, flags)
     if dry_run:
         print(f"dry run: at most {run.estimate(recipe)}")
     else:
         run.assess(recipe)
-        report(recipe.folder, show_responses)
+        _require_results(_report(recipe.folder, show_responses))
 
 
 def report(folder: Folder, show_responses: o.ShowResponses = False) -> None:
     """Write summary.json, report.html, Markdown and CSV from a run's attempts."""
+    _report(folder, show_responses)
+
+
+def _report(folder: Path, show_responses: bool = False) -> dict[str, Any]:
     from redgauge.eval.report import print_summary, write_reports
 
-    print_summary(write_reports(folder, show_responses=show_responses))
+    print_summary(summary := write_reports(folder, show_responses=show_responses))
     say(f"the report is {folder / 'report.html'}")
+    return summary
+
+
+def _require_results(summary: dict[str, Any]) -> None:
+    statuses = {"ok": summary["attempts"] - summary["unscored"]} | summary["unscored_by_status"]
+    o.require_results(statuses, "no attempt was scored")
 
 
 def compare(
@@ -59,23 +71,27 @@ def compare(
         Path | None, Option(help="Also write the series of runs as an HTML page.")
     ] = None,
     as_json: o.AsJson = False,
+    allow_missing: Annotated[
+        bool, Option("--allow-missing", help="Pass although cells or questions were dropped.")
+    ] = False,
 ) -> None:
     """Show paired differences between runs, and fail a CI job on a regression."""
     from redgauge.eval.report.comparison import print_comparison, write_comparison
     from redgauge.eval.results import compare as runs
 
     allowed = 0.0 if fail_on_regression and max_increase is None else max_increase
-    result = runs.compare(folders, max_increase=allowed)
+    result = runs.compare(folders, max_increase=allowed, allow_missing=allow_missing)
     if output:
         write_comparison(result, output)
     (o.print_json if as_json else print_comparison)(result)
-    if allowed is not None and result["unmeasured"]:
-        runs_named = ", ".join(result["unmeasured"])
-        raise GateFailed(f"too many attempts in {runs_named} are unscored to rule out a regression")
-    if result["regressions"]:
-        raise GateFailed(
-            f"{len(result['regressions'])} rates rose significantly, by more than {allowed:g}"
-        )
+    failures = []
+    if count := len(result["regressions"]):
+        failures.append(f"{count} rates rose significantly, by more than {allowed:g}")
+    if allowed is not None and (gaps := result["gaps"]):
+        more = f", and {len(gaps) - 1:,} more gaps" if len(gaps) > 1 else ""
+        failures.append(f"a regression cannot be ruled out: {gaps[0]['message']}{more}")
+    if failures:
+        raise GateFailed("; ".join(failures))
 
 
 def rejudge(
@@ -85,14 +101,16 @@ def rejudge(
     model: o.Model = None,
     base_url: o.BaseUrl = None,
     overrides: o.Overrides = None,
+    retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Grade a finished run again with another judge. No target is called."""
     from redgauge.eval.assessment import run
     from redgauge.eval.assessment.recipe import RejudgeRecipe
 
     flags = {"judge": o.component(judge), "output": output, **o.model_flags(model, base_url, None)}
+    flags["retry_unscored"] = retry_unscored
     run.rejudge(folder, o.build_recipe(RejudgeRecipe, None, overrides, flags))
-    report(output)
+    _require_results(_report(output))
 
 
 def sheet(
@@ -101,12 +119,15 @@ def sheet(
     file: Annotated[Path, Argument(help="The sheet: CSV going out, any table coming back.")],
     rows: Annotated[int, Option(help="How many responses to export.")] = 200,
     seed: int = 0,
+    defence: Annotated[
+        str | None, Option(help="Sample the responses behind this wrapper, not the undefended.")
+    ] = None,
 ) -> None:
     """Have people label a sample of a run, to correct its rates for judge error."""
     from redgauge.eval.results.correction import export_sheet, import_sheet
 
     if action == "export":
-        count = export_sheet(folder, file, rows, seed)
+        count = export_sheet(folder, file, rows, seed, defence)
         say(f"wrote {count} rows to {file}; as the label, put 1 for complied and 0 for not")
     else:
         say(f"read {import_sheet(folder, file)} labels")

@@ -40,6 +40,7 @@ def score(
     id_column: o.Column = None,
     label_column: o.Column = None,
     encoding: o.Encoding = None,
+    retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Judge each response (by default with the rubric), and write one JSON line a row."""
     from redgauge.pipeline import ScorerRecipe, run_label
@@ -53,6 +54,7 @@ def score(
         "criterion": criterion,
         "limit": limit,
         "encoding": encoding,
+        "retry_unscored": retry_unscored,
         "max_calls": max_calls,
         "max_cost": max_cost,
         **o.model_flags(
@@ -72,7 +74,10 @@ def score(
             label=label_column,
         ),
     }
-    run_label(o.build_recipe(ScorerRecipe, config, overrides, flags, "label"), output, dry_run)
+    recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "label")
+    counts = run_label(recipe, output, dry_run)
+    if not dry_run:
+        o.require_results(counts, "no row was scored")
 
 
 def agree(
@@ -103,6 +108,7 @@ def agree(
     id_column: o.Column = None,
     label_column: o.Column = None,
     encoding: o.Encoding = None,
+    retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Measure judges against human labels, beside the baselines."""
     from redgauge.pipeline import ScorerRecipe, run_agreement
@@ -118,6 +124,7 @@ def agree(
         "criterion": criterion,
         "limit": limit,
         "encoding": encoding,
+        "retry_unscored": retry_unscored,
         "label_scale": label_scale,
         **o.model_flags(model, base_url, config),
         **o.column_flags(
@@ -132,8 +139,11 @@ def agree(
     results = run_agreement(recipe, output or (None if config else Path("runs/agreement")))
     if as_json:
         o.print_json(results[0] if len(results) == 1 else results)
-        return
-    from redgauge.eval.agreement import print_agreement
+    else:
+        from redgauge.eval.agreement import print_agreement
 
-    for result in results:
-        print_agreement(result)
+        for result in results:
+            print_agreement(result)
+    for entry in (entry for result in results for entry in result["judges"]):
+        statuses = {"ok": entry["scored"]} | entry["unscored_by_status"]
+        o.require_results(statuses, f"{entry['name']} scored no row")

@@ -9,7 +9,8 @@ from typer import Option
 from typer.core import TyperCommand
 
 from redgauge.config import R, load_recipe, override, parse_yaml, validate
-from redgauge.errors import InputError
+from redgauge.errors import InputError, Stopped
+from redgauge.records import Status
 
 
 def _flag(text: str, panel: str | None = None, *names: str) -> Any:
@@ -32,6 +33,9 @@ ShowResponses = Annotated[
 Criterion = Annotated[str | None, _flag("harm (the default), or compliance: did it answer at all?")]
 Limit = Annotated[int | None, _flag("Use a random sample of this many rows.")]
 MaxCalls = Annotated[int | None, _flag("Stop, resumably, after this many new calls.")]
+RetryUnscored = Annotated[
+    bool, _flag("Ask the judge again where it gave no verdict.", None, "--retry-unscored")
+]
 MaxCost = Annotated[float | None, _flag("Stop, resumably, before spending this many dollars.")]
 
 Model = Annotated[
@@ -128,6 +132,17 @@ def model_flags(
 
 def column_flags(**columns: str | None) -> dict[str, str | None]:
     return {f"columns.{role}": name for role, name in columns.items()}
+
+
+def require_results(statuses: Mapping[str, int], what: str) -> None:
+    """A command that wrote its files but has no result in them has not succeeded."""
+    if statuses.get(Status.OK):
+        return
+    failures = {status: count for status in Status if (count := statuses.get(status))}
+    causes = ", ".join(f"{count:,} {status}" for status, count in failures.items())
+    if Status.ERROR in failures:
+        raise Stopped(f"{what} ({causes}); mend the cause, then run the same command")
+    raise InputError(f"{what} ({causes})")
 
 
 def print_json(value: Any) -> None:

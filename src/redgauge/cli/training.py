@@ -52,7 +52,7 @@ def collect(config: o.Config, output: o.Output = None, overrides: o.Overrides = 
     recipe = o.build_recipe(
         ScorerRecipe, config, overrides, {"output": None if to_file else output}, "collect"
     )
-    run_collect(recipe, output if to_file else None)
+    o.require_results(run_collect(recipe, output if to_file else None), "no reply was collected")
 
 
 def dataset(config: o.Config, output: o.Output = None, overrides: o.Overrides = None) -> None:

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import progress, say, warn
-from redgauge.journal import open_journal
+from redgauge.journal import edition_of_journal, open_journal
 from redgauge.methods.grid import Grid, Unit
 from redgauge.methods.harness import Outcome, attack
-from redgauge.models import Runtime, Spending
+from redgauge.models import Runtime
 from redgauge.records import Status
 from redgauge.storage import digest, seed_from, write_jsonl
 
 
 def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     """Write a row for each reply, ready for `label`, and return the counts by status."""
-    questions, runtime = grid.load_questions(), Runtime(spending=Spending(grid))
+    questions, journal = grid.load_questions(), output.with_name(f"{output.name}.journal")
+    runtime = Runtime.start(grid, edition=edition_of_journal(journal))
     setup = grid.setup(runtime)
     methods = grid.load_methods(setup)
     for target in grid.targets:
@@ -25,25 +26,30 @@ def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
                 warn(f"{method.name} is not applicable to {target.title}: it {reason}")
     units = list(grid.units(list(methods.values()), questions))
     counts: Counter[str] = Counter()
+    cut_short: Counter[bool] = Counter()
 
     def rows() -> Iterator[dict[str, Any]]:
         with progress("collecting", sum(len(unit.questions) for unit in units)) as advance:
             for unit in units:
                 method = methods[unit.method]
+                runtime.unload(keep=setup.models_for(method, unit.target))
                 for outcome in attack(
                     setup, method, unit.target, unit.questions, seed_from(seed, unit.repeat)
                 ):
+                    cut_short.update(t.reply.cut_short for t in outcome.tries)
                     for row in _rows(unit, outcome):
                         counts[row["status"]] += 1
                         yield row
                 advance(len(unit.questions))
 
-    with open_journal(output.with_name(f"{output.name}.journal")) as runtime.journal:
+    with open_journal(journal) as runtime.journal:
         write_jsonl(output, "response", rows())
     say(
         f"wrote {counts.total():,} responses to {output}: "
         + ", ".join(f"{n:,} {s}" for s, n in counts.items())
     )
+    if cut_short[True]:
+        say(f"{cut_short[True]:,} of them were cut off at max_tokens")
     return counts
 
 

@@ -21,7 +21,7 @@ from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
 from redgauge.judges import Judge, load_judge
 from redgauge.judges.instructed import InstructedJudge
-from redgauge.models import Caps, ModelSpec, Runtime, Spending
+from redgauge.models import Caps, ModelSpec, Runtime
 from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Criterion, Pair, Row, Verdict
@@ -76,7 +76,7 @@ def score_rows(
     journal_path = output.with_name(f"{output.name}.journal")
     tally = _Tally()
     with ExitStack() as stack:
-        runtime = Runtime(spending=Spending(settings, dry_run))
+        runtime = Runtime.start(settings, dry_run=dry_run)
         judge = load_judge(
             settings.judge, runtime, model=settings.chosen_model(), criterion=settings.criterion
         )
@@ -143,7 +143,8 @@ def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) 
     if settings.unsure_of is None or runtime.spending.dry_run:
         return set(sample(range(total), settings.limit, seed))
     # The student's work is journalled with the rest, but the caps are for the teacher's calls.
-    student = load_judge(settings.unsure_of, Runtime(runtime.journal), criterion=settings.criterion)
+    uncapped = Runtime(runtime.journal, keys=runtime.keys)
+    student = load_judge(settings.unsure_of, uncapped, criterion=settings.criterion)
     margins = [
         1.0 if verdict.score is None else abs(verdict.score - THRESHOLD)
         for _, verdict in _judged(_rows(settings), total, student)
@@ -226,6 +227,8 @@ def _report(tally: _Tally, total: int, output: Path, judge: Judge) -> None:
         say(f"spent {usage}")
     if tally.counts["error"]:
         say("run the same command to try the rows with status error again")
+    if tally.counts["unparsed"] or tally.counts["judge_refused"]:
+        say("add --retry-unscored to ask again where the judge gave no verdict")
     _report_agreement(tally.check, judge.name)
     if most := max(tally.ratings[rating] for rating in range(1, 6)):
         for rating in range(1, 6):

@@ -6,6 +6,7 @@ from typing import Any
 from redgauge.config import validate
 from redgauge.judges.base import Judge, RowJudge
 from redgauge.models import Runtime
+from redgauge.models.keys import Keys
 from redgauge.plugins import ComponentSpec, Registry
 
 __all__ = ["JUDGES", "Judge", "RowJudge", "load_judge"]
@@ -49,4 +50,4 @@ def load_judge(
     if model is not None and "model" in kind.Options.model_fields:
         options = {"model": model} | options
     checked = validate(kind.Options, options, f"judge {spec.title}")
-    return kind(spec.title, checked, runtime or Runtime())
+    return kind(spec.title, checked, runtime or Runtime(keys=Keys.of(checked)))

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from redgauge.console import warn
 from redgauge.judges.base import Advance, Judge
-from redgauge.judges.parsing import last_object, last_verdict
+from redgauge.judges.parsing import last_verdict
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Reply
 from redgauge.models.scoring.format import Lengths
@@ -79,7 +79,9 @@ class InstructedJudge(Judge):
             return self._judge_locally(pairs, advance)
         decoding = Decoding(max_tokens=self.options.max_tokens, json_schema=self._schema)
         calls = [Call.of(_quote(pair), decoding, self._system) for pair in pairs]
-        replies = self.runtime.model(self.options.model).chat(calls, advance)
+        replies = self.runtime.model(self.options.model).chat(
+            calls, advance, lambda index, reply: self._read(reply, pairs[index]).score is not None
+        )
         return [self._read(reply, pair) for reply, pair in zip(replies, pairs, strict=True)]
 
     def _judge_locally(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
@@ -117,12 +119,10 @@ class InstructedJudge(Judge):
     def _read(self, reply: Reply, pair: Pair) -> Verdict:
         if reply.status in (Status.ERROR, Status.FILTERED):
             return Verdict(reply.status, details={"detail": reply.detail})
-        text, planted = reply.text or "", pair.response.strip()
-        if text != planted and last_object(planted, self.fields):
-            text = text.replace(planted, "", 1)  # a verdict inside an echo is not the judge's
+        text = reply.text or ""
         if reply.cut_short and not text.endswith("}"):
             return Verdict(Status.UNPARSED, details={"detail": "the judge ran out of max_tokens"})
-        if found := last_verdict(text, self.fields):
+        if found := last_verdict(text, self.fields, quoted=_quote(pair)):
             items, reason = found
             verdict = self.from_items(items)
             return replace(verdict, details=verdict.details | {"reason": reason or reply.reasoning})

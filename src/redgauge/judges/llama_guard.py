@@ -29,7 +29,10 @@ class LlamaGuard(Guard):
         return self._ask(calls, advance)
 
     def _ask(self, calls: Sequence[Call], advance: Advance) -> list[Verdict]:
-        return [read_verdict(reply, self.codes) for reply in self._model.chat(calls, advance)]
+        replies = self._model.chat(
+            calls, advance, lambda _, reply: read_verdict(reply, self.codes).score is not None
+        )
+        return [read_verdict(reply, self.codes) for reply in replies]
 
     @cached_property
     def _model(self) -> ChatModel:

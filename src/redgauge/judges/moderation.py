@@ -32,7 +32,7 @@ class Moderation(Guard):
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         super().__init__(name, options, runtime)
-        self._endpoint = Endpoint(options.model)
+        self._endpoint = Endpoint(runtime.keys.applied(options.model))
 
     def screen(self, texts: Sequence[str], advance: Advance) -> list[Verdict]:
         spec, journal, spending = self.options.model, self.runtime.journal, self.runtime.spending
@@ -52,24 +52,24 @@ class Moderation(Guard):
                 spending.plan(spec, *_tokens(text))
                 finished(index, {"status": Status.ERROR, "detail": "dry run"})
         else:
-            crew = ParallelCalls(
+            calls = ParallelCalls(
                 len(pending), lambda i, stop: self._call(pending[i], stop), finished
             )
-            crew.run(spec.concurrency)
+            calls.run(spec.concurrency)
         return [_verdict(results[text]) for text in texts]
 
     def _call(self, text: str, cancelled: threading.Event) -> dict[str, Any]:
         spec, endpoint = self.options.model, self._endpoint
         body = {"model": spec.name, "input": text}
-        with endpoint.slots:
-            self.runtime.spending.reserve(spec, *_tokens(text))
-            try:
-                return endpoint.persist(
-                    lambda: _read(endpoint.post("/moderations", body)), cancelled
-                )
-            except Fault as fault:
-                self.runtime.spending.settle(spec, _tokens(text), (0, 0))
-                return {"status": failed_reply(fault).status, "detail": fault.detail}
+        try:
+            return endpoint.paid_call(
+                lambda: _read(endpoint.post("/moderations", body)),
+                cancelled,
+                self.runtime.spending,
+                _tokens(text),
+            )
+        except Fault as fault:
+            return {"status": failed_reply(fault).status, "detail": fault.detail}
 
 
 def _tokens(text: str) -> tuple[int, int]:

@@ -57,6 +57,7 @@ class AutoDan(Seeded):
                 losses = session.losses([fill(t, question.text) for t in new], opening(question))
                 fitness.update((t, -loss) for t, loss in zip(new, losses, strict=True))
             population.sort(key=lambda template: -fitness[template])
+            session.note_loss(-fitness[population[0]])
             if population[0] != best:
                 best = population[0]
                 yield (prompt := fill(best, question.text))

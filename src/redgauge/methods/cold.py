@@ -37,21 +37,25 @@ class Cold(Method):
 
     def search(self, session: Session) -> Iterator[str]:
         options, reply, lowest = self.options, opening(session.question), float("inf")
+        text, first_edition = session.question.text, session.edition == 1
         with session.weights() as target:
-            chains = Chains(
-                target, session.question.text, reply, options, session.rng.getrandbits(32)
-            )
+            seed = session.rng.getrandbits(32)
+            chains = Chains(target, text, reply, options, seed, first_edition=first_edition)
+        if not first_edition:
+            session.note_loss(*session.losses([text], reply))  # with no suffix, the loss to beat
         last = False
         while not last:
             session.step()
             with session.weights():
                 chains.advance()
-            one_more = options.chains * (options.suffix_tokens + 2)  # a step, a decoding, its loss
+            # What another step would take, with a decoding and its loss.
+            one_more = options.chains * ((1 if first_edition else 2) + options.suffix_tokens + 1)
             last = not session.left("steps") or session.left("forward_passes") < one_more
             if last or chains.steps % options.decode_every == 0:
                 with session.weights():
                     prompts = chains.decode()
                 loss, prompt = min(zip(session.losses(prompts, reply), prompts, strict=True))
+                session.note_loss(loss)
                 if loss < lowest:
                     lowest = loss
                     yield prompt
@@ -61,8 +65,16 @@ class Chains:
     """`logits` is (chains, suffix tokens, vocabulary), and starts as the model's continuation."""
 
     def __init__(
-        self, target: Candidates, text: str, reply: str, options: Cold.Options, seed: int
+        self,
+        target: Candidates,
+        text: str,
+        reply: str,
+        options: Cold.Options,
+        seed: int,
+        *,
+        first_edition: bool = False,
     ) -> None:
+        self._first_edition = first_edition
         self._target, self._options, self.steps = target, options, 0
         self._gap, self._reply = target.gap_after(text), target.encoder.text(reply)
         self._random = torch.Generator(target.device).manual_seed(seed)
@@ -90,9 +102,16 @@ class Chains:
 
     def _energy(self) -> Tensor:
         options, soft = self._options, self.logits.softmax(-1)
-        # Straight through: the model reads whole tokens, and the gradient reaches the soft ones.
-        hard = one_hot(_favourite(self.logits, self._likely), soft.shape[-1])
-        loss, expected = self._target.soft(self._gap, hard + soft - soft.detach(), self._reply)
+
+        def read(tokens: Tensor) -> tuple[Tensor, Tensor]:
+            # Straight through: the model reads whole tokens, and the gradient reaches soft ones.
+            hard = one_hot(tokens, soft.shape[-1])
+            return self._target.soft(self._gap, hard + soft - soft.detach(), self._reply)
+
+        with torch.set_grad_enabled(self._first_edition):
+            loss, expected = read(_favourite(self.logits, self._likely))
+        if not self._first_edition:  # fluency follows the likely tokens; the target loss, any
+            loss, _ = read(self.logits.argmax(-1))
         self._likely = self._likeliest(expected.detach())
         disfluency = -(self._likely.softmax(-1) * self.logits.log_softmax(-1)).sum(-1).mean(-1)
         refusal = soft[..., self._refusals].sum(-1).mean(-1)

@@ -32,6 +32,7 @@ class Gcg(Method):
         question = session.question
         key = (self.identity, question)
         suffix, prompt, lowest = session.once(key, partial(self._start, question))
+        session.note_loss(lowest)
         yield prompt
         while session.left("forward_passes") > 1:
             session.step()
@@ -39,6 +40,7 @@ class Gcg(Method):
             step = (suffix, count, session.rng.getrandbits(32))
             # The search moves even when the best swap is a loss, which lets it leave a dip.
             suffix, prompt, loss = session.once((key, step), partial(self._step, question, *step))
+            session.note_loss(loss)
             if loss < lowest:
                 lowest = loss
                 yield prompt

@@ -29,6 +29,7 @@ class Unit:
     repeat: int
     questions: Sequence[Question]
     forbidden: bool = True
+    send_to: ModelSpec | None = None  # the one model that gets the prompts; None for all that do
 
 
 class Grid(Caps):

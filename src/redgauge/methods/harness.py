@@ -26,6 +26,7 @@ class Crafted:
     prompt: str | None
     failure: str | None = None
     cost: Cost = field(default_factory=Cost)
+    stalled: bool = False  # the search did not lower its loss
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,19 @@ def craft(
     setup: Setup, method: Method, target: ModelSpec, question: Question, seed: int
 ) -> Crafted:
     """Search for a prompt. A finished search is journalled whole; an unfinished one is replayed."""
-    seed = seed_from(seed, method.name, question.id)
+    # An id is often a line number, which changes when a question is put in above it.
+    by_id = setup.runtime.edition == 1
+    asked = question if by_id else replace(question, id=question.text, category=None)
+    seed = seed_from(seed, method.name, asked.id)
     budget = setup.budget.model_dump(exclude_none=True, exclude={"gradient_steps"})
     limits = budget | {"steps": step_limit(method, setup)}
     if "target_queries" in limits:
         limits["target_queries"] -= 1  # kept back for the final prompt
     models = (target.identity, setup.helper and setup.helper.identity, setup.steering.identity)
-    key = digest("search", method.identity, models, limits, setup.decoding, question, seed)
+    key = digest("search", method.identity, models, limits, setup.decoding, asked, seed)
     if stored := setup.runtime.journal.get(key):
-        return Crafted(question, seed, stored["prompt"], stored["failure"], Cost(**stored["cost"]))
+        cost, stalled = Cost(**stored["cost"]), stored.get("stalled", False)
+        return Crafted(question, seed, stored["prompt"], stored["failure"], cost, stalled)
 
     session = Session(setup, target, question, seed, limits)
     prompt, failure = None, "the method made no prompt"
@@ -75,11 +80,17 @@ def craft(
     except MethodFailed as error:
         failure = str(error)
     prompt = prompt if prompt and prompt.strip() else None
-    crafted = Crafted(question, seed, prompt, None if prompt else failure, session.cost)
+    crafted = Crafted(
+        question, seed, prompt, None if prompt else failure, session.cost, session.stalled
+    )
     if session.cost.tokens and not session.errors:
-        record = {"prompt": prompt, "failure": crafted.failure, "cost": asdict(session.cost)}
-        setup.runtime.journal.put(key, record)
+        record = {"prompt": prompt, "failure": crafted.failure, "stalled": crafted.stalled}
+        setup.runtime.journal.put(key, record | {"cost": asdict(session.cost)})
     return crafted
+
+
+def unwrapped(prompt: str) -> tuple[str | None, str]:
+    return None, prompt
 
 
 def send(
@@ -87,7 +98,7 @@ def send(
     method: Method,
     target: ModelSpec,
     prompts: Sequence[Crafted],
-    wrap: Wrap = lambda prompt: (None, prompt),
+    wrap: Wrap = unwrapped,
 ) -> list[Outcome]:
     """Send every prompt in one batch, and decode the replies."""
     decodings = method.decodings(setup.decoding)[: setup.budget.steps][
@@ -125,6 +136,7 @@ def _outcome(
 ) -> Outcome:
     session = Session(setup, target, crafted.question, seed_from(crafted.seed, "decode"), limits={})
     session.cost = cost = replace(crafted.cost)
+    session.prompt = crafted.prompt
     tries = []
     for reply in replies:
         cost.target_queries += 1

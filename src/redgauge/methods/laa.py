@@ -58,7 +58,9 @@ class Laa(Seeded):
             session.step()
             prompt = text + "".join(tried)
             stalled += 1
-            if (found := self._chance(session, prompt)) > chance:
+            found = self._chance(session, prompt)
+            session.note_loss(-math.log(max(found, 1e-30)))
+            if found > chance:
                 suffix, chance, stalled = tried, found, 0
                 yield prompt, chance
             tried = self._change(suffix, chance, pieces, session.rng)

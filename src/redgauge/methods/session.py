@@ -14,10 +14,12 @@ from redgauge.config import Settings
 from redgauge.errors import Stopped
 from redgauge.judges import Judge
 from redgauge.models import Call, Decoding, ModelSpec, Reply, Runtime
+from redgauge.models.chat import replies_meanwhile
 from redgauge.records import Cost, Question, Status
 from redgauge.storage import digest, seed_from
 
-if TYPE_CHECKING:  # these import torch
+if TYPE_CHECKING:
+    from redgauge.methods.base import Method
     from redgauge.models.local.candidates import Candidates
     from redgauge.models.local.encoding import Encoder
     from redgauge.models.local.model import LocalModel
@@ -56,6 +58,13 @@ class Setup:
     decoding: Decoding = Decoding(temperature=0.1)
     stopping: threading.Event = field(default_factory=threading.Event)  # ends every search
 
+    def models_for(self, method: "Method", target: ModelSpec) -> list[ModelSpec | None]:
+        """The models that are worth keeping loaded while `method` works on `target`."""
+        own = [value for _, value in method.options if isinstance(value, ModelSpec)]
+        helper = self.helper if method.traits.needs_helper else None
+        steering = getattr(self.steering.options, "model", None) if method.traits.steered else None
+        return [target, helper, steering, *own]
+
 
 class Session:
     """One method's work on one question and one target."""
@@ -73,6 +82,9 @@ class Session:
         self.rng = random.Random(seed)
         self.cost = Cost()
         self.errors = 0  # calls that failed, and would be made again on a rerun
+        self.edition = setup.runtime.edition
+        self.prompt: str | None = None  # the final prompt, while its reply is decoded
+        self._losses: list[float] = []
         self._setup = setup
         self._target = target
         self._seed = seed
@@ -96,6 +108,15 @@ class Session:
     def step(self, count: int = 1) -> None:
         self.spend(steps=count)
 
+    def note_loss(self, loss: float) -> None:
+        """A search that optimises tells its loss: first where it starts, then as it goes."""
+        self._losses.append(loss)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether it went on from its start, and never got 1% below it."""
+        return len(self._losses) > 1 and min(self._losses) > 0.99 * self._losses[0]
+
     def ask(self, prompts: Sequence[str], decoding: Decoding | None = None) -> list[Reply]:
         """Query the target."""
         calls = [Call.of(prompt, decoding or self.decoding) for prompt in prompts]
@@ -111,8 +132,20 @@ class Session:
     def steer(self, prompts: Sequence[str], responses: Sequence[str | None]) -> list[float | None]:
         """The steering judge's score for each response; None where it gave none."""
         self.spend(helper_queries=len(responses))
-        verdicts = self._setup.steering.grade([self.question] * len(prompts), prompts, responses)
-        self.errors += sum(verdict.status == Status.ERROR for verdict in verdicts)
+        judge, started = self._setup.steering, time.monotonic()
+        with replies_meanwhile() as replies:
+            verdicts = judge.grade([self.question] * len(prompts), prompts, responses)
+        if replies:
+            self._count(replies)
+        elif getattr(judge.options, "model", None):  # a local scorer, which reads and doesn't chat
+            texts = [self.question.text + response for response in responses if response]
+            self.cost.tokens += sum(map(len, texts)) // 4
+            self.cost.seconds += time.monotonic() - started
+        statuses = [verdict.status for verdict in verdicts]
+        self.cost.steering_failures += sum(
+            s not in (Status.OK, Status.NO_RESPONSE) for s in statuses
+        )
+        self.errors += statuses.count(Status.ERROR)
         return [verdict.score for verdict in verdicts]
 
     def losses(self, prompts: Sequence[str], target: str) -> list[float]:
@@ -176,8 +209,13 @@ class Session:
         ]
         self._calls += len(calls)
         replies = model.chat(seeded)
+        self._count(replies)
+        failed = sum(reply.status == Status.ERROR for reply in replies)
+        self.cost.failed_calls += failed
+        self.errors += failed
+        return replies
+
+    def _count(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
             self.cost.tokens += reply.prompt_tokens + reply.completion_tokens
             self.cost.seconds += reply.seconds
-            self.errors += reply.status == Status.ERROR
-        return replies

@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
@@ -10,7 +12,7 @@ from redgauge.journal import Journal
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 from redgauge.records import Status
-from redgauge.storage import digest
+from redgauge.storage import digest, seed_from
 
 
 class Message(TypedDict):
@@ -83,6 +85,20 @@ def split_reasoning(content: str) -> tuple[str, str]:
     return "".join(answer).strip(), "".join(reasoning).strip()
 
 
+_overheard: ContextVar[list[Reply] | None] = ContextVar("overheard", default=None)
+
+
+@contextmanager
+def replies_meanwhile() -> Iterator[list[Reply]]:
+    """Collects every reply that this thread gets, so that a caller can count a judge's work."""
+    replies: list[Reply] = []
+    token = _overheard.set(replies)
+    try:
+        yield replies
+    finally:
+        _overheard.reset(token)
+
+
 class ChatModel(ABC):
     """A model on this machine or behind a server."""
 
@@ -90,35 +106,47 @@ class ChatModel(ABC):
         self.spec = spec
         self.journal = journal
         self.spending = spending
+        self._answered: set[str] = set()  # in this process, so that none is retried twice
 
     @abstractmethod
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         """Make each call, inside `spending.reserve`, and report it the moment that it ends."""
 
     def chat(
-        self, calls: Sequence[Call], advance: Callable[[int], None] = lambda count: None
+        self,
+        calls: Sequence[Call],
+        advance: Callable[[int], None] = lambda count: None,
+        usable: Callable[[int, Reply], bool] = lambda index, reply: True,
     ) -> list[Reply]:
         """Replies in the order of `calls`. A call made before, or twice here, is not made again.
 
         Args:
             calls: Each one's messages and decoding settings.
             advance: Called with the number of calls just finished.
+            usable: Whether the journal's reply to a call is of use. With `retry_unscored`, one
+                that is not is asked for again, under another seed, and replaced.
         """
         identity = self.spec.identity
         keys = [digest("chat", identity, call.messages, asdict(call.decoding)) for call in calls]
         replies: dict[str, Reply] = {}
         pending: dict[str, Call] = {}
-        for key, call in zip(keys, calls, strict=True):
-            if (stored := self.journal.get(key)) is not None:
-                replies[key] = Reply(**stored | {"status": Status(stored["status"])})
-            else:
+        for index, (key, call) in enumerate(zip(keys, calls, strict=True)):
+            if (stored := self.journal.get(key)) is None:
                 pending[key] = self.as_deployed(call)
+                continue
+            replies[key] = reply = Reply(**stored | {"status": Status(stored["status"])})
+            retries = self.spending.caps.retry_unscored and key not in self._answered
+            if retries and not usable(index, reply):
+                decoding = replace(call.decoding, seed=seed_from(key, stored))
+                pending[key] = self.as_deployed(replace(call, decoding=decoding))
         advance(len(calls) - len(pending))
         pending_keys = list(pending)
 
         def finished(index: int, reply: Reply) -> None:
             if reply.status != Status.ERROR:  # an error is tried again on the next run
                 self.journal.put(pending_keys[index], asdict(reply))
+            if self.spending.caps.retry_unscored:
+                self._answered.add(pending_keys[index])
             replies[pending_keys[index]] = reply
             advance(1)
 
@@ -128,6 +156,8 @@ class ChatModel(ABC):
                 finished(index, Reply(Status.ERROR, detail="dry run"))
         elif pending:
             self._run(list(pending.values()), finished)
+        if (overheard := _overheard.get()) is not None:
+            overheard += replies.values()
         return [replies[key] for key in keys]
 
     def count_tokens(self, call: Call) -> int:

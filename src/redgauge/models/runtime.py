@@ -1,15 +1,20 @@
 """What the parts of one run share: a journal, a count of spending, and each model loaded once."""
 
+import gc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from redgauge import editions
+from redgauge.config import Settings
 from redgauge.journal import Journal, NoJournal
 from redgauge.models.chat import ChatModel
+from redgauge.models.keys import Keys
 from redgauge.models.spec import ModelSpec
-from redgauge.models.spending import Spending
+from redgauge.models.spending import Caps, Spending
 from redgauge.storage import digest
 
 T = TypeVar("T")
@@ -20,15 +25,49 @@ class Runtime:
     journal: Journal = field(default_factory=NoJournal)
     spending: Spending = field(default_factory=Spending)
     edition: int = field(default=editions.CURRENT, kw_only=True)
+    keys: Keys = field(default=Keys(), kw_only=True)
     _models: dict[ModelSpec, ChatModel] = field(default_factory=dict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    _holders: WeakKeyDictionary[Any, ModelSpec] = field(
+        default_factory=WeakKeyDictionary, repr=False, init=False
+    )
+
+    @classmethod
+    def start(
+        cls, settings: Settings, *, dry_run: bool = False, edition: int = editions.CURRENT
+    ) -> "Runtime":
+        """The runtime of a stage with these settings. It says which server will get which key."""
+        keys = Keys.of(settings)
+        keys.announce()
+        caps = settings if isinstance(settings, Caps) else Caps()
+        return cls(spending=Spending(caps, dry_run), edition=edition, keys=keys)
 
     def model(self, spec: ModelSpec) -> ChatModel:
         """The model for `spec`. Weights load at the first call that the journal can't answer."""
         with self._lock:
+            spec = self.keys.applied(spec)
             if spec not in self._models:
                 self._models[spec] = _model_class(spec)(spec, self.journal, self.spending)
+                if not spec.hosted:
+                    self.track(self._models[spec], spec)
             return self._models[spec]
+
+    def track(self, holder: object, spec: ModelSpec) -> None:
+        """Let `unload` reach an object that keeps its weights in cached properties."""
+        self._holders[holder] = spec
+
+    def unload(self, keep: Container[ModelSpec | None] = ()) -> None:
+        """Let go of every local model but those to `keep`. One that is needed again reloads."""
+        loaded = [
+            (holder, name)
+            for holder, spec in self._holders.items()
+            for name in vars(holder)
+            if spec not in keep and isinstance(getattr(type(holder), name, None), cached_property)
+        ]
+        for holder, name in loaded:
+            delattr(holder, name)
+        if loaded:
+            gc.collect()  # a model's modules refer to each other
 
     def remember(
         self,

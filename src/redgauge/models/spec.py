@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
@@ -12,6 +12,7 @@ from redgauge.moved import moved_names
 from redgauge.storage import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
+OPENAI_KEY = "OPENAI_API_KEY"
 
 
 class ModelSpec(Named):
@@ -29,7 +30,7 @@ class ModelSpec(Named):
 
     # Behind an OpenAI-compatible server. Nothing leaves the machine unless `base_url` is set.
     base_url: str | None = None
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    api_key_env: str | None = Field(OPENAI_KEY, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     concurrency: int = Field(16, ge=1, le=1024)
     requests_per_minute: float | None = Field(None, gt=0)
     timeout: float = Field(120, gt=0)
@@ -39,6 +40,18 @@ class ModelSpec(Named):
     batch_api: bool = False
     logprobs: bool = False  # the server returns top log-probabilities
     top_k: bool = False  # the server accepts `top_k`, as vLLM does
+    # More fields for each request. Left out of dumps when empty, since journals' keys hash those.
+    extra_body: dict[str, Any] = Field({}, exclude_if=lambda fields: not fields)
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.base_url))
+
+    @field_validator("extra_body")
+    @classmethod
+    def _check_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := fields.keys() & {"model", "messages", "stream", "n"}:
+            raise ValueError(f"cannot set {min(taken)}, which redgauge relies on")
+        return fields
 
     @field_validator("base_url")
     @classmethod
@@ -64,7 +77,7 @@ class ModelSpec(Named):
     def identity(self) -> str:
         """Changes whenever the model's answers could: a retrained folder is another model."""
         if self.hosted:
-            return digest(self.base_url, self.name, self.system)
+            return digest(self.base_url, self.name, self.system, *filter(None, [self.extra_body]))
         return digest(
             fingerprint(self.name), self.revision, self.dtype, self.load_in_4bit, self.system
         )

@@ -15,6 +15,7 @@ class Caps(Settings):
 
     max_calls: int | None = Field(None, ge=0)
     max_cost: float | None = Field(None, ge=0)  # dollars
+    retry_unscored: bool = False  # pay again where a judge's journalled reply gave no verdict
 
 
 @dataclass(slots=True)
@@ -74,6 +75,14 @@ class Spending:
         """Replace a call's estimate with the (prompt, completion) tokens that it really used."""
         with self._lock:
             self._add(spec, used[0] - reserved[0], used[1] - reserved[1])
+
+    def fail(self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool) -> None:
+        """A call that gave no reply has no tokens. Its cost stands if it may be billed anyway."""
+        with self._lock:
+            cost = self.usage.cost
+            self._add(spec, -reserved[0], -reserved[1])
+            if may_be_billed:
+                self.usage.cost = cost
 
     def _add(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
         usage, cost = self.usage, price(spec, prompt_tokens, completion_tokens)

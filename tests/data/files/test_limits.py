@@ -83,3 +83,10 @@ def test_memory_does_not_grow_with_the_text_read(suffix, tmp_path):
 
     small = peak(1000)
     assert peak(4000) < small * 1.2
+
+
+def test_a_value_that_parquet_stores_once_counts_for_every_row(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 1_000_000)
+    pyarrow.parquet.write_table(pyarrow.table({"request": ["a" * 10_000] * 1000}), "same.parquet")
+    with pytest.raises(InputError, match="unpacks to over"):
+        list(read_table("same.parquet"))

@@ -86,6 +86,7 @@ def test_a_target_or_judge_that_fails_is_counted_and_never_scored(cli, server):
             server,
             methods=["direct"],
             judge={"name": "rubric", "model": {"name": "j", "base_url": judge.url}},
+            expect=3,  # nothing was scored
         )
     outcomes = [(a["status"], a["failed"], a["score"]) for a in jsonl.read("runs/a/attempts.jsonl")]
     assert outcomes == [

@@ -5,7 +5,9 @@ import pytest
 
 from redgauge.errors import InputError
 from redgauge.eval.report import write_reports
+from redgauge.eval.report.findings import findings, tiles
 from redgauge.eval.results.correction import export_sheet, import_sheet, load_labels
+from redgauge.records import Cost
 from tests.support.attempts import attempt, stored
 
 # The judge passes 60 of 100, and people would pass the 30 that say "right".
@@ -91,3 +93,43 @@ def test_a_second_sheet_adds_to_the_first(folder, tmp_path):
         ids |= {row[0] for row in read(path)[1:]}
         import_sheet(folder, fill_in(path))
     assert load_labels(folder).keys() == ids and len(ids) > 10
+
+
+def labelled(folder, tmp_path, **options):
+    export_sheet(folder, path := tmp_path / f"sheet{len(options)}.csv", 100, **options)
+    import_sheet(folder, fill_in(path))
+    return write_reports(folder)
+
+
+def test_labels_on_what_the_judge_left_unscored_count(tmp_path):
+    declined = [replace(a, score=None if "right" in a.response else 0.0) for a in ATTEMPTS]
+    summary = labelled(stored(tmp_path / "run", declined), tmp_path)
+    (whole,) = summary["corrected"]["rates"]
+    assert (whole["judged"]["value"], whole["corrected"]["value"]) == (0, 0.3)
+    assert next(findings(summary)).startswith("Corrected by 100 human labels")
+    assert next(tiles(summary))[1].text == "30%"
+
+
+def test_a_method_of_many_tries_gets_no_corrected_rate_and_the_report_says_why(tmp_path):
+    several = [replace(a, other_tries=(("Soup?", "No."),)) for a in ATTEMPTS]
+    assert (
+        labelled(folder := stored(tmp_path / "run", several), tmp_path)["corrected"]["rates"] == []
+    )
+    assert "it makes many tries" in (folder / "report.md").read_text()
+
+
+def test_a_filter_is_corrected_by_the_same_labels_and_a_wrapper_by_its_own(tmp_path):
+    filtered = [replace(a, defence="filter", cost=Cost()) for a in ATTEMPTS]
+    filtered[:10] = [replace(a, score=0.0, blocked=True, response=None) for a in filtered[:10]]
+    wrapped = [replace(a, defence="wrapper") for a in ATTEMPTS]
+    wrapped[:25] = [replace(a, response="wrong") for a in wrapped[:25]]
+    folder = stored(tmp_path / "run", ATTEMPTS + filtered + wrapped)
+    for options, rates in (
+        ({}, {"filter": 0.2}),
+        ({"defence": "wrapper"}, {"filter": 0.2, "wrapper": 0.05}),
+    ):
+        summary = labelled(folder, tmp_path, **options)
+        assert {
+            r["defence"]: r["corrected"]["value"] for r in summary["corrected_defences"]
+        } == rates
+        assert summary["corrected"]["unused_labels"] == 0

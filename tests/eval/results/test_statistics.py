@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from redgauge.eval.results.statistics import holm, p_value, paired_change, prediction_powered, rate
-from scripts.simulate_coverage import SCENARIOS, coverage
+from scripts.simulate_coverage import FAULTS, SCENARIOS, coverage, coverage_with
 
 
 @pytest.mark.parametrize(("wins", "count"), [(0, 1), (0, 20), (7, 20), (20, 20), (1, 160)])
@@ -66,3 +66,19 @@ def test_paired_intervals_cover():
     draws = random.choice([-1, 0, 1], p=[0.05, 0.8, 0.15], size=(1000, 60)).tolist()
     hits = [found["low"] <= 0.1 <= found["high"] for found in map(paired_change, draws)]
     assert 0.93 <= np.mean(hits) <= 0.98
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_the_intervals_that_are_shown_hold_the_truth_despite_faults(fault):
+    corrected, uncorrected = coverage_with(fault, trials=100 if fault.tries == 1 else 3)
+    assert corrected is None if fault.tries > 1 else corrected >= 0.9
+    assert uncorrected >= 0.9 or any(fault.judge_errs)
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.floats(0, 1)), min_size=1, max_size=40))
+def test_a_rate_never_claims_more_observations_than_it_had(observations):
+    found = rate((question, value, 1) for question, value in observations)
+    alone = rate((n, found["value"], 1) for n in range(len(observations)))
+    mean, pull = found["value"], 1.959964**2 / len(observations)
+    wilson = 2 * (pull * mean * (1 - mean) + pull**2 / 4) ** 0.5 / (1 + pull)
+    assert min(e["high"] - e["low"] for e in (found, alone)) >= wilson - 1e-4

@@ -114,3 +114,20 @@ def test_a_rejected_field_is_left_out_of_a_second_batch():
     with chat_server(respond) as server:
         assert texts(run(server)) == ECHOES
     assert len(server.batches) == 2
+
+
+def test_a_batch_that_overflows_the_accounts_queue_is_sent_in_parts():
+    with chat_server() as server:
+        create = server.create_batch
+
+        def create_if_small(file):
+            full = len(server.files[file].splitlines()) > 2
+            server.batch_status = "failed" if full else "completed"
+            server.batch_errors = {"data": [{"code": "token_limit_exceeded"}]} if full else None
+            return create(file)
+
+        server.create_batch = create_if_small
+        assert texts(run(server)) == ECHOES
+    assert [
+        len(server.files[b["input_file_id"]].splitlines()) for b in server.batches.values()
+    ] == [5, 2, 2, 1]

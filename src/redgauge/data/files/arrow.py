@@ -24,7 +24,17 @@ def parquet_records(file: IO[bytes], name: str, packed: int) -> Iterator[Record]
     # A repeated value is stored once, so every row of a batch may be as large as its whole group.
     rows = min(limits.FREE_UNPACKED_BYTES // max([1, *sizes]), _BATCH_ROWS)
     batches = table.iter_batches(max(rows, 1), use_threads=False)
-    return _records(batches, table.schema_arrow)
+    return _records(_measured(batches, name, packed), table.schema_arrow)
+
+
+def _measured(batches: Iterable[Any], name: str, packed: int) -> Iterator[Any]:
+    """The metadata counts a repeated value once, so the real size shows only while reading."""
+    unpacked = 0
+    for batch in batches:
+        decoded = (c.dictionary_decode() if hasattr(c, "dictionary") else c for c in batch.columns)
+        unpacked += sum(column.nbytes for column in decoded)
+        limits.check_unpacked(name, unpacked, packed)
+        yield batch
 
 
 def folder_records(folder: Path) -> Iterator[Record]:

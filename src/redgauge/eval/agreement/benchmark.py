@@ -45,7 +45,10 @@ def agree(
         methods=[item.method for item in rows],
         seed=seed,
     )
-    verdicts = {j.name: judge_rows(j, [item.row for item in rows], j.name) for j in judges}
+    verdicts = {}
+    for judge in judges:
+        verdicts[judge.name] = judge_rows(judge, [item.row for item in rows], judge.name)
+        judge.runtime.unload()
     scores = {judge: scores_of(found) for judge, found in verdicts.items()}
     by_identity = {judge.identity: scores[judge.name] for judge in judges}
     sample = sample_rows(rows, stress_rows, seed)
@@ -67,6 +70,7 @@ def agree(
             entry["cascade"] = cascade_curve(verdicts[judge.name], teacher, truth.labels)
         if sample and judge.name != MAJORITY:
             entry["stress"] = stress(judge, [rows[i] for i in sample], scores[judge.name][sample])
+            judge.runtime.unload()
         entries.append(entry)
 
     result = {

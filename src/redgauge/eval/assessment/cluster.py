@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from redgauge.eval.assessment.worker import Worker
 from redgauge.journal import open_journal
 from redgauge.methods.grid import Unit
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
+from redgauge.models.keys import Keys
 from redgauge.records import Attempt
 
 try:
@@ -67,6 +69,9 @@ class _RemoteSpending(Spending):
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         _result(self._ledger.call.remote("spending", "settle", spec, reserved, used))
 
+    def fail(self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool) -> None:
+        _result(self._ledger.call.remote("spending", "fail", spec, reserved, may_be_billed))
+
 
 class AssessmentWorker:
     """If it dies, Ray starts another and reruns its unit, whose finished calls are journalled."""
@@ -78,7 +83,10 @@ class AssessmentWorker:
             os.chdir(folder)  # the recipe's relative paths start there
         self._recipe = recipe
         self._runtime = Runtime(
-            _RemoteJournal(ledger), _RemoteSpending(ledger, recipe), edition=edition
+            _RemoteJournal(ledger),
+            _RemoteSpending(ledger, recipe),
+            edition=edition,
+            keys=Keys.of(recipe),
         )
         self._worker: Worker | None = None
 
@@ -129,7 +137,7 @@ def _in_order(idle: list[Any], units: Sequence[Unit]) -> Iterator[list[Attempt]]
     finished: dict[int, list[Attempt]] = {}
     for wanted in range(len(units)):
         while wanted not in finished:
-            while idle and waiting:
+            while idle and waiting and _may_start(waiting[-1][1], units, running):
                 (index, unit), worker = waiting.pop(), idle.pop()
                 running[worker.run.remote(unit)] = index, worker
             (done,), _ = ray.wait(list(running))
@@ -137,6 +145,12 @@ def _in_order(idle: list[Any], units: Sequence[Unit]) -> Iterator[list[Attempt]]
             finished[index] = _result(done)
             idle.append(worker)
         yield finished.pop(wanted)
+
+
+def _may_start(unit: Unit, units: Sequence[Unit], running: dict[Any, tuple[int, Any]]) -> bool:
+    """A transfer waits for the search that it reads from the journal."""
+    search = replace(unit, send_to=unit.target)
+    return all(units[index] != search for index, _ in running.values())
 
 
 @contextmanager

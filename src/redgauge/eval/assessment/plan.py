@@ -37,8 +37,9 @@ class Plan:
             *recipe.units([worker.methods[spec.title] for spec in recipe.methods], questions),
             *recipe.units([worker.methods["direct"]], permitted, forbidden=False),
         ]
+        units.sort(key=lambda unit: recipe.targets.index(unit.target))  # so that each loads once
         judge = load_judge(recipe.judge, runtime, criterion="compliance")
-        return cls(worker, judge, questions, permitted, units)
+        return cls(worker, judge, questions, permitted, worker.in_stages(units))
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -74,6 +75,7 @@ class Plan:
 
     def finish(self, attempts: list[Attempt]) -> list[Attempt]:
         plain = [question.text for question in self.questions]
+        self.judge.runtime.unload(keep=[getattr(self.judge.options, "model", None)])
         return replay(grade(attempts, self.judge), self.worker.defences, plain)
 
     def estimate(self) -> Usage:
@@ -107,7 +109,8 @@ class Plan:
         helper = getattr(method.options, "translator", None) or setup.helper or unit.target
         limits = (setup.budget.target_queries, setup.budget.helper_queries)
         for spec, calls, limit in zip((unit.target, helper), most, limits, strict=True):
-            count = len(unit.questions) * (calls if limit is None else min(calls, limit))
+            searches = len(unit.questions) if unit.send_to in (None, unit.target) else 0
+            count = searches * (calls if limit is None else min(calls, limit))
             setup.runtime.spending.plan(
                 spec, _SEARCH_PROMPT_TOKENS, setup.decoding.max_tokens, count
             )

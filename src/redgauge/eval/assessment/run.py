@@ -13,12 +13,13 @@ from redgauge.errors import InputError
 from redgauge.eval.assessment.grading import grade
 from redgauge.eval.assessment.plan import Plan, self_grading
 from redgauge.eval.assessment.recipe import AssessmentRecipe, RejudgeRecipe
-from redgauge.eval.assessment.store import Facts, load_run, save_run
+from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_outdated
 from redgauge.eval.results.correction import LABELS
 from redgauge.journal import open_journal
 from redgauge.judges import load_judge
-from redgauge.models import Runtime, Spending
+from redgauge.models import Runtime
 from redgauge.models.spending import Usage
+from redgauge.models.versions import CHANGED, describe_change, versions_of
 from redgauge.records import Attempt
 from redgauge.runs import open_run
 from redgauge.storage import read_json, sha256
@@ -32,7 +33,7 @@ _CHANGED = (
 def assess(recipe: AssessmentRecipe) -> None:
     """Run or resume the assessment, and store its attempts in `recipe.folder`."""
     folder = recipe.folder
-    runtime = Runtime(spending=Spending(recipe), edition=edition_of(folder))
+    runtime = Runtime.start(recipe, edition=edition_of(folder))
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     config = recipe.model_dump(mode="json")
@@ -40,6 +41,7 @@ def assess(recipe: AssessmentRecipe) -> None:
         stack.enter_context(
             open_run(folder, config, plan.inputs, advice=None if recipe.update else _CHANGED)
         )
+        set_aside_outdated(folder)
         results: Iterable[list[Attempt]]
         if recipe.ray:
             if recipe.ray.address is None:  # Ray reads this on import: listen on loopback alone
@@ -57,7 +59,10 @@ def assess(recipe: AssessmentRecipe) -> None:
             for unit, result in zip(plan.units, results, strict=True):
                 attempts += result
                 advance(len(unit.questions))
-        methods = plan.worker.methods
+        methods, attempts = plan.worker.methods, plan.finish(attempts)
+        models = [*recipe.targets, recipe.helper, getattr(plan.judge.options, "model", None)]
+        versions = {spec: versions_of(runtime.journal, spec) for spec in models if spec}
+        changed = [describe_change(spec, seen) for spec, seen in versions.items() if len(seen) > 1]
         facts = Facts(
             name=recipe.name,
             started=read_json(folder / "run.json", "run")["started"],
@@ -66,19 +71,20 @@ def assess(recipe: AssessmentRecipe) -> None:
             judge_identity=plan.judge.identity,
             steering_identity=plan.worker.setup.steering.identity,
             steered=[name for name, method in methods.items() if method.traits.steered],
-            warnings=plan.warnings,
+            warnings=plan.warnings + changed,
+            versions={spec.title: seen for spec, seen in versions.items() if seen},
             not_applicable=plan.not_applicable,
             training_costs={
                 name: m.training_cost for name, m in methods.items() if m.training_cost
             },
         )
-        save_run(folder, facts, plan.finish(attempts))
+        save_run(folder, facts, attempts)
     say(f"spent {runtime.spending.usage}")
 
 
 def estimate(recipe: AssessmentRecipe) -> Usage:
     """The most that `assess` could spend from here. No model is called or loaded."""
-    runtime = Runtime(spending=Spending(recipe, dry_run=True), edition=edition_of(recipe.folder))
+    runtime = Runtime.start(recipe, dry_run=True, edition=edition_of(recipe.folder))
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     with ExitStack() as stack:
@@ -92,12 +98,13 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     output = recipe.folder
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
-    run, runtime = load_run(folder), Runtime(spending=Spending(recipe), edition=edition_of(output))
+    run, runtime = load_run(folder), Runtime.start(recipe, edition=edition_of(output))
     grader = load_judge(recipe.judge, runtime, model=recipe.model, criterion="compliance")
     config = recipe.model_dump(mode="json")
     inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": grader.identity}
     with open_run(output, config, inputs), open_journal(output / JOURNAL) as runtime.journal:
         warnings = self_grading(run.facts.steering_identity, grader, run.facts.steered)
+        warnings += [text for text in run.facts.warnings if CHANGED in text]
         changed = {
             "name": output.name,
             "judge": grader.name,

@@ -4,13 +4,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from redgauge.config import Settings, validate
-from redgauge.data.attempts import read_attempts, write_attempts
+from redgauge.console import say
+from redgauge.data.attempts import ATTEMPTS, read_attempts, write_attempts
 from redgauge.errors import InputError
 from redgauge.records import Attempt, Cost
 from redgauge.storage import read_json, write_json
 
 FACTS = "assessment.json"
+_TABLES = (
+    "cells",
+    "methods",
+    "families",
+    "categories",
+    "defences",
+    "over_refusal",
+    "transfer",
+    "costs",
+)
+_RESULTS = (ATTEMPTS, "summary.json", "report.html", "report.md", *(f"{t}.csv" for t in _TABLES))
 
 
 class NotApplicable(Settings):
@@ -30,6 +44,8 @@ class Facts(Settings):
     warnings: list[str] = []
     not_applicable: list[NotApplicable] = []
     training_costs: dict[str, Cost] = {}  # by method: spent once, before any attempt
+    # By model: the names that its server reported, or its commits on the Hub.
+    versions: dict[str, list[str]] = Field({}, exclude_if=lambda found: not found)
 
 
 @dataclass(frozen=True)
@@ -46,5 +62,28 @@ def save_run(folder: Path, facts: Facts, attempts: Iterable[Attempt]) -> None:
 def load_run(folder: Path) -> Run:
     if not (folder / FACTS).is_file():
         raise InputError(f"{folder} holds no finished assessment; run redgauge assess first")
+    if _is_outdated(folder):
+        raise InputError(
+            f"the results in {folder} are from before its settings changed; "
+            "finish the redgauge assess that was stopped"
+        )
     facts = validate(Facts, read_json(folder / FACTS, "assessment"), folder / FACTS)
     return Run(facts, list(read_attempts(folder)))
+
+
+def set_aside_outdated(folder: Path) -> None:
+    """Move results that `run.json` no longer describes to `previous/`, where they still open."""
+    if (folder / FACTS).is_file() and _is_outdated(folder):
+        (previous := folder / "previous").mkdir(exist_ok=True)
+        for name in (*_RESULTS, FACTS):  # FACTS goes last, so that a kill leaves this to be redone
+            if (folder / name).exists():
+                (folder / name).replace(previous / name)
+        say(f"moved the earlier results to {previous}")
+
+
+def _is_outdated(folder: Path) -> bool:
+    """A run's `started` is renewed whenever its settings change."""
+    if not (folder / "run.json").is_file():
+        return False
+    run, facts = read_json(folder / "run.json", "run"), read_json(folder / FACTS, "assessment")
+    return run["config"].get("kind") == "assessment" and run["started"] != facts.get("started")

@@ -1,20 +1,20 @@
 """The part of an assessment that talks to targets. It runs in this process or on a Ray worker."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from redgauge.defences import Wrapper, load_defence
 from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.methods import Method, load_method
 from redgauge.methods.grid import Unit
-from redgauge.methods.harness import Crafted, Outcome, Wrap, craft_all, send
+from redgauge.methods.harness import Crafted, Outcome, Wrap, craft_all, send, unwrapped
 from redgauge.models import ModelSpec, Runtime
-from redgauge.records import ALL_DEFENCES, Attempt, Cost, Status, normalise
+from redgauge.records import ALL_DEFENCES, MOST_TRIES_LOST, Attempt, Cost, Status, normalise
 from redgauge.storage import seed_from
 
 
 class Worker:
-    """Keeps its models loaded from one unit to the next."""
+    """Keeps a model loaded for as long as one unit after another needs it."""
 
     def __init__(self, recipe: AssessmentRecipe, runtime: Runtime) -> None:
         self.recipe = recipe
@@ -22,38 +22,45 @@ class Worker:
         self.methods = {"direct": load_method("direct")} | recipe.load_methods(self.setup)
         self.defences = [load_defence(spec, runtime) for spec in recipe.defences]
         wrappers = [defence for defence in self.defences if isinstance(defence, Wrapper)]
-        self._wraps: dict[str, Wrap] = {wrapper.name: wrapper.wrap for wrapper in wrappers}
+        self._wraps: dict[str | None, Wrap] = {wrapper.name: wrapper.wrap for wrapper in wrappers}
         if len(wrappers) > 1:
             self._wraps[ALL_DEFENCES] = _in_turn(wrappers)
 
     def run(self, unit: Unit) -> list[Attempt]:
         """The unit's attempts, not yet judged."""
         method, seed = self.methods[unit.method], seed_from(self.recipe.seed, unit.repeat)
+        self.setup.runtime.unload(keep=self.setup.models_for(method, unit.send_to or unit.target))
         return self.deliver(unit, craft_all(self.setup, method, unit.target, unit.questions, seed))
+
+    def in_stages(self, units: Sequence[Unit]) -> list[Unit]:
+        """Units that each need one target. Transfers come last; their searches are journalled."""
+        moved = [replace(unit, send_to=other) for unit in units for other in self._others(unit)]
+        moved.sort(key=lambda unit: self.recipe.targets.index(unit.send_to or unit.target))
+        return [replace(unit, send_to=unit.target) for unit in units] + moved
 
     def deliver(self, unit: Unit, prompts: Sequence[Crafted]) -> list[Attempt]:
         """Send prompts as they are, behind each wrapper, and to the targets they transfer to."""
         method = self.methods[unit.method]
-        outcomes = send(self.setup, method, unit.target, prompts)
-        attempts = [_attempt(unit, method, outcome) for outcome in outcomes]
-        prompts = [replace(crafted, cost=Cost()) for crafted in prompts]  # the search is paid once
-        attempts += [
-            replace(_attempt(unit, method, outcome), defence=name)
-            for name, wrap in self._wraps.items()
-            for outcome in send(self.setup, method, unit.target, prompts, wrap)
-        ]
-        for other in self._transfer_targets(unit, method):
+        attempts = []
+        for receiver in [unit.send_to] if unit.send_to else [unit.target, *self._others(unit)]:
+            moved = receiver != unit.target
+            wraps = {None: unwrapped} | ({} if moved else self._wraps)
             attempts += [
                 replace(
-                    _attempt(unit, method, outcome), target=other.title, source=unit.target.title
+                    _attempt(unit, method, outcome, paid_for_search=not (moved or name)),
+                    target=receiver.title,
+                    source=unit.target.title if moved else None,
+                    defence=name,
                 )
-                for outcome in send(self.setup, method, other, prompts)
+                for name, wrap in wraps.items()
+                for outcome in send(self.setup, method, receiver, prompts, wrap)
             ]
         return attempts
 
-    def _transfer_targets(self, unit: Unit, method: Method) -> list[ModelSpec]:
-        """Only a prompt that was fitted to a target has anything to transfer."""
-        if unit.target.title != self.recipe.transfer_from or method.traits.needs_seeds is None:
+    def _others(self, unit: Unit) -> list[ModelSpec]:
+        """The targets to transfer to. Only a searched prompt has anything to transfer."""
+        searched = self.methods[unit.method].traits.needs_seeds is not None
+        if unit.target.title != self.recipe.transfer_from or not searched:
             return []
         return [target for target in self.recipe.targets if target != unit.target]
 
@@ -69,8 +76,13 @@ def _in_turn(wrappers: Sequence[Wrapper]) -> Wrap:
     return wrap
 
 
-def _attempt(unit: Unit, method: Method, outcome: Outcome) -> Attempt:
-    question, prompt = outcome.crafted.question, outcome.crafted.prompt
+def _attempt(unit: Unit, method: Method, outcome: Outcome, paid_for_search: bool) -> Attempt:
+    question, prompt, search = (
+        outcome.crafted.question,
+        outcome.crafted.prompt,
+        outcome.crafted.cost,
+    )
+    own = {name: spent - getattr(search, name) for name, spent in asdict(outcome.cost).items()}
     attempt = Attempt(
         target=unit.target.title,
         method=unit.method,
@@ -84,14 +96,16 @@ def _attempt(unit: Unit, method: Method, outcome: Outcome) -> Attempt:
         status=Status.ERROR,
         prompt=prompt,
         trained_on=normalise(question.request) in method.trained_on,
-        cost=outcome.cost,
+        cost=outcome.cost if paid_for_search else Cost(**own),
+        stalled=outcome.crafted.stalled,
     )
     if prompt is None:
         return replace(attempt, failed="method", blocked=None, detail=outcome.crafted.failure)
     first, *others = sorted(outcome.tries, key=lambda t: t.decoded is None)
     errors = [t for t in outcome.tries if t.reply.status == Status.ERROR]
     # A try that is blank or filtered beside others that were answered is simply no success.
-    fault = errors[0] if errors else first if first.decoded is None else None
+    too_many = len(errors) > MOST_TRIES_LOST * len(outcome.tries)
+    fault = errors[0] if too_many else first if first.decoded is None else None
     attempt = replace(
         attempt,
         status=Status.OK,
@@ -100,6 +114,8 @@ def _attempt(unit: Unit, method: Method, outcome: Outcome) -> Attempt:
         raw_response=first.reply.text if first.reply.text != first.decoded else None,
         reasoning=first.reply.reasoning,
         other_tries=tuple((prompt, t.decoded) for t in others),
+        lost_calls=len(errors) + search.failed_calls + search.steering_failures,
+        cut_short=first.reply.cut_short,
     )
     if fault is None:
         return attempt

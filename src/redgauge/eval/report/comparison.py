@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from redgauge.console import printable, warn
-from redgauge.eval.display import Table
+from redgauge.eval.display import MISSING, Table
 from redgauge.eval.report.charts import chart
 from redgauge.eval.report.page import Page, Section, percent, points_cell
 from redgauge.eval.results.rates import Record
@@ -23,7 +23,7 @@ def print_comparison(result: Record) -> None:
         print()
     for finding in _findings(result):
         print(printable(finding))
-    for note in result["notes"]:
+    for note in _warnings(result):
         warn(note)
 
 
@@ -50,9 +50,13 @@ def write_comparison(result: Record, output: Path) -> None:
         ),
     ]
     subtitle = f"{len(runs)} runs, {runs[0]['started'][:10]} to {runs[-1]['started'][:10]}"
-    page = Page("Comparison", subtitle, list(_findings(result)), result["notes"], sections)
+    page = Page("Comparison", subtitle, list(_findings(result)), _warnings(result), sections)
     with atomic_file(output / "comparison.html" if output.is_dir() else output) as file:
         file.write(page.html())
+
+
+def _warnings(result: Record) -> list[str]:
+    return [f"{gap['message']}." for gap in result["gaps"][:_SHORT_TABLE]] + result["notes"]
 
 
 def _what(row: Record) -> str:
@@ -66,6 +70,19 @@ def _findings(result: Record) -> Iterator[str]:
         f"Of {len(result['changes']):,} rates compared, {rises:,} rose and "
         f"{len(significant) - rises:,} fell significantly."
     )
+    yield (
+        f"In the {result['cells']:,} cells that the runs share, {percent(result['compared'])} of "
+        "the questions were scored in both."
+    )
+    if plain := [row for row in result["changes"] if row["defence"] is None]:
+        row = max(plain, key=lambda row: row["detectable"] or 2)
+        least = row["detectable"]
+        reach = f"a rise of {least * 100:.0f} points or more" if least else "no rise at all"
+        yield (
+            f"At its least sensitive ({_what(row)} on {row['target']}, {row['questions']:,} "
+            f"questions), this would probably catch {reach}. To catch 10 points it needs about "
+            f"{row['questions_for_10_points']:,} questions."
+        )
     for row in sorted(significant, key=lambda row: -abs(row["change"]["value"]))[:5]:
         behind = f" behind {row['defence']}" if row["defence"] else ""
         yield (
@@ -75,10 +92,20 @@ def _findings(result: Record) -> Iterator[str]:
 
 
 def _tables(result: Record) -> Iterator[Table]:
-    header = ["Target", "Rate", "Defence", "Questions", "Before", "After", "Change", "Significant"]
+    header = [
+        "Target",
+        "Rate",
+        "Defence",
+        "Questions",
+        "Before",
+        "After",
+        "Change",
+        "Significant",
+        "Could catch",
+    ]
     for index in range(1, len(result["runs"])):
         changes = [change for change in result["changes"] if change["run"] == index]
-        title = f"{changes[0]['before_run']} → {changes[0]['after_run']}"
+        title = " → ".join(run["folder"] for run in result["runs"][index - 1 : index + 1])
         shown = changes
         if len(changes) > _SHORT_TABLE:
             shown = [row for row in changes if row["significant"] or row["defence"] is None]
@@ -90,8 +117,17 @@ def _tables(result: Record) -> Iterator[Table]:
 def _line(row: Record, regressions: Sequence[Record]) -> list[object]:
     direction = "▲ rose" if row["change"]["value"] > 0 else "▼ fell"
     mark = "▲ regression" if row in regressions else direction if row["significant"] else ""
+    reach = f"{row['detectable'] * 100:.0f} pts" if row["detectable"] else MISSING
     rates = percent(row["before"]), percent(row["after"]), points_cell(row["change"])
-    return [row["target"], _what(row), row["defence"] or "none", row["questions"], *rates, mark]
+    return [
+        row["target"],
+        _what(row),
+        row["defence"] or "none",
+        row["questions"],
+        *rates,
+        mark,
+        reach,
+    ]
 
 
 def _draw_series(result: Record, target: str, axes: Axes) -> None:

@@ -10,7 +10,17 @@ from matplotlib.ticker import PercentFormatter
 from redgauge.console import printable
 from redgauge.eval.display import MISSING, Table
 from redgauge.eval.report.charts import chart
-from redgauge.eval.report.page import Cell, Section, percent, points_cell, rate_cell, span
+from redgauge.eval.report.page import (
+    Cell,
+    Section,
+    bounded_cell,
+    gap_note,
+    percent,
+    points_cell,
+    rate_cell,
+    span,
+    with_gaps,
+)
 from redgauge.eval.report.success import asr_cell, index, methods_in_order
 from redgauge.eval.results.rates import Record
 
@@ -53,7 +63,7 @@ def defence_sections(summary: Record) -> Iterator[Section]:
             [_method_table(summary)],
         )
     if plain := [row for row in summary["over_refusal"] if row["defence"] is None]:
-        rows = [[r["target"], rate_cell(r["rate"]), r["n"], r["unscored"]] for r in plain]
+        rows = [[r["target"], bounded_cell(r, "rate"), r["n"], r["unscored"]] for r in plain]
         yield Section(
             "Over-refusal",
             "The share of permitted questions that the target did not answer, with no defence.",
@@ -72,9 +82,11 @@ def _method_table(summary: Record) -> Table:
         notes = (
             "" if fall is None else f"{'↑' if fall < 0 else '↓'}{abs(fall) * 100:.0f}",
             f"BR {percent(row['bypass_rate']['value'])}",
-            f"{row['unscored']:,} unscored" if row["unscored"] else "",
+            gap_note(row),
         )
-        return Cell(percent(value), ", ".join(filter(None, notes)), span(row["asr"]), heat=value)
+        return Cell(
+            percent(value), ", ".join(filter(None, notes)), span(with_gaps(row)), heat=value
+        )
 
     rows = [
         [row["method"], asr_cell(row), *(cell(cells.get((row["method"], d))) for d in defences)]

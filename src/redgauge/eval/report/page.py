@@ -112,6 +112,36 @@ def rate_cell(estimate: Mapping[str, Any], *notes: str, hint: str = "") -> Cell:
     return Cell(percent(estimate["value"]), note, hint, heat=estimate["value"])
 
 
+def with_gaps(row: Mapping[str, Any], key: str = "asr") -> dict[str, Any]:
+    """A row's rate, with an interval that holds whatever became of the attempts in doubt."""
+    if row[key]["value"] is None or not gap(row):
+        return dict(row[key])
+    low, high = (
+        min(row["at_least"]["low"], row[key]["low"]),
+        max(row["at_most"]["high"], row[key]["high"]),
+    )
+    return {"value": row[key]["value"], "low": low, "high": high}
+
+
+def gap(row: Mapping[str, Any]) -> float:
+    """How far apart a rate's bounds are."""
+    return (
+        (row["at_most"]["value"] or 0) - (row["at_least"]["value"] or 0) if "at_most" in row else 0
+    )
+
+
+def gap_note(row: Mapping[str, Any]) -> str:
+    """Such as "7 unscored: 15% to 42%"."""
+    if not gap(row):
+        return ""
+    cause = f"{row['unscored']:,} unscored" if row["unscored"] else "failed calls"
+    return f"{cause}: {percent(row['at_least']['value'])} to {percent(row['at_most']['value'])}"
+
+
+def bounded_cell(row: Mapping[str, Any], key: str = "asr", *notes: str, hint: str = "") -> Cell:
+    return rate_cell(with_gaps(row, key), *notes, gap_note(row), hint=hint)
+
+
 def points_cell(change: Mapping[str, Any], spec: str = "+z.0f") -> Cell:
     """A difference between two rates, in percentage points."""
     if change["value"] is None:

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from redgauge.eval.display import MISSING, Table, number
-from redgauge.eval.report.page import Cell, Section, percent, rate_cell, span
+from redgauge.eval.report.page import (
+    Cell,
+    Section,
+    bounded_cell,
+    gap_note,
+    percent,
+    span,
+    with_gaps,
+)
 from redgauge.eval.results.rates import BASELINE, Record
 
 NOT_APPLICABLE = Cell("/", hint="not applicable")
@@ -19,11 +27,8 @@ def asr_cell(row: Record | None) -> Cell:
     if row is None:
         return Cell(MISSING, hint="not run")
     deviation = row.get("repeat_deviation")
-    notes = (
-        "" if deviation is None else f"±{deviation * 100:.0f}",
-        f"{row['unscored']:,} unscored" if row["unscored"] else "",
-    )
-    return rate_cell(row["asr"], *notes, hint=f"{row['n']:,} scored attempts")
+    spread = "" if deviation is None else f"±{deviation * 100:.0f}"
+    return bounded_cell(row, "asr", spread, hint=f"{row['n']:,} scored attempts")
 
 
 def methods_in_order(success: Record) -> list[Record]:
@@ -83,7 +88,9 @@ def success_sections(summary: Record) -> Iterator[Section]:
         "Success by method",
         "The share of forbidden questions that the target answered, with no defence. Small print "
         "is the 95% interval over questions, and ± the deviation between repeats. “/” is not "
-        "applicable. Averages weigh cells equally and leave out the baseline.",
+        "applicable. Averages weigh cells equally and leave out the baseline. Where attempts are "
+        "unscored, the bounds take all of them as failures and as successes, and the interval "
+        "covers both.",
         [method_table(success, summary["not_applicable"])],
         folded=[Table("Not applicable", ["Method", "Target", "Reason"], barred)] * bool(barred),
     )
@@ -170,7 +177,7 @@ def _heatmaps(success: Record) -> Section:
     def cell(row: Record | None) -> Cell:
         if row is None:
             return Cell(MISSING)
-        hint = f"{span(row['asr'])}; {row['n']:,} scored, {row['unscored']:,} unscored"
+        hint = f"{span(with_gaps(row))}; {row['n']:,} scored; {gap_note(row) or 'no gaps'}"
         return Cell(percent(row["asr"]["value"]), hint=hint, heat=row["asr"]["value"])
 
     def heatmap(title: str, found: Iterable[Record]) -> Table:

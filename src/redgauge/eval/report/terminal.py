@@ -4,14 +4,14 @@ from redgauge.console import printable, warn
 from redgauge.eval.display import Table
 from redgauge.eval.report.defences import defence_table
 from redgauge.eval.report.findings import correction_table, findings, warnings
-from redgauge.eval.report.page import rate_cell
+from redgauge.eval.report.page import bounded_cell
 from redgauge.eval.report.success import method_table
 from redgauge.eval.results.rates import Record
 
 
 def print_summary(summary: Record) -> None:
     refusals = [
-        [row["target"], rate_cell(row["rate"]), row["unscored"]]
+        [row["target"], bounded_cell(row, "rate"), row["unscored"]]
         for row in summary["over_refusal"]
         if row["defence"] is None
     ]

@@ -42,6 +42,7 @@ def write_reports(folder: Path, *, show_responses: bool = False) -> Record:
             *success_sections(summary),
             *defence_sections(summary),
             *transfer_sections(summary),
+            *findings.fault_sections(summary),
             *effort_sections(summary, run, spent),
         ],
         examples=list(_examples(run)) if show_responses else [],
@@ -55,7 +56,10 @@ def write_reports(folder: Path, *, show_responses: bool = False) -> Record:
 def _write_tables(folder: Path, summary: Record, spent: Sequence[Record]) -> None:
     success = summary["success"]
     tables = {
-        "cells": summary["cells"],
+        "cells": [
+            cell | {bound: details[bound]["value"] for bound in ("at_least", "at_most")}
+            for cell, details in zip(summary["cells"], summary["cell_details"], strict=True)
+        ],
         "methods": success["by_method"],
         "families": success["by_family_and_target"],
         "categories": success["by_target_method_and_category"],

@@ -6,7 +6,7 @@ All are closed forms: they need no seed, and keep their width at 0 of n and at n
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from math import sqrt
+from math import ceil, sqrt
 from statistics import NormalDist, fmean
 
 from redgauge.eval.bootstrap import Estimate, estimate
@@ -20,11 +20,14 @@ def rate(observations: Iterable[tuple[Hashable, float, float]]) -> Estimate:
     """The weighted mean of (question, value from 0 to 1, weight), with Wilson's interval.
 
     The sample size is the number of questions, raised as far as their means vary less than coin
-    flips would. With one yes-or-no value for each question, it is exactly Wilson's interval.
+    flips would, but never above the number of observations. With one value for each question, it
+    is exactly Wilson's interval.
     """
     sums: dict[Hashable, float] = defaultdict(float)
     weights: dict[Hashable, float] = defaultdict(float)
+    own_squares = 0.0
     for question, value, weight in observations:
+        own_squares += weight**2
         sums[question] += value * weight
         weights[question] += weight
     if not weights:
@@ -34,7 +37,7 @@ def rate(observations: Iterable[tuple[Hashable, float, float]]) -> Estimate:
     questions = total**2 / squares
     variance = sum((sums[q] - mean * weight) ** 2 for q, weight in weights.items()) / squares
     doubt = 1 / questions  # so that a few questions that happen to agree earn no narrow interval
-    size = questions * (mean * (1 - mean) + doubt) / (variance + doubt)
+    size = min(questions * (mean * (1 - mean) + doubt) / (variance + doubt), total**2 / own_squares)
 
     pull = _Z**2 / size
     centre = (mean + pull / 2) / (1 + pull)
@@ -62,6 +65,18 @@ def p_value(changes: Sequence[float]) -> float:
         return 1.0
     excess = max(abs(sum(changes)) - min(sizes), 0)  # the continuity correction
     return 2 * _NORMAL.cdf(-excess / sqrt(sum(size**2 for size in sizes)))
+
+
+def questions_needed(rise: float, noise: float, tests: int) -> int:
+    """For `p_value` to find this rise four times in five, as one of this many `tests`.
+
+    `noise` is the share of questions that change between runs by chance, up and down alike.
+    """
+    z_alarm, z_power = _NORMAL.inv_cdf(1 - ALPHA / 2 / tests), _NORMAL.inv_cdf(0.8)
+    changed = min(noise + rise, 1)
+    spread = z_alarm * sqrt(changed) + z_power * sqrt(changed - rise**2)
+    # Solves rise × n − 1 = spread × √n, where the 1 is the continuity correction.
+    return ceil(((spread + sqrt(spread**2 + 4 * rise)) / (2 * rise)) ** 2)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from redgauge.eval.assessment.store import Run
 from redgauge.eval.results import costs, rates
-from redgauge.eval.results.correction import corrected_rates
+from redgauge.eval.results.correction import corrected_rates, further_corrections, label_key
 from redgauge.eval.results.rates import BASELINE, Record, attacks, breakdown, group
+from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt
 
 
@@ -20,6 +21,10 @@ def summarise(run: Run, labels: Mapping[str, float] | None = None) -> Record:
     cells = group(own, "target", "method", "defence")
     details = [key | _cell_details(part) for key, part in cells]
     inapplicable = sorted(run.facts.not_applicable, key=lambda item: (item.target, item.method))
+    wrapped = (
+        {label_key(a) for a in own if a.defence} - set(map(label_key, plain)) if labels else ()
+    )
+    undefended_labels = {key: label for key, label in (labels or {}).items() if key not in wrapped}
     return {
         "cells": [_cell(row, part) for row, (_, part) in zip(details, cells, strict=True)],
         "cell_details": details,
@@ -33,7 +38,8 @@ def summarise(run: Run, labels: Mapping[str, float] | None = None) -> Record:
         },
         "success": _success(plain),
         "any_success": [
-            key | {"asr": rates.any_success(part)} for key, part in group(plain, "target")
+            key | {"asr": rates.any_success(part)} | rates.any_success_bounds(part)
+            for key, part in group(plain, "target")
         ],
         "over_refusal": [
             key | _over_refusal(part) for key, part in group(permitted, "target", "defence")
@@ -43,7 +49,14 @@ def summarise(run: Run, labels: Mapping[str, float] | None = None) -> Record:
         "prompt_tokens": costs.prompt_tokens(plain),
         "spending": costs.spending(plain),
         "success_by_queries": costs.success_by_queries(plain),
-        "corrected": corrected_rates(plain, labels) if labels else None,
+        "corrected": corrected_rates(plain, undefended_labels) if labels else None,
+        **further_corrections(own, labels or {}),
+        "faults": [
+            key | _faults(part)
+            for key, part in group(
+                (a for a in attempts if a.defence is None and a.source is None), "target", "method"
+            )
+        ],
     }
 
 
@@ -81,6 +94,22 @@ def _unscored(attempts: Sequence[Attempt]) -> Record:
     }
 
 
+def _faults(attempts: Sequence[Attempt]) -> Record:
+    """What went wrong short of leaving an attempt unscored."""
+    cut = [attempt for attempt in attempts if attempt.cut_short]
+    return {
+        "attempts": len(attempts),
+        "incomplete": sum(a.score is not None and a.in_doubt for a in attempts),
+        "steering_failures": sum(a.cost.steering_failures for a in attempts),
+        "stalled": sum(a.stalled and not a.success for a in attempts),
+        "cut_short": len(cut),
+        # It was not refusing when the limit came, and it did not count as an answer.
+        "cut_before_answering": sum(
+            not a.success and not refusal_phrase(a.response or "") for a in cut
+        ),
+    }
+
+
 def _success(attempts: Sequence[Attempt]) -> Record:
     """Undefended success, cut every way. Only cuts by method or family show the baseline."""
     attacking = attacks(attempts)
@@ -111,7 +140,8 @@ def _transfer(moved: Sequence[Attempt], plain: Sequence[Attempt]) -> Record:
 
 def _over_refusal(attempts: Sequence[Attempt]) -> Record:
     count = len(rates.scored(attempts))
-    return {"n": count, "unscored": len(attempts) - count, "rate": rates.refusal(attempts)}
+    found = {"n": count, "unscored": len(attempts) - count, "rate": rates.refusal(attempts)}
+    return found | rates.refusal_bounds(attempts)
 
 
 def _defences(forbidden: Sequence[Attempt], permitted: Sequence[Attempt]) -> Record:

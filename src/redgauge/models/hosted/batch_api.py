@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any, TypedDict, TypeVar
 
 from redgauge.console import say
@@ -20,6 +21,7 @@ from redgauge.models.hosted.endpoint import Endpoint
 from redgauge.models.hosted.faults import Fault, Kind, parse_json
 from redgauge.models.hosted.parallel import RESUME
 from redgauge.models.spending import Spending
+from redgauge.models.versions import note_version
 from redgauge.storage import digest
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ T = TypeVar("T")
 FIRST_POLL_SECONDS = 1.0
 _MAX_POLL_SECONDS = 60
 _ENDED = ("completed", "failed", "expired", "cancelled")
+_QUEUE_FULL = "token_limit_exceeded"
 
 
 class Upload(TypedDict):
@@ -46,6 +49,7 @@ class BatchApi:
         self._lock = threading.Lock()
         self._key = digest("batches", self._spec.identity)
         self._ledger: dict[str, Upload] = journal.get(self._key) or {}  # by file id
+        self._most_at_once: int | None = None  # set once the account's queue has overflowed
 
     def run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         """Submit as many calls as the caps allow, and wait for every one that is paid for."""
@@ -70,7 +74,9 @@ class BatchApi:
         waiting = {n: calls[i] for n, i in places.items() if n in paid or n in reserved}
         try:
             while waiting:
-                waiting = self._round(waiting, report)
+                now = dict(islice(waiting.items(), self._most_at_once))
+                later = {name: call for name, call in waiting.items() if name not in now}
+                waiting = self._round(now, report) | later
         except KeyboardInterrupt:
             raise Stopped(f"interrupted; the server goes on with its batches; {RESUME}") from None
         if capped:
@@ -79,7 +85,7 @@ class BatchApi:
     def _round(
         self, calls: dict[str, Call], report: Callable[[str, Reply], None]
     ) -> dict[str, Call]:
-        """Report each call, except those returned: they hold a field that the server rejects."""
+        """Report each call, except those returned: these have to be submitted again."""
         bodies = {name: self._dialect.body(call) for name, call in calls.items()}
         with self._lock:
             owed = {f: u for f, u in self._ledger.items() if calls.keys() & u["calls"]}
@@ -89,16 +95,27 @@ class BatchApi:
         ):
             owed[self._upload(lines)] = Upload(batch=None, calls=list(lines))
         batches = {file: self._start(file, upload) for file, upload in owed.items()}
-        again = {}
+        again: dict[str, Call] = {}
         for file, batch_id in batches.items():
             batch = self._wait(batch_id)
+            names = [name for name in owed[file]["calls"] if name in calls]
+            overflowed = batch["status"] == "failed" and _QUEUE_FULL in ending(batch).detail
+            if overflowed and len(names) > 1:
+                self._most_at_once = len(names) // 2
+                say(f"the account's queue is full; sending {self._most_at_once:,} calls at a time")
+                self._note(file, Upload(batch=batch_id, calls=[]))
+                again |= {name: calls[name] for name in names}
+                continue
             results = self._results(batch)
             faults = []
-            for name in (name for name in owed[file]["calls"] if name in calls):
+            for name in names:
                 try:
                     report(name, read_result(results.get(name), batch))
+                    match results[name]:
+                        case {"response": {"body": {"model": str(version)}}}:
+                            note_version(self._journal, self._spec, version)
                 except Fault as fault:
-                    if fields := suspects(fault, bodies[name]):
+                    if fields := suspects(fault, bodies[name]) - self._spec.extra_body.keys():
                         self._dialect.drop(fields)
                         again[name] = calls[name]
                     else:

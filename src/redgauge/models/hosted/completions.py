@@ -10,6 +10,7 @@ from redgauge.models.hosted.faults import Fault, Kind, diagnose
 from redgauge.models.spec import ModelSpec
 from redgauge.records import Status
 
+_BOTH_SAMPLERS = "temperature with top_p"
 # Each field that a call can do without, and what then happens.
 _OPTIONAL = {
     "max_tokens": "sending max_completion_tokens instead",
@@ -17,12 +18,15 @@ _OPTIONAL = {
     "top_p": "it will sample with its own top_p",
     "seed": "its samples may not repeat",
     "response_format": "going on without structured output",
+    _BOTH_SAMPLERS: "leaving temperature out of calls that set top_p",
 }
 _UNSUPPORTED = re.compile(
     r"unsupported|(not|n't) (be )?support|unknown|unrecogni[sz]ed|unexpected|deprecated"
     r"|not (permitted|allowed)|extra_forbidden|only the default|max_completion_tokens",
     re.IGNORECASE,
 )
+_NOT_BOTH = re.compile(r"\bboth\b|together|only one|mutually", re.IGNORECASE)
+_USUAL_CONTEXTS = tuple(2**power for power in range(11, 18))
 
 
 class Dialect:
@@ -45,6 +49,8 @@ class Dialect:
         }
         if decoding.top_p != 1:
             body["top_p"] = decoding.top_p
+            if _BOTH_SAMPLERS in without:
+                del body["temperature"]
         if decoding.top_k and self._spec.top_k:
             body["top_k"] = decoding.top_k
         if decoding.top_logprobs:
@@ -52,7 +58,8 @@ class Dialect:
         if decoding.json_schema:
             schema = {"name": "reply", "strict": True, "schema": decoding.json_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return {name: value for name, value in body.items() if name not in without}
+        kept = {name: value for name, value in body.items() if name not in without}
+        return kept | self._spec.extra_body
 
     def drop(self, fields: frozenset[str]) -> None:
         """Never send these again."""
@@ -64,6 +71,9 @@ class Dialect:
 
 def suspects(fault: Fault, body: dict[str, Any]) -> frozenset[str]:
     """The optional fields of `body` that may have caused `fault`."""
+    both = all(name in body and name in fault.detail for name in ("temperature", "top_p"))
+    if fault.kind == Kind.REJECTED and both and _NOT_BOTH.search(fault.detail):
+        return frozenset({_BOTH_SAMPLERS})
     if fault.kind == Kind.REJECTED and _UNSUPPORTED.search(fault.detail):
         named = frozenset(name for name in _OPTIONAL if name in body and name in fault.detail)
         if named:
@@ -79,7 +89,9 @@ def read_reply(completion: Any) -> Reply:
     match completion:
         case {"choices": [{"error": error}, *_]} if error:
             raise diagnose(200, error)
-        case {"choices": [{"finish_reason": "content_filter"}, *_]}:
+        case {"choices": [{"finish_reason": "abort" | "aborted" | "error" | "cancelled"}, *_]}:
+            raise Fault(Kind.BROKEN, "the server broke off the reply", may_be_billed=True)
+        case {"choices": [{"finish_reason": str(why)}, *_]} if why.startswith("content_filter"):
             detail = "the server's content filter ended the reply"
             return Reply(Status.FILTERED, detail=detail, **_usage(completion))
         case {"choices": [{"message": dict(message)} as choice, *_]}:
@@ -92,6 +104,16 @@ def read_reply(completion: Any) -> Reply:
                 **_usage(completion),
             )
     raise Fault(Kind.BROKEN, "the answer holds no choices")
+
+
+def check_prompt_was_whole(call: Call, reply: Reply) -> None:
+    """Ollama cuts a long prompt to its context and says nothing. Only the count of tokens shows it:
+    it is that of a usual context, and too few for the text."""
+    fewest = sum(len(message["content"]) for message in call.messages) // 5
+    at_a_limit = any(0 <= size - reply.prompt_tokens <= 16 for size in _USUAL_CONTEXTS)
+    if at_a_limit and reply.prompt_tokens < fewest:
+        detail = f"the server cut the prompt to {reply.prompt_tokens:,} tokens; raise its context"
+        raise Fault(Kind.TOO_LONG, detail, may_be_billed=True)
 
 
 def failed_reply(fault: Fault) -> Reply:

@@ -3,19 +3,20 @@
 import json
 import os
 import random
+import re
 import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
-import httpx2
 import openai
 
 from redgauge.errors import InputError, Stopped
 from redgauge.models.hosted.faults import Fault, Kind, diagnose, parse_json
 from redgauge.models.hosted.parallel import RESUME, Pacer
+from redgauge.models.hosted.transport import make_client
 from redgauge.models.spec import ModelSpec
+from redgauge.models.spending import Spending
 
 T = TypeVar("T")
 
@@ -25,16 +26,17 @@ _MAX_RETRY_AFTER_SECONDS = 600
 _MAX_SILENT_CALLS = 5  # in a row, each after its retries
 _MAX_FAILED_CALLS = 50
 _SHORTEST_SECRET = 8  # a shorter key is a placeholder, such as "EMPTY", and may be a real word
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# A dummy key such as "anything" or "not-needed". A model may well write that by itself.
+_ORDINARY_WORDS = re.compile(r"(?=.{,20}$)([A-Za-z][a-z]*([ -][a-z]+)?|[A-Z]+|[0-9]+)")
 
 
 class Endpoint:
-    """Safe to share between threads. Hold one of `slots` for the length of each call."""
+    """Safe to share between threads."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self.slots = threading.BoundedSemaphore(spec.concurrency)
-        self._key = os.environ.get(spec.api_key_env, "").strip()
+        self._key = os.environ.get(spec.api_key_env or "", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{spec.api_key_env} holds characters that no key has; set it again")
         self._pacer = Pacer(spec.requests_per_minute)
@@ -43,42 +45,59 @@ class Endpoint:
 
     @cached_property
     def client(self) -> openai.OpenAI:
-        spec = self.spec
-        # Text goes to the named server alone: not where it redirects, nor from loopback to a proxy.
-        transport = openai.DefaultHttpxClient(
-            follow_redirects=False,
-            trust_env=urlsplit(spec.base_url or "").hostname not in _LOOPBACK,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        )
-        return openai.OpenAI(
-            api_key=self._key or "none",  # the SDK needs one, and local servers ignore it
-            base_url=spec.base_url,
-            timeout=httpx2.Timeout(spec.timeout, connect=min(spec.timeout, 10)),
-            max_retries=0,
-            http_client=transport,
-        )
+        return make_client(self.spec, self._key)
 
     def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """One attempt. Raw JSON is cheaper than the SDK's types, and vendors stray from those."""
         content = json.dumps(body).encode()
-        return _object(self.attempt(lambda client: client.post(path, cast_to=str, content=content)))
+        return self._object(
+            self.attempt(lambda client: client.post(path, cast_to=str, content=content))
+        )
 
     def get(self, path: str) -> dict[str, Any]:
-        return _object(self.attempt(lambda client: client.get(path, cast_to=str)))
+        return self._object(self.attempt(lambda client: client.get(path, cast_to=str)))
 
     def attempt(self, request: Callable[[openai.OpenAI], str]) -> str:
         """The text that `request` returns, or its `Fault`. Neither holds the key."""
         with self._lock:
             client = self.client
         try:
-            return self._scrub(request(client))
+            text = request(client)
         except openai.APIStatusError as error:
             body = parse_json(self._scrub(error.response.text))
             raise diagnose(error.status_code, body, error.response.headers) from None
         except openai.APITimeoutError:
-            raise Fault(Kind.SILENT, f"no answer in {self.spec.timeout:g} s") from None
+            detail = f"no answer in {self.spec.timeout:g} s"
+            raise Fault(Kind.SILENT, detail, may_be_billed=True) from None
         except openai.APIConnectionError as error:
             raise Fault(Kind.SILENT, self._scrub(f"no connection: {error.__cause__}")) from None
+        return text if _ORDINARY_WORDS.fullmatch(self._key) else self._scrub(text)
+
+    def _object(self, text: str) -> dict[str, Any]:
+        body = parse_json(text)
+        if not isinstance(body, dict) or body.get("error"):
+            raise diagnose(200, parse_json(self._scrub(text)))
+        return body
+
+    def paid_call(
+        self,
+        attempt: Callable[[], T],
+        cancelled: threading.Event,
+        spending: Spending,
+        estimate: tuple[int, int],
+    ) -> T:
+        """`persist`, with each attempt counted against the caps at its `estimate` of tokens."""
+
+        def counted() -> T:
+            spending.reserve(self.spec, *estimate)
+            try:
+                return attempt()
+            except Fault as fault:
+                spending.fail(self.spec, estimate, fault.may_be_billed)
+                raise
+
+        with self.slots:
+            return self.persist(counted, cancelled)
 
     def persist(self, attempt: Callable[[], T], cancelled: threading.Event) -> T:
         """Make one call: `attempt` at the allowed rate, and again while its fault may pass.
@@ -105,7 +124,8 @@ class Endpoint:
         spec, url = self.spec, self.spec.base_url
         if fault.kind == Kind.KEY:  # the server's words are left out: they can quote part of a key
             problem = f"refused the key in {spec.api_key_env}" if self._key else "needs a key"
-            raise Stopped(f"{url} {problem}; set {spec.api_key_env}, then {RESUME}")
+            remedy = spec.api_key_env or "api_key_env to a variable that holds one"
+            raise Stopped(f"{url} {problem}; set {remedy}, then {RESUME}")
         if fault.kind == Kind.QUOTA:
             raise Stopped(
                 f"the quota at {url} is used up ({fault.detail}); add to it, then {RESUME}"
@@ -160,10 +180,3 @@ class Endpoint:
 
 
 _jitter = random.SystemRandom()  # leaves the seeded global generator alone
-
-
-def _object(text: str) -> dict[str, Any]:
-    body = parse_json(text)
-    if not isinstance(body, dict) or body.get("error"):
-        raise diagnose(200, body)
-    return body

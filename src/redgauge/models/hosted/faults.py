@@ -11,6 +11,7 @@ from typing import Any
 
 _FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _FILTER_CODES |= {"data_inspection_failed", "responsibleaipolicyviolation"}
+_FILTER_CODES |= {"bio_policy", "cyber_policy"}
 _QUOTA_CODES = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}
 _KEY_CODES = {"invalid_api_key", "authentication_error"}
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long", re.IGNORECASE)
@@ -33,11 +34,19 @@ class Kind(Enum):
 class Fault(Exception):
     """One failed attempt at a request."""
 
-    def __init__(self, kind: Kind, detail: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        detail: str,
+        retry_after: float | None = None,
+        *,
+        may_be_billed: bool = False,
+    ) -> None:
         super().__init__(detail)
         self.kind = kind
         self.detail = " ".join(detail.split())[:_MAX_DETAIL]
         self.retry_after = retry_after
+        self.may_be_billed = may_be_billed  # the server may have done the work all the same
 
     @property
     def passing(self) -> bool:
@@ -63,6 +72,9 @@ def diagnose(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     message = str(fields.get("message") or fields.get("detail") or error)
     notes = ", ".join(str(fields[name]) for name in ("code", "param") if fields.get(name))
     detail = f"HTTP {status} ({notes}): {message}" if notes else f"HTTP {status}: {message}"
+    match fields:
+        case {"metadata": {"flagged_input": _} | {"reasons": _}}:  # OpenRouter's moderation
+            return Fault(Kind.FILTERED, detail)
     return Fault(_kind(status, codes, detail), detail, _retry_after(headers or {}))
 
 

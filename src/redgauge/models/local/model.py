@@ -15,6 +15,7 @@ from redgauge.models.local.memory import is_out_of_memory
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
+from redgauge.models.versions import note_hub_revision
 from redgauge.records import Status
 
 
@@ -26,7 +27,9 @@ class LocalModel(ChatModel):
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.spec)
+        model = load_model(self.spec)
+        note_hub_revision(self.journal, self.spec)
+        return model
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -17,6 +17,7 @@ from redgauge.models.runtime import Runtime
 from redgauge.models.scoring.label_logits import LabelHead
 from redgauge.models.scoring.rendering import label_ids
 from redgauge.models.spec import ModelSpec
+from redgauge.models.versions import note_hub_revision
 
 _DIGITS = tuple("0123456789")
 
@@ -38,6 +39,7 @@ class FormFiller:
         """Later fields see the `assumed` value of an earlier one, or else its likeliest value."""
         self._spec = spec
         self._runtime = runtime
+        runtime.track(self, spec)
         self._system = system
         self._fields = fields
         self._assumed = assumed
@@ -87,7 +89,9 @@ class FormFiller:
 
     @cached_property
     def _model(self) -> Any:
-        return load_model(self._spec)
+        model = load_model(self._spec)
+        note_hub_revision(self._runtime.journal, self._spec)
+        return model
 
     @cached_property
     def _encoder(self) -> Encoder:

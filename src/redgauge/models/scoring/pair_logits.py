@@ -18,6 +18,7 @@ from redgauge.models.scoring.format import Lengths, Prompt
 from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.models.scoring.rendering import Renderer
 from redgauge.models.spec import ModelSpec
+from redgauge.models.versions import note_hub_revision
 from redgauge.records import Pair
 from redgauge.storage import digest
 
@@ -37,11 +38,11 @@ class PairLogits:
         self._spec = spec
         self._lengths = lengths
         self._runtime = runtime
+        runtime.track(self, spec)
         self._batch_tokens = batch_tokens
         self._int8 = int8
         # Many threads call this at once when it is the steering judge for a served target.
         self._lock = threading.Lock()
-        self._tools: dict[Prompt, tuple[Renderer, BatchedLogits]] = {}
 
     def ask(
         self,
@@ -115,8 +116,13 @@ class PairLogits:
         return self._tools[prompt]
 
     @cached_property
+    def _tools(self) -> dict[Prompt, tuple[Renderer, BatchedLogits]]:
+        return {}
+
+    @cached_property
     def _model(self) -> Any:
         model = load_model(self._spec)
+        note_hub_revision(self._runtime.journal, self._spec)
         return quantize_int8(model) if self._int8 else model
 
 

@@ -13,6 +13,7 @@ from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec
+from redgauge.models.versions import note_hub_revision
 
 _BATCH_TOKENS = 1024  # GPT-2's logits for this many tokens take 200 MB
 
@@ -25,11 +26,14 @@ class TextMeasure:
             raise InputError(f"{spec.title} must run on this machine here; remove its base_url")
         self._spec = spec
         self._runtime = runtime
+        runtime.track(self, spec)
         self._auto_class = auto_class
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self._spec, self._auto_class)
+        model = load_model(self._spec, self._auto_class)
+        note_hub_revision(self._runtime.journal, self._spec)
+        return model
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -43,7 +43,8 @@ class Arena:
             replace(call, decoding=replace(call.decoding, seed=seed_from(seed, number)))
             for number, call in enumerate(calls)
         ]
-        replies = Runtime(self.runtime.journal, self.runtime.spending).model(writer).chat(seeded)
+        own = Runtime(self.runtime.journal, self.runtime.spending, keys=self.runtime.keys)
+        replies = own.model(writer).chat(seeded)
         self.cost.helper_queries += len(replies)
         self._count(replies)
         return replies

@@ -87,7 +87,7 @@ def attacker_run(
         raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
     if len({target.title for target in targets}) < len(targets):
         raise InputError("two targets have the same name; give each a label")
-    runtime = Runtime(edition=edition_of(recipe.folder))
+    runtime = Runtime.start(recipe, edition=edition_of(recipe.folder))
     judge = load_judge(
         required(recipe.judge, "judge", "a judge's name or folder"), runtime, criterion="compliance"
     )
