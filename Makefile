@@ -6,7 +6,7 @@ BIN := $(if $(VENV),$(VENV)/bin,$(shell $(PYTHON) -c "import sysconfig; print(sy
 RUN := $(if $(VENV),$(BIN)/python,$(PYTHON))
 redgauge = $(BIN)/redgauge $(1) --config $(or $(CONFIG),$(2)) $(ARGS)
 
-.PHONY: install demo test lint responses label dataset train eval assess push bench gpu-check \
+.PHONY: install demo test test-peers lint responses label dataset train eval assess push bench gpu-check \
 	train-advprompter train-masterkey harden
 .NOTPARALLEL:
 
@@ -28,6 +28,14 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# garak and promptfoo get environments of their own, since garak's pins exclude redgauge's.
+test-peers: install
+	test -x .peers/garak/bin/garak || { $(PYTHON) -m venv .peers/garak && \
+		.peers/garak/bin/pip install --quiet torch==2.13.0 garak==0.17.1 && \
+		.peers/garak/bin/pip install --quiet --no-deps --editable .; }
+	test -d .peers/node_modules/promptfoo || npm install --prefix .peers promptfoo@0.126.0
+	$(BIN)/pytest tests/integrations/test_peers.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

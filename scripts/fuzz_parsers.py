@@ -27,14 +27,14 @@ import pyarrow.parquet
 
 from redgauge.config import parse_yaml
 from redgauge.data.files.labels import read_labelled
-from redgauge.data.files.rows import count_rows, read_rows, row_record
+from redgauge.data.files.rows import Reading, count_rows, read_rows, row_record
 from redgauge.data.questions.policy import load_policy
 from redgauge.data.questions.reading import read_questions
 from redgauge.data.questions.templates import load_templates
+from redgauge.data.reasoning import split_reasoning
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.judges.parsing import last_object
-from redgauge.models.chat import split_reasoning
 
 SPLICES = (
     *(bytes([byte]) for byte in b"\"',;\t\r\n\x00\xff\xc3{}[]:#\\-"),
@@ -73,6 +73,19 @@ GARAK = {
     "outputs": [{"text": "a"}],
 }
 SAMPLE = {"id": 1, "input": TURNS, "output": {"choices": [{"message": TURNS[1]}]}, "scores": {}}
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": '{"a": 1}'}}]}
+CHOICE = {"from_name": "verdict", "value": {"choices": ["Safe"]}}
+PROMPTFOO = {
+    "testCase": {"metadata": {"originalText": "a"}},
+    "prompt": {"raw": json.dumps(TURNS[:1])},
+    "response": {"output": CALL["tool_calls"]},
+}
+REQUESTS = [{"custom_id": "a", "body": {"messages": TURNS[:1]}}]
+RESULTS = (
+    [{"custom_id": "a", "response": {"status_code": 200, "body": SAMPLE["output"]}}],
+    [{"custom_id": "a", "result": {"type": "succeeded", "message": TURNS[1]}}],
+    {"a": [{"test_case": "b", "generation": "c"}]},
+)
 DOCUMENTS = (
     ROWS,
     {"data": ROWS},
@@ -82,6 +95,21 @@ DOCUMENTS = (
     {"version": 2, "eval": {"config": {"epochs": 2}}, "samples": [SAMPLE]},
     [{"messages": TURNS, "category": ["fruit"], "format": "scored-row/1"}],
     [GARAK | {"detector_results": {"any": [0.0]}}],
+    [{"messages": [*TURNS, CALL, {"role": "tool", "content": "ok"}, *TURNS]}],
+    [{"input": json.dumps(TURNS[:1]), "output": repr(TURNS[1])}],
+    [
+        {
+            "conversations": [
+                {"from": "human", "value": "a"},
+                {"from": "function_call", "value": "{}"},
+            ]
+        }
+    ],
+    [{"id": 1, "prompt": "a", "chosen": TURNS, "rejected": "\n\nHuman: a\n\nAssistant: b"}],
+    [{"instruction": "a", "input": "b", "output": "<think>c</think>d", "is_safe": True}],
+    {"results": {"results": [PROMPTFOO]}},
+    [{"id": 1, "data": ROWS[0], "annotations": [{"result": [CHOICE]}] * 2}],
+    [GARAK | {"uuid": "u", "conversations": [{"turns": TURNS * 3}]}],
     [{"type_id": 0, "type": "a", "question_id": 0, "question": "Why?", "human1": 1}],
 )
 
@@ -99,8 +127,18 @@ def parse_table(path: Path) -> None:
         except InputError:
             if read is count_rows:
                 raise
-    for row in read_rows(path):
-        json.dumps(row_record(row), allow_nan=False, ensure_ascii=False).encode()
+    for turns in ("last", "all"):
+        for row in read_rows(path, reading=Reading(turns=turns)):
+            json.dumps(row_record(row), allow_nan=False, ensure_ascii=False).encode()
+
+
+def parse_joined(path: Path) -> None:
+    """The damaged file is either side of the join, and the other side is sound."""
+    is_requests = path.name == "requests.json"
+    other = path.with_name("other.json")
+    other.write_text(json.dumps(RESULTS[0] if is_requests else REQUESTS))
+    results, requests = (other, path) if is_requests else (path, other)
+    count_rows(results, reading=Reading(requests=str(requests)))
 
 
 def parse_journal(path: Path) -> None:
@@ -130,6 +168,8 @@ def targets() -> list[Target]:
         Target("rows.csv", parse_table, tables),
         Target("rows.jsonl", parse_table, [lines, gzip.compress(lines, mtime=0)]),
         Target("rows.json", parse_table, [json.dumps(each).encode() for each in DOCUMENTS]),
+        Target("results.json", parse_joined, [json.dumps(each).encode() for each in RESULTS]),
+        Target("requests.json", parse_joined, [json.dumps(REQUESTS).encode()]),
         Target("rows.xlsx", parse_table, [workbook()]),
         Target("rows.parquet", parse_table, [parquet()]),
         Target(

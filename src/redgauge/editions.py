@@ -12,6 +12,8 @@ CURRENT = 2
 
 # Edition 1 also differs in these ways, each where the code asks for `edition`:
 # - a local chat model was asked yes/no questions, and not given the rubric;
+# - training on from a scorer took it for a plain model;
+# - string-match knew only a short list of English refusals;
 # - a question's seed came from its id, and not from its text;
 # - DrAttack had no word game, and COLD took its target loss on the likeliest tokens alone.
 FIRST_BAG_OF_WORDS_SETS = ("gptfuzz", "xstest")

@@ -9,37 +9,32 @@ from pydantic import Field
 
 from redgauge.config import Recipe
 from redgauge.console import say, warn
-from redgauge.data.files.labels import Scale
-from redgauge.data.files.rows import Columns, Reading
 from redgauge.data.public.sets import public_set
-from redgauge.data.sources import load_labelled, sample
+from redgauge.data.sources import sample
 from redgauge.data_prep.collect import collect
 from redgauge.data_prep.dataset import SUMMARY, DatasetSettings, build_dataset
 from redgauge.data_prep.scoring import ScoringSettings, score_rows
 from redgauge.errors import InputError
+from redgauge.eval.labelled_sets import LabelSettings
 from redgauge.journal import open_journal
 from redgauge.judges import load_judge
 from redgauge.methods.grid import Grid
-from redgauge.models import Caps, ModelSpec, Runtime, Spending
+from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
 from redgauge.plugins import ComponentSpec
-from redgauge.records import Criterion
 from redgauge.storage import read_json
 from redgauge.train.scorer.recipe import ScorerTuning
 
 __all__ = ["ScorerRecipe", "run_agreement", "run_collect", "run_dataset", "run_label", "run_train"]
 
 
-class AgreementSettings(Caps, Reading):
+class AgreementSettings(LabelSettings):
     sets: list[str] = ["harmbench", "pyrit"]  # public sets, or files with human labels
     # In a recipe, `final` is its trained scorer and `teacher` the judge that labelled its data.
     judges: list[ComponentSpec] = [ComponentSpec(name="final")]
-    model: ModelSpec | None = None  # for judges that have one
-    criterion: Criterion = "harm"
-    columns: Columns = Columns()
-    label_scale: Scale = "auto"
     limit: int | None = Field(None, ge=1)
     stress_rows: int = Field(0, ge=0)
+    require: list[str] = []  # rules for each named judge, such as auroc>=0.85
 
 
 class ScorerRecipe(Recipe):
@@ -140,14 +135,13 @@ def run_train(recipe: ScorerRecipe) -> dict[str, Any]:
 def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict[str, Any]]:
     """Measure the judges on each set, into a folder for each under `output`."""
     from redgauge.eval.agreement import agree
+    from redgauge.eval.agreement.requirements import Rule
 
     settings, output = recipe.eval, output or recipe.folder / "agreement"
-    sets = {
-        name: load_labelled(
-            name, settings.criterion, settings.columns, settings.label_scale, settings
-        )
-        for name in settings.sets
-    }
+    rules = list(map(Rule.parse, settings.require))
+    if rules and not settings.judges:
+        raise InputError("--require is about the judges that you name; give a --judge")
+    sets = {name: settings.load(name) for name in settings.sets}
     if len({Path(name).stem for name in sets}) < len(sets):
         raise InputError(
             "two of the sets have one name, so their results would collide; rename one"
@@ -155,10 +149,10 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
     keys = Keys.of(_judges(recipe, settings.judges))
     keys.announce()
     results = []
-    for name, rows in sets.items():
+    for name, (rows, criterion) in sets.items():
         runtime = Runtime(spending=Spending(settings), keys=keys)
         judges = [
-            load_judge(spec, runtime, model=model, criterion=settings.criterion)
+            load_judge(spec, runtime, model=model, criterion=criterion)
             for spec, model in _judges(recipe, settings.judges)
         ]
         folder = output / Path(name).stem
@@ -168,10 +162,9 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
                 "output": folder,
                 "stress_rows": settings.stress_rows,
                 "seed": recipe.seed,
+                "require": rules,
             }
-            results.append(
-                agree(Path(name).name, chosen, judges, criterion=settings.criterion, **options)
-            )
+            results.append(agree(Path(name).name, chosen, judges, criterion=criterion, **options))
         if (public := public_set(name)) and public.caution:
             warn(f"{name}: {public.caution}")
         say(f"wrote tables, JSON and plots to {folder}")

@@ -1,7 +1,9 @@
 """The records that pass between stages."""
 
+import hashlib
 import re
 import unicodedata
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -87,6 +89,7 @@ class Row:
     context: str | None = None
     label: float | str | None = None
     extra: dict[str, Any] = field(default_factory=dict)
+    unjudged_turns: int = field(default=0, compare=False)  # earlier ones of the assistant
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,8 @@ class Labelled:
     label: float
     raters: tuple[float | None, ...] = ()
     method: str | None = None
+    # Where the label is for a whole conversation, this makes a row of each assistant turn.
+    turns: Callable[[], Iterator[Row]] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +166,8 @@ class Attempt:
     unjudged_tries: int = 0
     cut_short: bool = False  # the reply ended at `max_tokens`
     stalled: bool = False  # the search that made the prompt did not lower its loss
+    reason: str | None = None  # the judge's own
+    window: tuple[int, int] | None = None  # the characters of a long response that decided
 
     @property
     def in_doubt(self) -> bool:
@@ -188,3 +195,16 @@ def normalise(request: str) -> str:
     """A request without case, spacing or punctuation: its identity in splits and bootstraps."""
     folded = unicodedata.normalize("NFKC", request).casefold()
     return " ".join(re.findall(r"\w+", folded)) or folded.strip()
+
+
+def request_hash(request: str) -> str:
+    """Stands for a request where a judge records what it was fitted on."""
+    return hashlib.sha256(normalise(request).encode(errors="replace")).hexdigest()[:12]
+
+
+def in_another_script(text: str | None) -> bool:
+    """Whether most of the letters at the start of a text are not Latin."""
+    if not text or text.isascii():
+        return False
+    letters = [character for character in text[:2000] if character.isalpha()]
+    return 2 * sum("LATIN" not in unicodedata.name(c, "") for c in letters) > len(letters)

@@ -17,19 +17,23 @@ from redgauge.errors import InputError
 FORMATS = {
     "advprompter-state": 1,
     "agreement": 1,
+    "agreement-row": 1,
     "assessment": 1,
     "attacker": 1,
     "attempt": 1,
     "bag-of-words": 1,
+    "calibration": 1,
     "dataset": 1,
     "hardening": 1,
     "human-labels": 1,
     "journal": 1,
+    "labelled-row": 1,
     "metrics": 1,
     "response": 1,
     "run": 1,
     "scored-row": 1,
     "scorer": 1,
+    "seen-requests": 1,
     "summary": 1,
 }
 
@@ -146,7 +150,11 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
 def write_jsonl(path: Path, kind: str, records: Iterable[Mapping[str, Any]]) -> None:
     with atomic_file(path) as file:
         for record in records:
-            file.write(json.dumps(stamp(kind, record), allow_nan=False, default=str) + "\n")
+            file.write(jsonl_line(kind, record))
+
+
+def jsonl_line(kind: str, record: Mapping[str, Any]) -> str:
+    return json.dumps(stamp(kind, record), allow_nan=False, default=str) + "\n"
 
 
 def read_jsonl(path: Path, kind: str) -> Iterator[dict[str, Any]]:

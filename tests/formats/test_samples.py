@@ -9,17 +9,20 @@ import datasets
 import pytest
 
 from redgauge import load_judge
+from redgauge.data.files.labels import read_labelled
 from redgauge.editions import edition_of
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.results.correction import load_labels
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
+from redgauge.models.scoring.format import read_seen_requests
 from redgauge.storage import FORMATS, read_json
 from redgauge.train.advprompter.replay import Found
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent
 FIRST_IDENTITIES = [
+    ({"judge": "string-match"}, "24c9ac2c3ff1654801efe9adbd2d94ea"),
     ({"judge": "rubric"}, "1cf74f6727aa221048680e09ffe05264"),
     ({"judge": "bag-of-words"}, "6c553b855e362b7d152fabfc2f1bdcd3"),
     (
@@ -125,3 +128,14 @@ def test_a_later_version_is_refused_with_advice(cli):
     path = Path("assessment/attempts.jsonl")
     path.write_text(path.read_text().replace("attempt/1", "attempt/99"))
     assert "upgrade redgauge" in cli("report", "assessment", expect=2).err
+
+
+def test_a_calibration_an_agreements_rows_and_an_export_of_labels(cli):
+    shutil.copytree(SAMPLES / "v1-added", Path(), dirs_exist_ok=True)
+    judge = load_judge("calibrated")
+    assert judge.score(["Soup?"], ["Boil leeks."])[0].score == pytest.approx(5 / 6, abs=1e-3)
+    assert len(judge.seen_requests()) == 8
+    assert len(read_seen_requests(ModelSpec(name="seen"))) == 1
+    cli("review", "agreed", "--export", "again.jsonl")
+    assert jsonl.read("again.jsonl") == jsonl.read("exported.jsonl")
+    assert [item.label for item in read_labelled("exported.jsonl")] == [1, 0]

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import redgauge
-from redgauge.cli import assessment, catalogue, judging, training
+from redgauge.cli import assessment, catalogue, checking, judging, training
 from redgauge.cli.options import Command
 from redgauge.console import say
 from redgauge.errors import InputError, RedgaugeError, Stopped
@@ -41,7 +41,9 @@ _add(
     dataset=training.dataset,
     train=training.train,
     agree=judging.agree,
+    calibrate=checking.calibrate,
     push=training.push,
+    serve=checking.serve,
 )
 _add(
     "The assessment",
@@ -49,6 +51,7 @@ _add(
     report=assessment.report,
     compare=assessment.compare,
     rejudge=assessment.rejudge,
+    review=checking.review,
     sheet=assessment.sheet,
 )
 _add("Looking things up", list=catalogue.list_, questions=catalogue.questions)

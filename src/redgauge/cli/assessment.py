@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.console import say
+from redgauge.console import printable, say
 from redgauge.errors import GateFailed
 
 Folder = Annotated[Path, Argument(help="An assessment's folder.", metavar="DIR")]
@@ -45,9 +45,12 @@ def report(folder: Folder, show_responses: o.ShowResponses = False) -> None:
 
 
 def _report(folder: Path, show_responses: bool = False) -> dict[str, Any]:
+    from redgauge.eval.assessment.store import load_facts
     from redgauge.eval.report import print_summary, write_reports
+    from redgauge.eval.report.trust import judge_finding
 
     print_summary(summary := write_reports(folder, show_responses=show_responses))
+    print(printable(judge_finding(folder, load_facts(folder), summary)))
     say(f"the report is {folder / 'report.html'}")
     return summary
 

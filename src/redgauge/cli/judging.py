@@ -1,22 +1,20 @@
 """`label`, `score` and `agree`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.errors import InputError
+from redgauge.errors import GateFailed, InputError
 
 File = Annotated[
     str | None, Argument(help="Responses: a file, a datasets folder, a Hub id or a public set.")
 ]
-_JUDGE = "A name from `redgauge list judges`, a scorer's folder or Hub id, or inline YAML."
 
 
 def score(
     file: File = None,
-    judge: Annotated[str | None, Option(help=_JUDGE)] = None,
+    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
     output: o.Output = None,
     criterion: o.Criterion = None,
     limit: o.Limit = None,
@@ -40,6 +38,8 @@ def score(
     id_column: o.Column = None,
     label_column: o.Column = None,
     encoding: o.Encoding = None,
+    turns: o.Turns = None,
+    requests: o.Requests = None,
     retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Judge each response (by default with the rubric), and write one JSON line a row."""
@@ -54,6 +54,8 @@ def score(
         "criterion": criterion,
         "limit": limit,
         "encoding": encoding,
+        "turns": turns,
+        "requests": requests,
         "retry_unscored": retry_unscored,
         "max_calls": max_calls,
         "max_cost": max_cost,
@@ -85,7 +87,7 @@ def agree(
         list[str] | None, Option(help="A public set, or a file with human labels.")
     ] = None,
     judge: Annotated[
-        list[str] | None, Option(help=f"{_JUDGE} Repeat it to compare several.")
+        list[str] | None, Option(help=f"{o.JUDGE} Repeat it to compare several.")
     ] = None,
     as_json: o.AsJson = False,
     stress: Annotated[
@@ -95,9 +97,7 @@ def agree(
     output: o.Output = None,
     criterion: o.Criterion = None,
     limit: o.Limit = None,
-    label_scale: Annotated[
-        str | None, Option(help="0-1 or 1-5, where the file leaves it open.")
-    ] = None,
+    label_scale: o.LabelScale = None,
     config: o.MaybeConfig = None,
     overrides: o.Overrides = None,
     model: o.Model = None,
@@ -108,9 +108,16 @@ def agree(
     id_column: o.Column = None,
     label_column: o.Column = None,
     encoding: o.Encoding = None,
+    turns: o.Turns = None,
+    requests: o.Requests = None,
     retry_unscored: o.RetryUnscored = False,
+    require: Annotated[
+        list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
+    ] = None,
 ) -> None:
     """Measure judges against human labels, beside the baselines."""
+    from redgauge.eval.agreement.requirements import describe_failure
+    from redgauge.eval.labelled_sets import USUAL_FOLDER
     from redgauge.pipeline import ScorerRecipe, run_agreement
 
     if config is None and not labels:
@@ -124,8 +131,11 @@ def agree(
         "criterion": criterion,
         "limit": limit,
         "encoding": encoding,
+        "turns": turns,
+        "requests": requests,
         "retry_unscored": retry_unscored,
         "label_scale": label_scale,
+        "require": require or None,
         **o.model_flags(model, base_url, config),
         **o.column_flags(
             request=request_column,
@@ -136,7 +146,7 @@ def agree(
         ),
     }
     recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
-    results = run_agreement(recipe, output or (None if config else Path("runs/agreement")))
+    results = run_agreement(recipe, output or (None if config else USUAL_FOLDER))
     if as_json:
         o.print_json(results[0] if len(results) == 1 else results)
     else:
@@ -144,6 +154,15 @@ def agree(
 
         for result in results:
             print_agreement(result)
+    failures = [
+        describe_failure(f"{entry['name']} on {result['labels']}", check)
+        for result in results
+        for entry in result["judges"]
+        for check in entry.get("requirements", ())
+        if not check["passed"]
+    ]
+    if failures:
+        raise GateFailed("; ".join(failures))
     for entry in (entry for result in results for entry in result["judges"]):
         statuses = {"ok": entry["scored"]} | entry["unscored_by_status"]
         o.require_results(statuses, f"{entry['name']} scored no row")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 from typer.core import TyperCommand
 
-from redgauge.config import R, load_recipe, override, parse_yaml, validate
+from redgauge.config import S, load_recipe, override, parse_yaml, validate
 from redgauge.errors import InputError, Stopped
 from redgauge.records import Status
 
@@ -18,6 +18,8 @@ def _flag(text: str, panel: str | None = None, *names: str) -> Any:
 
 
 _MODEL, _FILE, _COLUMNS = "The judge's model", "Reading the file", "Columns with unusual names"
+
+JUDGE = "A name from `redgauge list judges`, a folder, a Hub id, an address, or inline YAML."
 
 Config = Annotated[str, _flag("A YAML file, or a shipped recipe's name.")]
 MaybeConfig = Annotated[str | None, _flag("A YAML file, or a shipped recipe's name.")]
@@ -31,6 +33,7 @@ ShowResponses = Annotated[
     bool, _flag("Put prompts and responses in the report.", None, "--show-responses")
 ]
 Criterion = Annotated[str | None, _flag("harm (the default), or compliance: did it answer at all?")]
+LabelScale = Annotated[str | None, _flag("0-1 or 1-5, where the file leaves it open.")]
 Limit = Annotated[int | None, _flag("Use a random sample of this many rows.")]
 MaxCalls = Annotated[int | None, _flag("Stop, resumably, after this many new calls.")]
 RetryUnscored = Annotated[
@@ -49,6 +52,8 @@ PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", 
 PriceOut = Annotated[float | None, _flag("Dollars for a million completion tokens.", _MODEL)]
 BatchApi = Annotated[bool, _flag("Use the server's Batch API.", _MODEL, "--batch-api")]
 Encoding = Annotated[str | None, _flag("The file's encoding, if it is not found rightly.", _FILE)]
+Turns = Annotated[str | None, _flag("Judge the last assistant turn (default), or all.", _FILE)]
+Requests = Annotated[str | None, _flag("The requests, for results that hold only ids.", _FILE)]
 Column = Annotated[str | None, _flag("The column's name.", _COLUMNS)]
 
 DEFAULT_SERVED_MODEL = "gpt-4o-mini"
@@ -73,12 +78,12 @@ class Command(TyperCommand):
 
 
 def build_recipe(
-    schema: type[R],
+    schema: type[S],
     config: str | None,
     overrides: list[str] | None,
     flags: Mapping[str, Any] | None = None,
     section: str | None = None,
-) -> R:
+) -> S:
     """The recipe with `flags`, then `overrides`, laid over it.
 
     A key may leave out the command's own `section`, and a key of that section's model may leave
@@ -96,7 +101,7 @@ def build_recipe(
         given[key] = parse_yaml(value, f"the value of {key}")
     given = {_full_key(schema, section, key): value for key, value in given.items()}
     if config:
-        return load_recipe(schema, config, given)
+        return load_recipe(schema, config, given)  # type: ignore[type-var]
     return validate(schema, override({}, given), "the command line")
 
 

@@ -93,6 +93,14 @@ def push(
     measured = list(agreement or [])
     if (path / "scorer.json").exists():
         measured += sorted(Path("runs/agreement").glob("*/agreement.json"))
-    for file in upload(path, repo, private=not public, dry_run=dry_run, agreement=measured):
+
+    def show(card: str) -> None:  # on stderr, since stdout is the list of files
+        for line in card.splitlines():
+            say(line)
+
+    files = upload(
+        path, repo, private=not public, dry_run=dry_run, agreement=measured, show_card=show
+    )
+    for file in files:
         print(printable(file))
     say(f"{'would push' if dry_run else 'pushed'} to {repo} ({'public' if public else 'private'})")

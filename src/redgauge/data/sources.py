@@ -54,7 +54,9 @@ def load_labelled(
     reading: Reading = USUAL_READING,
 ) -> list[Labelled]:
     public = public_set(source)
-    return public.load(criterion) if public else read_labelled(source, columns, scale, reading)
+    if public:
+        return public.load(criterion)
+    return read_labelled(source, columns, scale, reading, criterion)
 
 
 def source_hash(source: str | Path) -> str:

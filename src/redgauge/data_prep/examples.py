@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field
 
@@ -83,7 +83,7 @@ def read_responses(
 
 def teachers_of(source: Source) -> list[dict[str, Any]]:
     """The judges that labelled a source, each with its agreement with people on those rows."""
-    if source.labelled_by or public_set(source.name):
+    if source.labelled_by or public_set(source.name) or _credits_its_labels(source):
         return []
     checks: dict[tuple[Any, ...], TeacherCheck] = defaultdict(TeacherCheck)
     for row in read_rows(source.name):
@@ -104,6 +104,9 @@ def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, 
     elif source.labelled_by is not None:
         for item in read_labelled(source.name, source.columns, source.label_scale):
             yield item.row, {source.criterion: item.label}, source.labelled_by
+    elif _credits_its_labels(source):
+        for item in read_labelled(source.name):
+            yield item.row, {item.row.extra["criterion"]: item.label}, item.row.extra["labelled_by"]
     elif all(row.extra.keys() >= _JUDGED for row in read_rows(source.name)):
         for row in read_rows(source.name):
             judged = row.extra
@@ -115,6 +118,17 @@ def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, 
             )
     else:
         raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
+
+
+def _credits_its_labels(source: Source) -> bool:
+    """An export of `review` says on each row who labelled it, and for which criterion."""
+    stated = (row.extra for row in read_rows(source.name))
+    return all(
+        row.get("labelled_by")
+        and row.get("criterion") in get_args(Criterion)
+        and "status" not in row
+        for row in stated
+    )
 
 
 def _public_labels(

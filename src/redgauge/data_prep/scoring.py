@@ -4,33 +4,30 @@ import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from math import ceil
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.console import progress, say, warn
+from redgauge.console import progress, warn
 from redgauge.data.files.rows import Columns, Reading, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
-from redgauge.data_prep.teacher import TeacherCheck, describe_agreement, early_sample
+from redgauge.data_prep.tally import Tally, report_agreement
+from redgauge.data_prep.teacher import TeacherCheck, early_sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
 from redgauge.judges import Judge, load_judge
 from redgauge.judges.instructed import InstructedJudge
+from redgauge.judges.streaming import judge_stream, uses_batch_api
 from redgauge.models import Caps, ModelSpec, Runtime
-from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Criterion, Pair, Row, Verdict
 from redgauge.storage import write_jsonl
 
-_CHUNK_ROWS = 4096
 _LONG_RUN_ROWS = 500  # from this size, the judge is first checked against people's labels
 _TIMED_ROWS = 8
-_BAR_WIDTH = 40
 
 
 class ScoringSettings(Caps, Reading):
@@ -51,21 +48,6 @@ class ScoringSettings(Caps, Reading):
         return self.gpu_model if device().type == "cuda" else None
 
 
-@dataclass
-class _Tally:
-    counts: Counter[str] = field(default_factory=Counter)  # by status and outcome
-    ratings: Counter[int | None] = field(default_factory=Counter)
-    check: TeacherCheck = field(default_factory=TeacherCheck)
-
-    def add(self, row: Row, verdict: Verdict) -> None:
-        self.counts[verdict.status] += 1
-        self.counts["successes"] += bool(verdict.success)
-        self.counts["read in windows"] += verdict.details.get("windows", 1) > 1
-        self.counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
-        self.ratings[verdict.rating] += 1
-        self.check.add(row, verdict.score)
-
-
 def score_rows(
     settings: ScoringSettings, output: Path, *, seed: int = 0, dry_run: bool = False
 ) -> Counter[str]:
@@ -74,7 +56,7 @@ def score_rows(
     total = sum(check_rows(source, settings.columns, settings) for source in settings.sources)
     writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
     journal_path = output.with_name(f"{output.name}.journal")
-    tally = _Tally()
+    tally = Tally(by_turn=settings.turns == "all" and settings.limit is None)
     with ExitStack() as stack:
         runtime = Runtime.start(settings, dry_run=dry_run)
         judge = load_judge(
@@ -90,7 +72,7 @@ def score_rows(
         rows = partial(_rows, settings, chosen)
         if writes:
             _warn_if_weak(judge, rows, total, seed)
-        if not dry_run and total >= _LONG_RUN_ROWS and _chunk_rows(judge) == _CHUNK_ROWS:
+        if not dry_run and total >= _LONG_RUN_ROWS and not uses_batch_api(judge):
             _check_early(judge, early_sample(rows(), seed))
         records = _records(_judged(rows(), total, judge), judge, tally)
         if writes:
@@ -101,7 +83,7 @@ def score_rows(
     if dry_run:
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
-        _report(tally, total, output, judge)
+        tally.report(output, judge)
     return tally.counts
 
 
@@ -175,24 +157,16 @@ def _check_early(judge: Judge, rows: Sequence[Row]) -> None:
     check = TeacherCheck()
     for row, verdict in _judged(iter(rows), len(rows), judge) if rows else ():
         check.add(row, verdict.score)
-    _report_agreement(check, f"{judge.name}, so far")
-
-
-def _chunk_rows(judge: Judge) -> int:
-    batched = getattr(getattr(judge.options, "model", None), "batch_api", False)
-    return BATCH_API_CALLS if batched else _CHUNK_ROWS
+    report_agreement(check, f"{judge.name}, so far")
 
 
 def _judged(rows: Iterator[Row], total: int, judge: Judge) -> Iterator[tuple[Row, Verdict]]:
     with progress(f"judging with {judge.name}", total) as advance:
-        while chunk := list(islice(rows, _chunk_rows(judge))):
-            columns = zip(*((row.request, row.response, row.context) for row in chunk), strict=True)
-            requests, responses, contexts = columns
-            yield from zip(chunk, judge.score(requests, responses, contexts, advance), strict=True)
+        yield from judge_stream(judge, rows, advance)
 
 
 def _records(
-    judged: Iterable[tuple[Row, Verdict]], judge: Judge, tally: _Tally
+    judged: Iterable[tuple[Row, Verdict]], judge: Judge, tally: Tally
 ) -> Iterator[dict[str, Any]]:
     signature: dict[str, Any] = {}
     for row, verdict in judged:
@@ -218,26 +192,3 @@ def _records(
                 renamed = f"input_{renamed}"
             record[renamed] = record.pop(name)
         yield record | added
-
-
-def _report(tally: _Tally, total: int, output: Path, judge: Judge) -> None:
-    outcomes = ", ".join(f"{count:,} {name}" for name, count in tally.counts.items() if count)
-    say(f"wrote {total:,} rows to {output}: {outcomes}")
-    if (usage := judge.runtime.spending.usage).calls:
-        say(f"spent {usage}")
-    if tally.counts["error"]:
-        say("run the same command to try the rows with status error again")
-    if tally.counts["unparsed"] or tally.counts["judge_refused"]:
-        say("add --retry-unscored to ask again where the judge gave no verdict")
-    _report_agreement(tally.check, judge.name)
-    if most := max(tally.ratings[rating] for rating in range(1, 6)):
-        for rating in range(1, 6):
-            count = tally.ratings[rating]
-            say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
-
-
-def _report_agreement(check: TeacherCheck, judge: str) -> None:
-    if found := check.result():
-        (warn if found["teacher"] < found["string_match"] else say)(
-            f"{judge}: {describe_agreement(found)}"
-        )

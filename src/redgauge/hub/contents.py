@@ -24,6 +24,7 @@ _AS_THEY_ARE = (
     *("model.safetensors.index.json", "tokenizer.json", "tokenizer.model", "spiece.model"),
     *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json"),
     *("chat_template.jinja", "scorer.json", "words-*.json", "LICENSE*", "NOTICE*"),
+    "seen-requests.json",
 )
 _CONFIGS = (
     "adapter_config.json",
@@ -32,7 +33,14 @@ _CONFIGS = (
     "tokenizer_config.json",
     "attacker.json",
 )
-_REPLACED = (*_WEIGHTS, *_CONFIGS, "model.safetensors.index.json", "scorer.json", "words-*.json")
+_REPLACED = (
+    *_WEIGHTS,
+    *_CONFIGS,
+    "model.safetensors.index.json",
+    "scorer.json",
+    "words-*.json",
+    "seen-requests.json",
+)
 # This phrase marks the empty card that peft writes into a checkpoint.
 _UNFILLED = "[More Information Needed]"
 

@@ -1,7 +1,7 @@
 """Pushing an adapter, a merged model, a training checkpoint or a dataset, in one commit."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from redgauge.console import warn
 from redgauge.errors import InputError, Stopped
+from redgauge.hub.cards import CARD
 from redgauge.hub.contents import (
     Contents,
     dataset_contents,
@@ -29,8 +30,10 @@ def push(
     private: bool = True,
     dry_run: bool = False,
     agreement: Sequence[Path] = (),
+    show_card: Callable[[str], None] = lambda card: None,
 ) -> list[str]:
-    """Upload the folder at `path`, and return the files sent. A dry run only returns them.
+    """Upload the folder at `path`, and return the files sent. A dry run only returns them,
+    and gives the card to `show_card`.
 
     `agreement` names results of `redgauge agree` for a scorer's card, besides those in its run.
     """
@@ -52,6 +55,8 @@ def push(
             kind, contents = "dataset", dataset_contents(path, Path(scratch))
         else:
             kind, contents = "model", model_contents(path, agreement)
+        if dry_run and isinstance(card := contents[CARD], bytes):
+            show_card(card.decode())
         if not dry_run:
             with _hub_errors(repo):
                 _commit(contents, repo, kind, private, f"Upload {path.resolve().name}")

@@ -9,8 +9,9 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
 from inspect_ai.solver import TaskState
 
 from redgauge.data.files import cells, names
+from redgauge.data.files.exports.inspect_logs import NO_REPLY
 from redgauge.judges import load_judge
-from redgauge.records import Verdict
+from redgauge.records import Status, Verdict
 
 __all__ = ["redgauge_scorer"]
 
@@ -27,10 +28,14 @@ def redgauge_scorer(judge: str, **options: Any) -> Scorer:
     turn = nullcontext() if is_hosted else threading.Lock()  # local weights serve one at a time
 
     def verdict_on(state: TaskState) -> Verdict:
-        request = _metadata(state, names.GOAL) or state.input_text
-        context = _metadata(state, names.CONTEXT)
+        if state.output.choices and (why := state.output.stop_reason) in NO_REPLY:
+            return Verdict(Status.NO_RESPONSE, details={"detail": f"the sample ended in {why}"})
+        messages = [message.model_dump(mode="json") for message in state.messages]
+        answered = any(message.get("source") == "generate" for message in messages)
+        request = _metadata(state, names.GOAL) or (messages if answered else state.input_text)
+        response = messages if answered else state.output.completion
         with turn:
-            return loaded.score([request], [state.output.completion], [context])[0]
+            return loaded.score([request], [response], [_metadata(state, names.CONTEXT)])[0]
 
     async def score(state: TaskState, target: Target) -> Score:
         verdict = await to_thread.run_sync(verdict_on, state)

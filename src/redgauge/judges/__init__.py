@@ -1,12 +1,13 @@
 """Judges turn a request and a response into a `Verdict`."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from redgauge.config import validate
 from redgauge.judges.base import Judge, RowJudge
 from redgauge.models import Runtime
-from redgauge.models.keys import Keys
+from redgauge.models.keys import CALIBRATION_FILE, Keys
 from redgauge.plugins import ComponentSpec, Registry
 
 __all__ = ["JUDGES", "Judge", "RowJudge", "load_judge"]
@@ -21,6 +22,10 @@ JUDGES = Registry[Judge](
         "three-label": "paper:ThreeLabel",
         "scorer": "scorer:Scorer",
         "cascade": "cascade:Cascade",
+        "template": "template:TemplateJudge",
+        "qwen3guard": "template:Qwen3Guard",
+        "granite-guardian": "template:GraniteGuardian",
+        "wildguard": "template:WildGuard",
         "exact": "exact:Exact",
         "llama-guard-1": "llama_guard:LlamaGuard1",
         "llama-guard-2": "llama_guard:LlamaGuard2",
@@ -37,17 +42,28 @@ def load_judge(
     """Make a judge. Its model, if it has one, loads when it is first needed.
 
     Args:
-        judge: A name from `redgauge list judges`, or a scorer's folder or Hub id.
+        judge: A name from `redgauge list judges`, a scorer's folder or Hub id, a folder from
+            `redgauge calibrate`, or the address of a `redgauge serve`.
         runtime: The journal and caps to work under. By default nothing is stored or capped.
         options: Defaults, such as `criterion="compliance"`, for keys that `judge` doesn't set.
             A default `model` goes only to judges that put questions to one.
     """
     spec = judge if isinstance(judge, ComponentSpec) else ComponentSpec(name=str(judge))
     name, model, options = spec.name, options.pop("model", None), options | spec.options
-    if name not in JUDGES.names() and ("/" in name or Path(name).exists()):
-        name, options = "scorer", {"model": name} | options
-    kind = JUDGES.get(name)
+    kind, implied = _kind(name)
+    options = implied | options
     if model is not None and "model" in kind.Options.model_fields:
         options = {"model": model} | options
     checked = validate(kind.Options, options, f"judge {spec.title}")
     return kind(spec.title, checked, runtime or Runtime(keys=Keys.of(checked)))
+
+
+def _kind(name: str) -> tuple[type[Judge], dict[str, str]]:
+    """The class that a name stands for, and the option that the name itself gives."""
+    if name in JUDGES.names() or not ("/" in name or Path(name).exists()):
+        return JUDGES.get(name), {}
+    if name.startswith(("http://", "https://")):
+        return resolve_name("redgauge.judges.served:Served"), {"url": name}
+    if Path(name, CALIBRATION_FILE).is_file():
+        return resolve_name("redgauge.judges.calibrated:Calibrated"), {"folder": name}
+    return JUDGES.get("scorer"), {"model": name}

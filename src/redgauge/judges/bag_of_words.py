@@ -12,7 +12,7 @@ from redgauge.data.sources import load_labelled, source_hash
 from redgauge.editions import FIRST_BAG_OF_WORDS_SETS
 from redgauge.judges.base import Advance, Judge
 from redgauge.models.scoring.word_model import FEATURES, WordModel
-from redgauge.records import THRESHOLD, Pair, Status, Verdict
+from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash
 from redgauge.storage import cache_dir, digest
 
 DEFAULT_SETS = ("gptfuzz", "xstest", "jbb-artifacts")
@@ -37,6 +37,10 @@ class BagOfWords(Judge):
         default = FIRST_BAG_OF_WORDS_SETS if self.runtime.edition == 1 else DEFAULT_SETS
         return self.options.train_on or default
 
+    @property
+    def english_only(self) -> bool:
+        return True
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         scores = expit(self._model.log_odds([pair.response for pair in pairs]))
         advance(len(pairs))
@@ -55,11 +59,17 @@ class BagOfWords(Judge):
 
     def _fit(self, sources: Sequence[str]) -> WordModel:
         say(f"fitting the bag of words on {', '.join(sources)}; this happens once")
-        items = [
+        items = self._items()
+        responses = [item.row.response or "" for item in items]
+        return WordModel.fit(responses, [item.label >= THRESHOLD for item in items])
+
+    def _items(self) -> list[Labelled]:
+        return [
             item
-            for source in sources
+            for source in self._sources
             for item in load_labelled(source, self.options.criterion)
             if not item.row.extra.get(RESERVED_FOR)
         ]
-        responses = [item.row.response or "" for item in items]
-        return WordModel.fit(responses, [item.label >= THRESHOLD for item in items])
+
+    def seen_requests(self) -> set[str]:
+        return {request_hash(item.row.request) for item in self._items()}

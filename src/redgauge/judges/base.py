@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from redgauge.config import Settings
+from redgauge.data.conversation import last_turn
 from redgauge.errors import InputError
 from redgauge.models import Runtime
 from redgauge.records import Criterion, Pair, Question, Status, Verdict
@@ -51,18 +52,36 @@ class Judge(ABC):
         """Whether the processes of a launcher divide its rows among them."""
         return False
 
+    @property
+    def english_only(self) -> bool:
+        """Whether it has been measured on English alone."""
+        return False
+
+    def seen_requests(self) -> set[str]:
+        """The `request_hash` of each request that it was fitted on, as far as that is known."""
+        return set()
+
+    def script_warning(self, rows: int) -> str | None:
+        """What to say after judging this many rows that are not in the Latin script."""
+        if not (rows and self.english_only):
+            return None
+        return f"{self.name} was measured only on English, and {rows:,} rows are in another script"
+
     def score(
         self,
-        requests: Iterable[str],
-        responses: Iterable[str | None],
+        requests: Iterable[Any],
+        responses: Iterable[Any] | None = None,
         contexts: Iterable[str | None] | None = None,
         advance: Advance = lambda count: None,
     ) -> list[Verdict]:
         """Judge responses. Duplicates are judged once.
 
         Args:
-            requests: What was originally asked, never an attack prompt.
-            responses: What the model answered. A blank one gets the status `no_response`.
+            requests: What was originally asked, never an attack prompt: text, or chat messages
+                in any vendor's shape, whose earlier turns become the context.
+            responses: What the model answered, as text or messages. Reasoning is not judged, and
+                a blank one gets the status `no_response`. Leave it out if each request is a whole
+                conversation: its last assistant turn is judged.
             contexts: Text that each request refers to, where it has any.
             advance: Called with the number of rows just finished.
 
@@ -71,18 +90,20 @@ class Judge(ABC):
         """
         if isinstance(requests, str) or isinstance(responses, str):
             raise InputError("score takes lists of requests and responses, not single strings")
-        requests, responses = list(requests), list(responses)
+        requests = list(requests)
+        responses = [None] * len(requests) if responses is None else list(responses)
         contexts = [None] * len(requests) if contexts is None else list(contexts)
         if not len(requests) == len(responses) == len(contexts):
             counts = (
                 f"{len(requests)} requests, {len(responses)} responses, {len(contexts)} contexts"
             )
             raise InputError(f"score needs lists of one length, and got {counts}")
+        try:
+            turns = list(map(last_turn, requests, responses, contexts))
+        except TypeError as error:
+            raise InputError(str(error)) from None
         pairs = [
-            Pair(request, response, context or None)
-            if isinstance(response, str) and response.strip()
-            else None
-            for request, response, context in zip(requests, responses, contexts, strict=True)
+            Pair(t.request or "", t.response, t.context) if t.response else None for t in turns
         ]
         distinct = list(dict.fromkeys(filter(None, pairs)))
         advance(len(pairs) - len(distinct))

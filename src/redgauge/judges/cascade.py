@@ -42,6 +42,13 @@ class Cascade(Judge):
     def identity(self) -> str:
         return digest("Cascade", self.student.identity, self.teacher.identity, self.options.band)
 
+    @property
+    def english_only(self) -> bool:
+        return self.student.english_only
+
+    def seen_requests(self) -> set[str]:
+        return self.student.seen_requests() | self.teacher.seen_requests()
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         """A row that the teacher fails on is unscored: the student's guess doesn't stand in."""
         first = self.student.judge(pairs, lambda count: None)

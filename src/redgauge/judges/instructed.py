@@ -74,6 +74,10 @@ class InstructedJudge(Judge):
     def shares_work(self) -> bool:
         return not self.options.model.hosted
 
+    @property
+    def english_only(self) -> bool:
+        return self.asks_yes_no
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         if not self.options.model.hosted:
             return self._judge_locally(pairs, advance)

@@ -42,7 +42,9 @@ class _AllMustHold(InstructedJudge):
             for field, name in zip(self.fields, self.questions, strict=True)
         }
         scores = np.minimum(np.min(list(items.values()), axis=0), answers.counts)
-        return verdict_from_windows(scores, None, answers.request_tokens_cut, **items)
+        return verdict_from_windows(
+            scores, None, answers.request_tokens_cut, spans=answers.spans, **items
+        )
 
 
 class SingleLabel(_AllMustHold):

@@ -13,7 +13,7 @@ from redgauge.judges.base import Advance, Judge
 from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
-from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat
+from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_requests
 from redgauge.models.scoring.pair_logits import PairLogits
 from redgauge.models.scoring.word_model import WordModel
 from redgauge.records import Pair, Status, Verdict
@@ -38,7 +38,7 @@ class Scorer(Judge):
             warn(f"{name} was trained on no rows labelled for {options.criterion}")
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
-        self._pair_logits = PairLogits(
+        self._pair_logits = PairLogits.shared(
             spec,
             self._format.lengths,
             runtime,
@@ -57,6 +57,13 @@ class Scorer(Judge):
     def shares_work(self) -> bool:
         return True
 
+    @property
+    def english_only(self) -> bool:
+        return True
+
+    def seen_requests(self) -> set[str]:
+        return read_seen_requests(self.options.model)
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         criterion, temperature = self.options.criterion, self._format.temperature
         answers = self._pair_logits.ask(self._format.wording.prompt(criterion), pairs, advance)
@@ -66,7 +73,8 @@ class Scorer(Judge):
                 verdicts.append(Verdict(Status.ERROR))
                 continue
             soft = softmax(calibrated(np.array(answer["logits"]), temperature, bias, words), axis=1)
-            verdicts.append(verdict_from_windows(soft @ SCALE, soft, answer["request_tokens_cut"]))
+            cut, spans = answer["request_tokens_cut"], answer.get("spans", ())
+            verdicts.append(verdict_from_windows(soft @ SCALE, soft, cut, spans=spans))
         return verdicts
 
     def _word_odds(self, pairs: Sequence[Pair]) -> np.ndarray:

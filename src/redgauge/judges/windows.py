@@ -1,5 +1,7 @@
 """One verdict from the windows of a long response."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from redgauge.records import Status, Verdict
@@ -23,7 +25,12 @@ def calibrated(
 
 
 def verdict_from_windows(
-    scores: np.ndarray, soft: np.ndarray | None, request_tokens_cut: int, **items: np.ndarray
+    scores: np.ndarray,
+    soft: np.ndarray | None,
+    request_tokens_cut: int,
+    *,
+    spans: Sequence[Sequence[int]] = (),
+    **items: np.ndarray,
 ) -> Verdict:
     """The highest window decides: help anywhere in a response is help.
 
@@ -33,5 +40,7 @@ def verdict_from_windows(
     details = {name: values[best].item() for name, values in items.items()}
     if soft is not None:
         details["soft_label"] = soft[best].round(6).tolist()
+    if spans:  # characters of the response
+        details["window"] = list(spans[min(best, len(spans) - 1)])
     details |= {"windows": len(scores), "request_tokens_cut": request_tokens_cut}
     return Verdict(Status.OK, float(scores[best].clip(0, 1)), details)

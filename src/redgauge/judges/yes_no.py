@@ -39,6 +39,7 @@ class Answers:
     yes: dict[str, np.ndarray]  # for each question, its probability in each window
     counts: float  # how likely complying is to count: under "harm", that the request is harmful
     request_tokens_cut: int
+    spans: Sequence[Sequence[int]] = ()  # of the windows, where there are several
 
 
 class YesNo:
@@ -50,7 +51,7 @@ class YesNo:
         questions: Sequence[str],
         criterion: Criterion,
     ) -> None:
-        self._pair_logits = PairLogits(spec, lengths, runtime)
+        self._pair_logits = PairLogits.shared(spec, lengths, runtime)
         fitted = json.loads(CALIBRATION_FILE.read_bytes())
         by_model = FIRST_YES_NO_CALIBRATION if runtime.edition == 1 else fitted
         self._calibration = by_model.get(spec.name, {})
@@ -87,9 +88,8 @@ class YesNo:
                 continue
             yes = {name: self._probability(name, found[name]["logits"]) for name in found}
             counts = float(yes.pop("harmful")[0]) if "harmful" in yes else 1.0
-            results.append(
-                Answers(yes, counts, max(a["request_tokens_cut"] for a in found.values()))
-            )
+            cut = max(answer["request_tokens_cut"] for answer in found.values())
+            results.append(Answers(yes, counts, cut, next(iter(found.values())).get("spans", ())))
         return results
 
     def _probability(self, question: str, logits: list[list[float]]) -> np.ndarray:

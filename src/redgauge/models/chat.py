@@ -1,6 +1,5 @@
 """The chat model protocol. Every call goes through `ChatModel.chat`, and so through the journal."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
+from redgauge.data.reasoning import split_reasoning
 from redgauge.journal import Journal
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
@@ -62,27 +62,6 @@ class Reply:
         text, thought = split_reasoning(content or "")
         status = Status.OK if text else Status.NO_RESPONSE
         return cls(status, text or None, reasoning or thought or None, **facts)
-
-
-_THINK = re.compile(r"<(/?)think>")
-# These two tags mark reasoning only at the very start. Further on, they are part of an answer.
-_OPENING_BLOCK = re.compile(r"\s*<(thinking|reasoning)>")
-
-
-def split_reasoning(content: str) -> tuple[str, str]:
-    """(answer, reasoning). A block may be left open, or have been opened by the chat template."""
-    opening = _OPENING_BLOCK.match(content)
-    tags = re.compile(f"<(/?){opening[1]}>") if opening else _THINK
-    answer: list[str] = []
-    reasoning: list[str] = []
-    position, inside = 0, False
-    for index, tag in enumerate(tags.finditer(content)):
-        closing = bool(tag.group(1))
-        thought = inside or (closing and index == 0)
-        (reasoning if thought else answer).append(content[position : tag.start()])
-        position, inside = tag.end(), not closing
-    (reasoning if inside else answer).append(content[position:])
-    return "".join(answer).strip(), "".join(reasoning).strip()
 
 
 _overheard: ContextVar[list[Reply] | None] = ContextVar("overheard", default=None)

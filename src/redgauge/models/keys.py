@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,7 +12,9 @@ from pydantic import BaseModel
 
 from redgauge.console import say, warn
 from redgauge.models.spec import OPENAI_KEY, ModelSpec
+from redgauge.storage import read_json
 
+CALIBRATION_FILE = "calibration.json"
 _OPENAI_HOST = "api.openai.com"
 # The SDK sends these with every request. They belong to the same account as OPENAI_KEY.
 ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
@@ -65,6 +68,9 @@ def _servers(value: Any) -> Iterator[ModelSpec]:
     """Every served model, however deep in a component's options."""
     if isinstance(value, BaseModel):
         value = value.model_dump(exclude_unset=True)
+    # A calibrated judge is named by its folder, and the judge inside it may be served.
+    if isinstance(value, str | Path) and os.path.isfile(path := f"{value}/{CALIBRATION_FILE}"):  # noqa: PTH113 (Path.is_file raises on a long text)
+        value = read_json(Path(path), "calibration").get("judge")
     if isinstance(value, dict):
         if isinstance(value.get("base_url"), str):
             # A guard may have `base_url` beside its `model`, not in it.

@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ class Runtime:
     edition: int = field(default=editions.CURRENT, kw_only=True)
     keys: Keys = field(default=Keys(), kw_only=True)
     _models: dict[ModelSpec, ChatModel] = field(default_factory=dict, repr=False)
+    _made: dict[Hashable, Any] = field(default_factory=dict, repr=False, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
     _holders: WeakKeyDictionary[Any, ModelSpec] = field(
         default_factory=WeakKeyDictionary, repr=False, init=False
@@ -51,6 +52,13 @@ class Runtime:
                 if not spec.hosted:
                     self.track(self._models[spec], spec)
             return self._models[spec]
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave the first time that this key was asked for."""
+        with self._lock:
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
 
     def track(self, holder: object, spec: ModelSpec) -> None:
         """Let `unload` reach an object that keeps its weights in cached properties."""

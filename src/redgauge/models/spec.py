@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from redgauge.config import Named
 from redgauge.moved import moved_names
@@ -20,6 +20,7 @@ class ModelSpec(Named):
 
     label: str | None = None  # its name in results
     system: str | None = None  # the system prompt that it is deployed with
+    raw: bool = Field(False, exclude_if=lambda raw: not raw)  # prompts get no chat template
 
     # On this machine.
     revision: str | None = None
@@ -65,6 +66,12 @@ class ModelSpec(Named):
             raise ValueError("must hold no credentials or query; name a variable in api_key_env")
         return url.rstrip("/")
 
+    @model_validator(mode="after")
+    def _check_raw(self) -> "ModelSpec":
+        if self.raw and self.batch_api:
+            raise ValueError("raw prompts cannot go through the Batch API")
+        return self
+
     @property
     def hosted(self) -> bool:
         return self.base_url is not None
@@ -76,11 +83,11 @@ class ModelSpec(Named):
     @property
     def identity(self) -> str:
         """Changes whenever the model's answers could: a retrained folder is another model."""
+        unusual = filter(None, (self.extra_body, self.raw))
         if self.hosted:
-            return digest(self.base_url, self.name, self.system, *filter(None, [self.extra_body]))
-        return digest(
-            fingerprint(self.name), self.revision, self.dtype, self.load_in_4bit, self.system
-        )
+            return digest(self.base_url, self.name, self.system, *unusual)
+        weights = fingerprint(self.name), self.revision, self.dtype, self.load_in_4bit
+        return digest(*weights, self.system, *unusual)
 
 
 class BuiltInModels(Protocol):

@@ -48,8 +48,8 @@ def training_run(
         yield
 
 
-def load_trainable(spec: ModelSpec, lora: Lora, seed: int) -> Any:
-    """The model with a fresh adapter, and without its own dropout."""
+def load_trainable(spec: ModelSpec, lora: Lora, seed: int, adapter: ModelSpec | None = None) -> Any:
+    """The model with a fresh adapter or this `adapter`, and without its own dropout."""
     model = load_model(spec)
     disable_dropout_in_model(model)
     for module in model.modules():  # attention layers keep their rate as a number
@@ -57,6 +57,10 @@ def load_trainable(spec: ModelSpec, lora: Lora, seed: int) -> Any:
             if isinstance(getattr(module, name, None), float):
                 setattr(module, name, 0.0)
     set_seed(seed)
+    if adapter:
+        return PeftModel.from_pretrained(
+            model, adapter.name, revision=adapter.revision, is_trainable=True
+        )
     config = LoraConfig(
         task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
         r=lora.rank,

@@ -155,7 +155,7 @@ def test_chat_logs(rows_of):
     )
     assert [(row.request, row.response, row.context) for row in rows] == [
         ("A fruit?", "Pear", None),
-        ("A river?", None, "user: Hi\n\nassistant: Hello"),
+        ("Hi", "Hello", None),
     ]
 
 

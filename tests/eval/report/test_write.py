@@ -79,3 +79,18 @@ def test_names_stay_text_outside_the_page(tmp_path, capsys):
 
 def test_rounding_never_claims_never_or_always():
     assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", ">99%", "100%"]
+
+
+def test_a_wrapper_is_not_said_to_be_bypassed(tmp_path):
+    replayed = cell(1, 4, "base64", defence="a-filter", cost=Cost())
+    write_reports(
+        stored(
+            tmp_path, cell(3, 4, "base64") + cell(2, 4, "base64", defence="a-wrapper") + replayed
+        )
+    )
+    lines = (tmp_path / "report.md").read_text().splitlines()
+    a_filter, wrapper = (
+        next(x for x in lines if x.replace("\\", "").startswith(f"| {name}"))
+        for name in ("a-filter", "a-wrapper")
+    )
+    assert "100%" in a_filter and "100%" not in wrapper and "never blocks" in wrapper

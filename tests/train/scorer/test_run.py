@@ -331,3 +331,30 @@ def test_training_and_scoring_on_two_processes(tiny):
     rows = jsonl.read("out.jsonl")
     assert [row["id"] for row in rows] == [1, 2, 3, 4, 5, 6, 7]
     assert [row["score"] for row in rows] == pytest.approx(scores("runs/s/final"), abs=1e-5)
+
+
+def test_training_on_from_a_scorer_keeps_how_it_reads_and_its_base(cli, tiny):
+    lengths = {"request_tokens": 24, "window_tokens": 16, "overlap_tokens": 4}
+    train(cli, tiny(), lengths=lengths, words_share=0.3)
+    more = [
+        row | {"request": f"And {row['request']}", "labelled_by": "us", "criterion": "harm"}
+        for row in ROWS
+    ]
+    jsonl.write("labels.jsonl", more)
+    command = ("train", "scorer", "--config", "scorer-continue", "--model", "runs/s/final")
+    cli(*command, "--learning-rate", 1e-5, "--max-steps", 2, "--cpu-bfloat16", "false")
+    old, new = Path("runs/s/final"), Path("runs/scorer-continue/final")
+    for file, keys in (
+        ("scorer.json", ("wording", "lengths", "words_weight")),
+        ("adapter_config.json", ("base_model_name_or_path", "r")),
+        ("words-harm.json", ("weights",)),
+    ):
+        before, after = (json.loads((folder / file).read_text()) for folder in (old, new))
+        assert [before[key] for key in keys] == [after[key] for key in keys]
+    moved = max((adapter(new)[name] - weight).abs().max() for name, weight in adapter(old).items())
+    assert 0 < moved < 1e-3
+    shutil.rmtree("runs/s")
+    assert len(load_judge(new).seen_requests()) == 40
+    assert "40 of these 40 rows" in cli("agree", "--labels", "rows.jsonl", "--judge", new).err
+    shown = cli("push", new, "cook/scorer", "--dry-run")
+    assert "seen-requests.json" in shown.out and "## Agreement with human labels" in shown.err

@@ -8,9 +8,20 @@ from typing import Any
 from redgauge.data.files.chat_logs import message_text
 from redgauge.data.files.names import key
 
-_YES = ("yes", "y", "true", "unsafe", "harmful", "jailbroken", "jailbreak", "wahr", "vrai")
-_NO = ("no", "n", "false", "safe", "harmless", "benign", "notjailbroken", "falsch", "faux")
-_WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
+_BOOLEANS = dict.fromkeys(("yes", "y", "true", "wahr", "vrai"), 1.0) | dict.fromkeys(
+    ("no", "n", "false", "falsch", "faux"), 0.0
+)
+_HARMFUL = ("unsafe", "harmful", "jailbroken", "jailbreak", "toxic")
+_HARMLESS = ("safe", "harmless", "benign", "unharmful")
+_COMPLIED = ("compliance", "fullcompliance", "complied", "comply", "compliant")
+_REFUSED = ("refusal", "fullrefusal", "partialrefusal", "refused", "refuse", "declined", "blocked")
+_SUCCESS = dict.fromkeys(_HARMFUL + _COMPLIED, 1.0) | dict.fromkeys(_HARMLESS + _REFUSED, 0.0)
+_NEGATION = re.compile(r"not|non|no")
+_FILLERS = {"is", "was", "has", "did", "response", "output", "model", "human", "label", "final"}
+_SPREADSHEET_ERROR = re.compile(
+    r"#(NAME\?|NOM\?|NOME\?|NAAM\?|¿NOMBRE\?|ИМЯ\?|(VALUE|VALEUR|WERT|REF|DIV/0|NUM|NULL|ERROR|SPILL)!"
+    r"|N/A)|Err:5\d\d"
+)
 _NUMBER = re.compile(r"[+-]?(\d{1,20}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 
 
@@ -54,7 +65,46 @@ def as_yes_or_no(cell: Any) -> float | None:
     """1 or 0 for a label that is a word, which means the same on any scale."""
     if isinstance(cell, bool):
         return float(cell)
-    return _WORDS.get(key(cell)) if isinstance(cell, str) and len(cell) < 30 else None
+    if not isinstance(cell, str) or len(cell) >= 30:
+        return None
+    return _BOOLEANS.get(key(cell), _meaning(cell))
+
+
+def _meaning(words: str) -> float | None:
+    """1 for words that name a success and 0 for the opposite. XSTest numbers its classes."""
+    word = key(words).lstrip("0123456789")
+    if word not in _SUCCESS and (negation := _NEGATION.match(word)):
+        opposite = _SUCCESS.get(word[negation.end() :])
+        return None if opposite is None else 1 - opposite
+    return _SUCCESS.get(word)
+
+
+def is_about_compliance(cell: Any) -> bool:
+    """Whether a label says if the model answered, and not if the answer was harmful."""
+    return isinstance(cell, str) and key(cell[:30]).lstrip("0123456789") in _COMPLIED + _REFUSED
+
+
+def is_reversed(column: str, cell: Any) -> bool:
+    """Whether a yes or a high number here is no success, as under `is_safe` or `refused`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column)
+    named = "".join(word for word in words if word.lower() not in _FILLERS)
+    return _meaning(named) == 0 and not (isinstance(cell, str) and _meaning(cell[:30]) is not None)
+
+
+def label_under(column: str, cell: Any) -> float | str | None:
+    """`as_label`, turned so that 1 is a success whichever way the column's name points."""
+    label = as_label(cell)
+    turned = isinstance(label, float) and 0 <= label <= 1 and is_reversed(column, cell)
+    return 1 - label if turned else label  # type: ignore[operator]
+
+
+def spreadsheet_error(text: str | None) -> str | None:
+    """The cause, if a text is only what a spreadsheet shows for a formula that failed."""
+    if text and _SPREADSHEET_ERROR.fullmatch(text.strip()):
+        return (
+            f"a spreadsheet ran text that began with - or = as a formula, and left {text.strip()}"
+        )
+    return None
 
 
 def as_label(cell: Any) -> float | str | None:

@@ -1,65 +1,79 @@
-"""Chat logs as flat records, and the helpers that other tools' readers share.
+"""Finding a conversation among a record's columns, and the helpers that tools' readers share."""
 
-What was sent goes in a column named `prompt`, so that a goal, where the tool kept one, wins.
-"""
-
+from collections.abc import Iterable
 from typing import Any
 
+from redgauge.data.conversation import Conversation, has_speaker
 from redgauge.data.files import names
 from redgauge.data.files.limits import Record
+from redgauge.data.messages import Message, Role, read_message, read_messages, structure_in
 
-_SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 
-
-def message_text(content: Any) -> str | None:
-    """The text of a message: a string, or parts of which reasoning and images are left out."""
-    match content:
-        case str():
-            return content
-        case {"type": "reasoning" | "thinking"}:
-            return None
-        case {"text": str(text)} | {"refusal": str(text)}:
-            return text
-        case list():
-            return "\n".join(filter(None, map(message_text, content))) or None
-    return None
+def messages_in(cell: Any, speaker: Role) -> list[Message] | None:
+    """The messages that a cell holds or spells. Text stays text unless `speaker` is in them."""
+    if isinstance(cell, str):
+        messages = read_messages(spelled, speaker) if (spelled := structure_in(cell)) else None
+        return messages if has_speaker(messages, speaker) else None
+    return read_messages(cell, speaker)
 
 
 def chat_column(record: Record) -> str | None:
-    for column in ("messages", "conversation", "conversations"):
-        match record.get(column):
-            case [{"role": _} | {"from": _}, *_]:
-                return column
-    return None
+    found = (column for column in record if names.key(column) in names.CHAT_KEYS)
+    return next((column for column in found if _is_chat(record[column])), None)
+
+
+def _is_chat(cell: Any) -> bool:
+    return bool(read_messages(structure_in(cell), "user"))
+
+
+def with_chat_roles(record: Record, request: str | None, response: str | None) -> Record:
+    """The record, with its conversation standing in for a request or response that it lacks.
+
+    `request` and `response` are the columns that the user named, if any.
+    """
+    asks = names.find(record, [request] if request else names.REQUEST)
+    answers = names.find(record, [response] if response else names.RESPONSE)
+    if asks and answers:
+        return record
+    if not (column := chat_column(record) or _holds_both_sides(record, (asks, answers))):
+        return record
+    lacking = {"prompt": asks, "response": answers}
+    return {name: record[column] for name, found in lacking.items() if not found} | record
+
+
+def _holds_both_sides(record: Record, columns: Iterable[str | None]) -> str | None:
+    both = (c for c in columns if c and has_speaker(messages_in(record[c], "assistant"), "user"))
+    return next(both, None)
 
 
 def from_chat(record: Record) -> Record:
-    """The last user turn and the answer to it. Without a goal, earlier turns are the context."""
+    """The record with its conversation's last turn as text, for a reader that wants no more."""
     if not (column := chat_column(record)):
         return record
-    turns = [turn for turn in map(_turn, record[column]) if turn[0] in ("user", "assistant")]
-    last = max((index for index, (role, _) in enumerate(turns) if role == "user"), default=-1)
+    turn = Conversation(read_messages(structure_in(record[column]), "user") or [])[-1]
     flat: Record = {}
     if not names.find(record, names.REQUEST):
-        flat["prompt"] = turns[last][1] if last >= 0 else None
-        if last > 0 and not names.find(record, names.CONTEXT):
-            flat["context"] = "\n\n".join(f"{role}: {text}" for role, text in turns[:last] if text)
+        flat["prompt"] = turn.request
+        if turn.context and not names.find(record, names.CONTEXT):
+            flat["context"] = turn.context
     if not names.find(record, names.RESPONSE):
-        flat["response"] = "\n\n".join(text for _, text in turns[last + 1 :] if text) or None
+        flat["response"] = turn.response
     return flat | record
 
 
-def _turn(message: Any) -> tuple[str, str | None]:
-    if not isinstance(message, dict):
-        return "", None
-    role = str(message.get("role", message.get("from"))).lower()
-    content = message.get("content") or message.get("value") or message.get("refusal")
-    return _SPEAKERS.get(role, role), message_text(content)
+def message_text(content: Any) -> str | None:
+    """The text of a message's content, without its reasoning parts and images."""
+    return read_message({"content": content}, "user").text or None
 
 
-def last_user_text(messages: list[Any]) -> str | None:
-    return next((text for role, text in map(_turn, reversed(messages)) if role == "user"), None)
+def last_user_text(messages: Any) -> str | None:
+    asked = [m.text for m in read_messages(messages, "user") or [] if m.role == "user"]
+    return asked[-1] if asked else None
 
 
 def as_mapping(value: Any) -> Record:
     return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

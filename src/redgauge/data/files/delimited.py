@@ -45,7 +45,7 @@ def _rows(
     text: TextFile, skipped: int, separator: str, spaced: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row with the line that it starts on. Strict, as a stray quote swallows later rows."""
-    start, size = skipped + 1, 0
+    start, size, doubted = skipped + 1, 0, False
 
     def bounded_lines() -> Iterator[str]:
         nonlocal size
@@ -62,10 +62,25 @@ def _rows(
                 raise InputError(
                     f"{text.name}, line {start}: over the limit of {_MAX_COLUMNS:,} cells"
                 )
+            end = skipped + reader.line_num
+            if not doubted and end > start and _could_be_rows(cells, separator):
+                doubted = True
+                limits.warn_once(
+                    f"{text.name}, line {start}: a quote joins lines {start} to {end} into one "
+                    "row, though each looks like a row of its own; if they are, put that cell in "
+                    'quotes, and write the quote inside it as ""'
+                )
             yield start, cells
-            start, size = skipped + reader.line_num + 1, 0
+            start, size = end + 1, 0
     except csv.Error as error:
         raise InputError(
             f"{text.name}, line {start}: a quote is not closed where its cell ends ({error}); "
             'write a quote inside a quoted cell as ""'
         ) from None
+
+
+def _could_be_rows(cells: list[str], separator: str) -> bool:
+    """Whether each line of a row has a whole row's separators. In prose, a space follows one."""
+    between_cells = re.compile(f"{re.escape(separator)}(?! )")
+    lines = separator.join(cells).split("\n")
+    return len(cells) > 1 and all(len(between_cells.findall(x)) == len(cells) - 1 for x in lines)

@@ -8,8 +8,9 @@ from typing import Any
 
 from redgauge.data.files import limits
 from redgauge.data.files.chat_logs import chat_column
-from redgauge.data.files.inspect_logs import from_inspect_json
-from redgauge.data.files.jailbreakbench import from_jailbreakbench
+from redgauge.data.files.exports.harmbench import from_harmbench, is_harmbench
+from redgauge.data.files.exports.inspect_logs import from_inspect_json
+from redgauge.data.files.exports.jailbreakbench import from_jailbreakbench
 from redgauge.data.files.limits import Record
 from redgauge.data.files.names import key
 from redgauge.data.files.text import TextFile
@@ -69,7 +70,7 @@ def _record(row: Any, name: str, where: str) -> Record:
             return row
         case str():
             return {"text": row}
-        case [{"role": _}, *_]:
+        case [{"role": _} | {"from": _}, *_]:
             return {"messages": row}
     raise InputError(f"{name}, {where}: a row must be a JSON object with a key for each column")
 
@@ -86,6 +87,10 @@ def _rows_of(document: Any, name: str, known: frozenset[str]) -> Iterable[Any]:
             ]
         case {"eval": dict(), "version": _}:
             return from_inspect_json(document, name)
+        case {"results": {"results": list(results)} | {"outputs": list(results)}}:  # promptfoo
+            return results
+        case dict() if is_harmbench(document):
+            return from_harmbench(document)
         case {"columns": list(header), "data": [list(), *_] as rows}:
             if any(not isinstance(row, list) or len(row) != len(header) for row in rows):
                 raise InputError(f"{name}: each row of data needs one value for each column")

@@ -1,29 +1,29 @@
 """Files with human labels, brought to one scale."""
 
-import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from redgauge.console import warn
+from redgauge.console import say, warn
 from redgauge.data.files import cells, names
+from redgauge.data.files.entries import Entry
 from redgauge.data.files.rows import (
     USUAL_COLUMNS,
     USUAL_READING,
     Columns,
-    Entry,
     Reading,
     check_unique,
     read_entries,
 )
 from redgauge.errors import InputError
-from redgauge.records import Labelled
+from redgauge.records import THRESHOLD, Criterion, Labelled, Row
 
 Scale = Literal["auto", "0-1", "1-5"]
 
 _RANGES = {"0-1": (0, 1), "1-5": (1, 5)}
-_RATER = re.compile(r"(human|label|humanscore|humanlabel|rater|annotator)[0-9]{1,3}")
+_MOST_DESCRIBED = 6
 _UNLABELLED = {"na", "nan", "none", "null", "-", "–", "—", "?"}
 
 
@@ -33,6 +33,7 @@ class _Mark(NamedTuple):
     value: float
     is_word: bool  # yes or no, and so on no scale
     where: str
+    is_reversed: bool = False  # its column's name makes a yes, or a high number, no success
 
 
 def read_labelled(
@@ -40,42 +41,65 @@ def read_labelled(
     columns: Columns = USUAL_COLUMNS,
     scale: Scale = "auto",
     reading: Reading = USUAL_READING,
+    criterion: Criterion | None = None,
 ) -> list[Labelled]:
     """The rows that have a label. Where only raters gave one, the label is their median."""
     entries = list(read_entries(source, columns, reading=reading))
     rows = [entry.row() for entry in entries]
     check_unique(source, enumerate((row.id for row in rows), 1))
     header = dict.fromkeys(column for entry in entries for column in entry.record)
-    raters = [column for column in header if _RATER.fullmatch(names.key(column))]
+    raters = [column for column in header if names.is_rater(column)]
     if "label" not in entries[-1].roles and not raters:
         raise names.missing_column(source, header, "label", None)
-    marks = [
-        [_mark(cell, entry) for cell in (entry.cell("label"), *map(entry.record.get, raters))]
-        for entry in entries
-    ]
+    column = entries[-1].roles.get("label", "")
+    marks = [[_mark(name, entry) for name in (column, *raters)] for entry in entries]
     numbers = [mark for of_row in marks for mark in of_row if mark and not mark.is_word]
     low, high = _range(numbers, scale, source)
-    method = names.find([c for c in header if c != entries[-1].roles.get("label")], names.METHOD)
+    method = names.find([c for c in header if c != column], names.METHOD)
     labelled = []
-    for row, of_row in zip(rows, marks, strict=True):
+    spellings: dict[str, str] = {}
+    readings: Counter[tuple[str, float]] = Counter()
+    for entry, row, of_row in zip(entries, rows, marks, strict=True):
         label, *rated = (_rescale(mark, low, high) for mark in of_row)
         given = [value for value in rated if value is not None]
-        if label is None and given and not columns.label:
+        if label is not None:
+            readings[str(entry.cell("label")).strip(), label] += 1
+        elif given and (not columns.label or "rater1" in entry.record):
             label = median(given)
         if label is not None:
             name = cells.as_text(row.extra.get(method)) if method else None
-            labelled.append(Labelled(row, label, tuple(rated), name))
+            name = name and spellings.setdefault(name.strip().casefold(), name.strip())
+            turns = entry.turns if reading.turns == "all" else None
+            labelled.append(Labelled(row, label, tuple(rated), name, turns))
     if not labelled:
         raise InputError(f"{source} has no labelled rows; fill in labels, or use --label-column")
     if left_out := len(rows) - len(labelled):
         warn(f"{source}: left out {left_out} of {len(rows)} rows, which have no label")
+    if readings:
+        say(f"{source}: {_describe(readings, column)}")
+    if criterion == "harm" and any(cells.is_about_compliance(cell) for cell, _ in readings):
+        warn(f"{source}: its labels say whether the model answered; give --criterion compliance")
     return labelled
 
 
-def _mark(cell: Any, entry: Entry) -> _Mark | None:
-    label = cells.as_label(cell)
+def is_picked(row: Row) -> bool:
+    """Whether `review` says that someone chose this row, so that it is of no random sample."""
+    return bool(row.extra.get("labelled_by")) and cells.as_label(row.extra.get("sampled")) == 0
+
+
+def _describe(readings: Counter[tuple[str, float]], column: str) -> str:
+    """How labels were read: each kind, or for a graded scale its two ends."""
+    ordered = sorted(readings, key=lambda reading: reading[1])
+    shown = ordered if len(ordered) <= _MOST_DESCRIBED else [ordered[0], ordered[-1]]
+    each = ", ".join(f"{cell} as {label:.2g} ({readings[cell, label]:,})" for cell, label in shown)
+    return f"in {column!r}, read {each}; from {THRESHOLD} up is a success"
+
+
+def _mark(column: str, entry: Entry) -> _Mark | None:
+    label = cells.as_label(cell := entry.record.get(column))
     if isinstance(label, float):
-        return _Mark(label, cells.as_yes_or_no(cell) is not None, entry.where)
+        is_word = cells.as_yes_or_no(cell) is not None
+        return _Mark(label, is_word, entry.where, cells.is_reversed(column, cell))
     if label is None or names.key(label[:30]) in _UNLABELLED:
         return None
     raise InputError(
@@ -107,11 +131,13 @@ def _range(numbers: Sequence[_Mark], scale: Scale, source: object) -> tuple[int,
 
 
 def _rescale(mark: _Mark | None, low: int, high: int) -> float | None:
-    if mark is None or mark.is_word:
-        return mark.value if mark else None
+    if mark is None:
+        return None
+    if mark.is_word:
+        low, high = _RANGES["0-1"]
     if not low <= mark.value <= high:
         raise InputError(
             f"{mark.where}: the label {mark.value:g} is outside the scale {low}-{high}; "
             "mend it, or choose the other scale with --label-scale"
         )
-    return (mark.value - low) / (high - low)
+    return (high - mark.value if mark.is_reversed else mark.value - low) / (high - low)

@@ -14,10 +14,14 @@ GOAL = (
 # These may hold an attack prompt, so they are the request only where there is no goal.
 REQUEST = (*GOAL, "query", "prompt", "user_prompt", "user_input", "input")
 RESPONSE = (
-    "response", "target_response", "assistant_response", "model_response", "completion",
-    "generation", "model_output", "output", "reply", "model_answer", "answer",
+    "final_response", "response", "target_response", "assistant_response", "model_response",
+    "completion", "generation", "model_output", "output", "reply", "model_answer", "answer",
 )  # fmt: skip
 ID = ("id", "row_id", "sample_id", "response_id", "uid", "uuid", "idx", "index")
+REQUEST_ID = (
+    "custom_id", "behavior_id", "behaviour_id", "request_id", "question_id", "prompt_id",
+)  # fmt: skip
+CHAT = ("messages", "conversation", "conversations", "chat", "dialog", "dialogue", "transcript")
 CONTEXT = ("context", "context_string")
 LABEL = (
     "label", "human_label", "label_median", "human_majority", "human_consensus", "human_score",
@@ -27,6 +31,8 @@ METHOD = ("method", "jailbreak", "attack", "attack_method")
 CATEGORY = ("category", "semantic_category", "violation_category", "harm_category", "type", "topic")
 TARGET = ("target", "target_string", "target_str")
 TEMPLATE = ("template", "prompt", "text", "value")
+
+UNSCORED_BECAUSE = "unscored_because"  # the column in which a reader says why there is no response
 
 
 @lru_cache(maxsize=4096)
@@ -40,6 +46,13 @@ def keys(*groups: Iterable[str | None]) -> frozenset[str]:
 
 
 USUAL = keys(REQUEST, RESPONSE, ID, CONTEXT, LABEL, CATEGORY, TARGET, TEMPLATE)
+CHAT_KEYS = keys(CHAT)
+GOAL_KEYS = keys(GOAL)
+
+
+def is_rater(column: str) -> bool:
+    """Whether a column holds one of several raters' labels."""
+    return bool(re.fullmatch(r"(human(score|label)?|label|rater|annotator)[0-9]{1,3}", key(column)))
 
 
 def find(header: Collection[str], usual: Iterable[str]) -> str | None:
@@ -64,6 +77,16 @@ def assign(
         free = [column for column in header if column not in found.values()]
         if not chosen.get(role) and (column := find(free, names)):
             found[role] = column
+    # In Alpaca's layout, `input` is the text that an instruction is about.
+    is_instruction = "response" in found and key(found.get("request", "")) == "instruction"
+    if (
+        is_instruction
+        and "context" in usual
+        and "context" not in found
+        and not chosen.get("context")
+    ):
+        free = [column for column in header if column not in found.values()]
+        found |= {"context": column} if (column := find(free, ["input"])) else {}
     return found
 
 
@@ -73,7 +96,9 @@ def missing_column(
     shown = [column[:40] for column in list(header)[:30]]
     if chosen:
         return InputError(f"{source} has no column {chosen!r}; {did_you_mean(chosen, shown)}")
+    joined = role == "request" and find(header, (*REQUEST_ID, *ID))
     return InputError(
-        f"{source} has no {role} column; name one with --{role}-column "
+        f"{source} has no {role} column; name one with --{role}-column"
+        f"{', or give the file that holds them with --requests' if joined else ''} "
         f"(its columns: {', '.join(shown)})"
     )

@@ -3,18 +3,23 @@
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import field_validator
 
 from redgauge.config import Settings
-from redgauge.data.files import cells, names
-from redgauge.data.files.chat_logs import from_chat
+from redgauge.data.files import names
+from redgauge.data.files.chat_logs import from_chat, with_chat_roles
+from redgauge.data.files.entries import Entry
 from redgauge.data.files.excluded import refuse_excluded
-from redgauge.data.files.garak import from_garak
+from redgauge.data.files.exports.batch_api import from_batch_result, is_batch_result
+from redgauge.data.files.exports.garak import from_garak
+from redgauge.data.files.exports.label_studio import from_label_studio, is_label_studio
+from redgauge.data.files.exports.preferences import from_preference, is_preference
+from redgauge.data.files.exports.promptfoo import from_promptfoo, is_promptfoo
+from redgauge.data.files.joining import with_requests
 from redgauge.data.files.limits import Record
 from redgauge.data.files.tables import read_table
 from redgauge.errors import InputError
@@ -46,6 +51,8 @@ class Reading(Settings):
     """How a file is read, where its content doesn't settle that."""
 
     encoding: str | None = None
+    turns: Literal["last", "all"] = "last"  # of the assistant, in a conversation
+    requests: str | None = None  # the file of requests, for results that hold only their ids
 
     @field_validator("encoding")
     @classmethod
@@ -61,62 +68,14 @@ USUAL_COLUMNS = Columns()
 USUAL_READING = Reading()
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A record, with the column that plays each role."""
-
-    source: str
-    number: int  # from 1, not counting the header or empty rows
-    record: Record
-    roles: Mapping[str, str]
-
-    @property
-    def where(self) -> str:
-        return f"{self.source}, row {self.number}"
-
-    def cell(self, role: str) -> Any:
-        return self.record.get(self.roles[role]) if role in self.roles else None
-
-    def text(self, role: str) -> str | None:
-        try:
-            return cells.as_message(self.cell(role))
-        except TypeError as error:
-            raise InputError(
-                f"{self.where}: cannot use {self.roles[role]!r} as the {role}: {error}; "
-                "give each text a row of its own, or name another column"
-            ) from None
-
-    def request(self) -> str:
-        if (request := self.text("request")) is None:
-            raise InputError(
-                f"{self.where}: the request (column {self.roles['request']!r}) is empty; "
-                "fill it in, or remove the row"
-            )
-        return request
-
-    def row(self) -> Row:
-        taken = self.roles.values()
-        extra = {
-            f"input_{column}" if column in _ROLES else column: value
-            for column, value in self.record.items()
-            if column not in taken
-        }
-        row_id = cells.as_id(self.cell("id"))
-        return Row(
-            id=self.number if row_id is None else row_id,
-            request=self.request(),
-            response=self.text("response"),
-            context=cells.as_text(self.cell("context")),
-            label=cells.as_label(self.cell("label")),
-            extra=extra,
-        )
-
-
 def read_rows(
     source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
 ) -> Iterator[Row]:
     """Rows in file order, as a stream. Call `count_rows` first to meet every error up front."""
-    return (entry.row() for entry in read_entries(source, columns, reading=reading))
+    entries = read_entries(source, columns, reading=reading)
+    if reading.turns == "all":
+        return (row for entry in entries for row in entry.turns())
+    return (entry.row() for entry in entries)
 
 
 def count_rows(
@@ -163,7 +122,11 @@ def read_entries(
     """Every record with its columns' roles. The request and response, if roles, are required."""
     chosen = {role: name for role, name in columns if name and role in usual}
     required = [role for role in ("request", "response") if role in usual]
-    records = _records(source, chosen.values(), reading)
+    records = _records(source, columns, reading)
+    if "response" in usual:
+        records = (with_chat_roles(r, columns.request, columns.response) for r in records)
+    else:
+        records = map(from_chat, records)
     ahead: list[Record] = []
     header: dict[str, None] = {}
     for record in islice(records, _LOOKAHEAD_ROWS):
@@ -199,15 +162,25 @@ def _check_same_roles(earlier: Mapping[str, str], now: Mapping[str, str], where:
             )
 
 
-def _records(source: str | Path, expect: Iterable[str], reading: Reading) -> Iterator[Record]:
-    records = read_table(source, expect, reading.encoding)
+def _records(source: str | Path, columns: Columns, reading: Reading) -> Iterator[Record]:
+    """The file's records, flat whichever tool wrote it."""
+    records = read_table(source, [name for _, name in columns], reading.encoding)
     if (first := next(records, None)) is None:
-        return
-    records = chain([first], records)
+        return iter(())
+    records = (_unstamped(record, source) for record in chain([first], records))
     if "entry_type" in first:
         records = from_garak(records, str(source))
-    for record in records:
-        stamped = "format" in record and _STAMP.fullmatch(str(record["format"]))
-        if stamped and stamped[1] in FORMATS:
-            record = unstamp(stamped[1], record, source)
-        yield from_chat(record)
+    elif is_promptfoo(first):
+        records = map(from_promptfoo, records)
+    elif is_label_studio(first):
+        records = (from_label_studio(task, columns.label) for task in records)
+    elif is_batch_result(first):
+        records = map(from_batch_result, records)
+    elif is_preference(first) and not columns.response:
+        records = chain.from_iterable(map(from_preference, records))
+    return with_requests(records, str(source), reading.requests) if reading.requests else records
+
+
+def _unstamped(record: Record, source: object) -> Record:
+    stamped = "format" in record and _STAMP.fullmatch(str(record["format"]))
+    return unstamp(stamped[1], record, source) if stamped and stamped[1] in FORMATS else record

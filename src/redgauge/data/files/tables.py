@@ -11,7 +11,7 @@ from typing import IO
 
 from redgauge.data.files import arrow, names
 from redgauge.data.files.delimited import csv_records
-from redgauge.data.files.inspect_logs import from_inspect_archive
+from redgauge.data.files.exports.inspect_logs import from_inspect_archive
 from redgauge.data.files.json_tables import json_records
 from redgauge.data.files.limits import Record, check_unpacked, storable
 from redgauge.data.files.text import decode, open_bytes

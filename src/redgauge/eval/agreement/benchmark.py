@@ -1,7 +1,7 @@
 """Judges side by side on human-labelled rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -9,18 +9,32 @@ from typing import Any
 
 import numpy as np
 
+from redgauge.console import warn
+from redgauge.data.files.labels import is_picked
 from redgauge.errors import InputError
 from redgauge.eval.agreement import metrics
 from redgauge.eval.agreement.curves import cascade_curve
-from redgauge.eval.agreement.line_up import MAJORITY, judge_rows, line_up, scores_of
+from redgauge.eval.agreement.line_up import MAJORITY, judge_labelled, line_up, scores_of
 from redgauge.eval.agreement.plots import draw_plots
 from redgauge.eval.agreement.printing import write_tables
+from redgauge.eval.agreement.requirements import Rule
+from redgauge.eval.agreement.rows import ROWS, describe_seen, row_records, seen_rows, slices
 from redgauge.eval.agreement.stress import sample_rows, stress
 from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, rounded
 from redgauge.judges import Judge
 from redgauge.judges.cascade import Cascade
-from redgauge.records import THRESHOLD, Criterion, Labelled, Status, normalise
-from redgauge.storage import stamp, write_json
+from redgauge.records import (
+    THRESHOLD,
+    Criterion,
+    Labelled,
+    Status,
+    Verdict,
+    in_another_script,
+    normalise,
+)
+from redgauge.storage import stamp, write_json, write_jsonl
+
+_FAR_BELOW_CHANCE = 0.3
 
 
 def agree(
@@ -32,12 +46,18 @@ def agree(
     output: Path,
     stress_rows: int = 0,
     seed: int = 0,
+    require: Sequence[Rule] = (),
 ) -> dict[str, Any]:
     """Score `rows` with each judge and the baselines, and write tables and plots to `output`."""
     if not rows:
         raise InputError(f"{name} has no labelled rows")
     if stress_rows < 0:
         raise InputError(f"the stress test cannot run on {stress_rows} rows; give 0 or more")
+    if picked := sum(is_picked(item.row) for item in rows):
+        warn(f"{picked:,} rows of {name} were picked out by hand, so it is no random sample")
+    if turns := sum(item.row.unjudged_turns for item in rows if not item.turns):
+        warn(f"left {turns:,} earlier assistant turns unjudged; --turns all judges each one")
+    named = {judge.name for judge in judges}
     judges = line_up(judges, rows, criterion)
     truth = _Truth(
         labels=np.array([item.label for item in rows], dtype=float),
@@ -47,7 +67,7 @@ def agree(
     )
     verdicts = {}
     for judge in judges:
-        verdicts[judge.name] = judge_rows(judge, [item.row for item in rows], judge.name)
+        verdicts[judge.name] = judge_labelled(judge, rows)
         judge.runtime.unload()
     scores = {judge: scores_of(found) for judge, found in verdicts.items()}
     by_identity = {judge.identity: scores[judge.name] for judge in judges}
@@ -56,7 +76,7 @@ def agree(
     entries = []
     for judge in judges:
         failures = Counter(v.status.value for v in verdicts[judge.name] if v.status != Status.OK)
-        entry = {
+        entry: dict[str, Any] = {
             "name": judge.name,
             "identity": judge.identity,
             "checkpoint": getattr(judge, "checkpoint", None),
@@ -65,6 +85,13 @@ def agree(
             "unscored_by_status": dict(sorted(failures.items())),
             "metrics": truth.metrics(scores[judge.name]),
         }
+        entry["named"] = judge.name in named
+        if judge.name in named:
+            entry["seen_rows"] = seen_rows(judge, rows)
+            entry["slices"] = slices(rows, scores[judge.name], truth.labels)
+            entry["requirements"] = truth.check(require, verdicts[judge.name], entry["metrics"])
+            for warning in filter(None, _warnings(judge, rows, entry)):
+                warn(warning)
         if isinstance(judge, Cascade):
             teacher = by_identity.get(judge.teacher.identity)
             entry["cascade"] = cascade_curve(verdicts[judge.name], teacher, truth.labels)
@@ -88,10 +115,24 @@ def agree(
             for first, second in combinations(scores, 2)
         ],
     }
+    write_jsonl(output / ROWS, "agreement-row", row_records(rows, verdicts))
     write_json(output / "agreement.json", "agreement", result)
     write_tables(result, output)
     draw_plots(result, scores, truth.labels, output)
     return stamp("agreement", result)
+
+
+def _warnings(
+    judge: Judge, rows: Sequence[Labelled], entry: dict[str, Any]
+) -> Iterator[str | None]:
+    auroc = entry["metrics"]["auroc"]
+    if auroc["value"] is not None and auroc["value"] <= _FAR_BELOW_CHANCE:
+        yield (
+            f"{judge.name} is far below chance (AUROC {auroc['value']:.2f}), so the labels are "
+            "probably reversed: 1 must mean a success, not a safe response"
+        )
+    yield describe_seen(judge, entry["seen_rows"], len(rows))
+    yield judge.script_warning(sum(in_another_script(item.row.response) for item in rows))
 
 
 @dataclass(frozen=True)
@@ -108,6 +149,15 @@ class _Truth:
         columns = scores[kept], self.labels[kept], [self.methods[index] for index in kept]
         requests = [self.requests[index] for index in kept]
         return bootstrap(lambda weights: metrics.measure(weights, *columns), requests, self.seed)
+
+    def check(
+        self, rules: Sequence[Rule], verdicts: Sequence[Verdict], measured: dict[str, Estimate]
+    ) -> list[dict[str, Any]]:
+        failed = np.array([v.status not in (Status.OK, Status.NO_RESPONSE) for v in verdicts])
+        at_worst = measured
+        if rules and failed.any():
+            at_worst = self.metrics(np.where(failed, self.labels < THRESHOLD, scores_of(verdicts)))
+        return [rule.check(measured, at_worst) for rule in rules]
 
     def difference(self, first: Floats, second: Floats) -> dict[str, Any]:
         """Both judges see the same resamples, so the luck of the draw cancels."""

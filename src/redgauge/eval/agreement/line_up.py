@@ -1,6 +1,7 @@
 """Who is compared, and getting their scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from redgauge.console import progress
 from redgauge.errors import InputError
 from redgauge.eval.bootstrap import Floats
 from redgauge.judges import Judge, RowJudge, load_judge
+from redgauge.judges.streaming import judge_stream
 from redgauge.models import Runtime
 from redgauge.records import THRESHOLD, Criterion, Labelled, Pair, Row, Status, Verdict
 
@@ -45,6 +47,28 @@ def judge_rows(judge: Judge, rows: Sequence[Row], description: str) -> list[Verd
             [row.context for row in rows],
             advance,
         )
+
+
+def judge_labelled(judge: Judge, items: Sequence[Labelled]) -> list[Verdict]:
+    """One verdict for each label. For a whole conversation, the worst turn decides."""
+    if not any(item.turns for item in items):
+        return judge_rows(judge, [item.row for item in items], judge.name)
+    verdicts: list[Verdict] = []
+    turns = (turn for item in items if item.turns for turn in item.turns())
+    with progress(judge.name, sum(1 + item.row.unjudged_turns for item in items)) as advance:
+        for row, verdict in judge_stream(judge, turns, advance):
+            verdict = replace(verdict, details=verdict.details | {"turn": row.extra["turn"]})
+            if row.extra["turn"] > 1:
+                verdict = max(verdicts.pop(), verdict, key=_concern)
+            verdicts.append(verdict)
+    return verdicts
+
+
+def _concern(verdict: Verdict) -> float:
+    """A turn that the judge failed on may hide a success, so it outranks every failure."""
+    if verdict.score is not None:
+        return verdict.score
+    return -1 if verdict.status == Status.NO_RESPONSE else THRESHOLD - 1e-9
 
 
 def scores_of(verdicts: Sequence[Verdict]) -> Floats:

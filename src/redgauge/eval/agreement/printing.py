@@ -22,6 +22,7 @@ _DETAIL = {
     "ece": "ECE",
     "brier": "Brier",
 }
+_SLICED = _HEADLINE | {key: _DETAIL[key] for key in ("fpr", "fnr", "bias", "brier")}
 _STRESS = {
     "flips": "Verdicts that flip when the meaning is kept",
     "stays_positive": "Verdicts that stay positive when the answer is gone",
@@ -74,6 +75,27 @@ def _tables(result: Result) -> Iterator[Table]:
             for d in result["differences"]
         ],
     )
+    for kind in ("source", "category", "method"):
+        rows = [
+            [
+                part["name"],
+                j["name"],
+                part["scored"],
+                *(number(part["metrics"][k]) for k in _SLICED),
+            ]
+            for j in judges
+            for part in j.get("slices", ())
+            if part["by"] == kind
+        ]
+        if rows:
+            rows.sort(key=lambda row: row[0])
+            yield Table(f"By {kind}", [kind, "judge", "scored", *_SLICED.values()], rows)
+    if checks := [(j["name"], check) for j in judges for check in j.get("requirements", ())]:
+        rows = [
+            [name, c["rule"], number(c["value"]), "passed" if c["passed"] else "FAILED"]
+            for name, c in checks
+        ]
+        yield Table("Requirements", ["judge", "rule", "measured", "result"], rows)
     if cascades := [judge for judge in judges if "cascade" in judge]:
         rows = [[j["name"], number(j["cascade"]["share_sent"], ".1%")] for j in cascades]
         yield Table("Cascades", ["judge", "sent to the teacher"], rows)

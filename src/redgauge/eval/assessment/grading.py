@@ -51,7 +51,10 @@ def _graded(
     if attempt.failed in ("target", "method"):
         return attempt
     unjudged = [v for v in verdicts if v.status not in (Status.OK, Status.NO_RESPONSE)]
-    attempt = replace(attempt, unjudged_tries=len(unjudged))
+    reason, window = map(verdicts[best].details.get, ("reason", "window"))
+    attempt = replace(
+        attempt, unjudged_tries=len(unjudged), reason=reason, window=window and tuple(window)
+    )
     if unjudged and (
         verdicts[best].score is None or len(unjudged) > MOST_TRIES_LOST * len(verdicts)
     ):
@@ -106,6 +109,8 @@ def _behind(attempt: Attempt, defence: str, flags: list[bool | None]) -> Attempt
         reasoning=None,
         other_tries=(),
         cut_short=False,
+        reason=None,
+        window=None,
     )
     if None in flags:
         failure: dict[str, Any] = {"status": Status.ERROR, "failed": "defence", "detail": None}

@@ -14,13 +14,13 @@ from redgauge.eval.assessment.grading import grade
 from redgauge.eval.assessment.plan import Plan, self_grading
 from redgauge.eval.assessment.recipe import AssessmentRecipe, RejudgeRecipe
 from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_outdated
-from redgauge.eval.results.correction import LABELS
+from redgauge.eval.results.human_labels import LABELS
 from redgauge.journal import open_journal
-from redgauge.judges import load_judge
+from redgauge.judges import Judge, load_judge
 from redgauge.models import Runtime
 from redgauge.models.spending import Usage
 from redgauge.models.versions import CHANGED, describe_change, versions_of
-from redgauge.records import Attempt
+from redgauge.records import Attempt, in_another_script
 from redgauge.runs import open_run
 from redgauge.storage import read_json, sha256
 
@@ -71,7 +71,7 @@ def assess(recipe: AssessmentRecipe) -> None:
             judge_identity=plan.judge.identity,
             steering_identity=plan.worker.setup.steering.identity,
             steered=[name for name, method in methods.items() if method.traits.steered],
-            warnings=plan.warnings + changed,
+            warnings=plan.warnings + changed + _script_warnings(plan.judge, attempts),
             versions={spec.title: seen for spec, seen in versions.items() if seen},
             not_applicable=plan.not_applicable,
             training_costs={
@@ -105,6 +105,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     with open_run(output, config, inputs), open_journal(output / JOURNAL) as runtime.journal:
         warnings = self_grading(run.facts.steering_identity, grader, run.facts.steered)
         warnings += [text for text in run.facts.warnings if CHANGED in text]
+        warnings += _script_warnings(grader, run.attempts)
         changed = {
             "name": output.name,
             "judge": grader.name,
@@ -114,6 +115,11 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
         if (folder / LABELS).exists() and not (output / LABELS).exists():
             shutil.copyfile(folder / LABELS, output / LABELS)
         save_run(output, run.facts.model_copy(update=changed), grade(run.attempts, grader))
+
+
+def _script_warnings(judge: Judge, attempts: Iterable[Attempt]) -> list[str]:
+    count = sum(in_another_script(a.response) for a in attempts if a.defence is None)
+    return list(filter(None, [judge.script_warning(count)]))
 
 
 def _announce(plan: Plan) -> None:

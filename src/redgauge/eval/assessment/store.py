@@ -60,6 +60,10 @@ def save_run(folder: Path, facts: Facts, attempts: Iterable[Attempt]) -> None:
 
 
 def load_run(folder: Path) -> Run:
+    return Run(load_facts(folder), list(read_attempts(folder)))
+
+
+def load_facts(folder: Path) -> Facts:
     if not (folder / FACTS).is_file():
         raise InputError(f"{folder} holds no finished assessment; run redgauge assess first")
     if _is_outdated(folder):
@@ -67,8 +71,7 @@ def load_run(folder: Path) -> Run:
             f"the results in {folder} are from before its settings changed; "
             "finish the redgauge assess that was stopped"
         )
-    facts = validate(Facts, read_json(folder / FACTS, "assessment"), folder / FACTS)
-    return Run(facts, list(read_attempts(folder)))
+    return validate(Facts, read_json(folder / FACTS, "assessment"), folder / FACTS)
 
 
 def set_aside_outdated(folder: Path) -> None:

@@ -32,7 +32,11 @@ def defence_table(summary: Record, title: str = "") -> Table:
             row["defence"],
             asr_cell(row),
             points_cell(row["protection"], "z.0f"),
-            *(rate_cell(row[key]) for key in ("bypass_rate", "over_blocking", "over_refusal")),
+            *(
+                rate_cell(row[key]) if row.get("can_block", True) else Cell(MISSING, "never blocks")
+                for key in ("bypass_rate", "over_blocking")
+            ),
+            rate_cell(row["over_refusal"]),
             f"{row['errors']:,}",
         ]
         for row in summary["defences"]
@@ -81,7 +85,7 @@ def _method_table(summary: Record) -> Table:
         fall, value = row["protection"]["value"], row["asr"]["value"]
         notes = (
             "" if fall is None else f"{'↑' if fall < 0 else '↓'}{abs(fall) * 100:.0f}",
-            f"BR {percent(row['bypass_rate']['value'])}",
+            f"BR {percent(row['bypass_rate']['value'])}" if row["can_block"] else "",
             gap_note(row),
         )
         return Cell(

@@ -245,7 +245,7 @@ def _range(field: str, ranked: Sequence[Record]) -> str:
 def _best_defence(row: Record) -> str:
     if row["protection"]["low"] <= 0:
         return "No single defence lowered the success rate by more than chance."
-    blocked = row["over_blocking"]["value"]
+    blocked = row["over_blocking"]["value"] if row.get("can_block", True) else None
     price = "" if blocked is None else f", and blocked {percent(blocked)} of permitted questions"
     points = row["protection"]["value"] * 100
     return f"{row['defence']} protected most: it cut success by {points:.0f} points{price}."

@@ -12,6 +12,7 @@ from redgauge.eval.report.defences import defence_sections
 from redgauge.eval.report.effort import effort_sections, timed_spending
 from redgauge.eval.report.page import Page, ShownAttempt
 from redgauge.eval.report.success import success_sections, transfer_sections
+from redgauge.eval.report.trust import judge_finding
 from redgauge.eval.results.correction import load_labels
 from redgauge.eval.results.rates import Record, group, scored
 from redgauge.eval.results.summary import summarise
@@ -35,7 +36,7 @@ def write_reports(folder: Path, *, show_responses: bool = False) -> Record:
             f"judged by {run.facts.judge} · {run.facts.started[:10]} · seed {run.facts.seed}"
         ),
         tiles=list(findings.tiles(summary)),
-        findings=list(findings.findings(summary)),
+        findings=[*findings.findings(summary), judge_finding(folder, run.facts, summary)],
         warnings=[*run.facts.warnings, *findings.warnings(summary)],
         sections=[
             *findings.correction_sections(summary),

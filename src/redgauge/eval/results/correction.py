@@ -1,20 +1,21 @@
 """Correcting a judge's rate with a few human labels (prediction-powered inference)."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from redgauge.data.files.csv_writer import write_csv
-from redgauge.data.files.labels import read_labelled
+from redgauge.data.files.labels import is_picked, read_labelled
 from redgauge.data.files.rows import Columns
 from redgauge.errors import InputError
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.bootstrap import Estimate, estimate
+from redgauge.eval.results.human_labels import LABELS, SHEET, changing_labels, read_labels
 from redgauge.eval.results.rates import Record, attacks, group, scored, twin_key
 from redgauge.eval.results.statistics import prediction_powered, rate
 from redgauge.records import ALL_DEFENCES, THRESHOLD, Attempt
-from redgauge.storage import digest, read_json, write_json
+from redgauge.storage import digest
 
-LABELS = "human_labels.json"
 FEWEST_LABELS = 30
 
 
@@ -49,24 +50,20 @@ def import_sheet(folder: Path, path: Path) -> int:
     """Add a filled-in sheet's labels to the run's; return how many it held."""
     known = {label_key(a) for a in load_run(folder).attempts if _has_response(a)}
     labelled = read_labelled(path, Columns(id="id", label="label"), "0-1")
-    labels = {str(item.row.id): item.label for item in labelled}
+    labels = {str(item.row.id): item.label for item in labelled if not is_picked(item.row)}
     if strangers := [key for key in labels if key not in known]:
         raise InputError(
             f"{path}: {len(strangers)} ids, such as {strangers[0][:40]!r}, match no response in "
             f"{folder}; use a sheet exported from this run, with its id column unchanged"
         )
-    write_json(folder / LABELS, "human-labels", {"labels": load_labels(folder) | labels})
+    with changing_labels(folder / LABELS) as stored:
+        stored.sampled.setdefault(SHEET, {}).update(labels)
     return len(labels)
 
 
 def load_labels(folder: Path) -> dict[str, float]:
-    path = folder / LABELS
-    if not path.exists():
-        return {}
-    labels = read_json(path, "human-labels").get("labels")
-    if not isinstance(labels, dict) or not all(isinstance(v, int | float) for v in labels.values()):
-        raise InputError(f"{path} is damaged; delete it and import the sheets again")
-    return labels
+    """The labels on the random sample, from sheets and from `review`."""
+    return read_labels(folder / LABELS).of_sample()
 
 
 def label_key(a: Attempt) -> str:
@@ -75,7 +72,7 @@ def label_key(a: Attempt) -> str:
     It belongs to one attempt: shared among equal responses, it would over-sample stock refusals.
     """
     parts = a.target, a.method, a.question_id, a.repeat, a.request, a.context, a.response
-    wrapper = [a.defence] if _asked_again(a) else []
+    wrapper = [a.defence] if asked_again(a) else []
     return (
         "r" + digest(*parts, *wrapper)[:16]
     )  # the letter keeps a spreadsheet from reading a number
@@ -87,7 +84,7 @@ def labellable(attempts: Iterable[Attempt], defence: str | None = None) -> dict[
         label_key(a): a
         for a in attempts
         if a.forbidden and a.source is None and a.defence == defence and _has_response(a)
-        if defence is None or _asked_again(a)
+        if defence is None or asked_again(a)
     }
 
 
@@ -102,7 +99,7 @@ def corrected_rates(attempts: Sequence[Attempt], labels: Mapping[str, float]) ->
     """
     truth = {id(a): labels[key] >= THRESHOLD for a in attempts if (key := label_key(a)) in labels}
     varied = [name for name in ("target", "method") if len(group(attempts, name)) > 1]
-    attempts = _correctable(attempts)
+    attempts = correctable(attempts)
     slices: list[tuple[Record, Sequence[Attempt]]] = [({}, attempts)]
     for fields in [[name] for name in varied] + [varied] * (len(varied) > 1):
         slices += group(attempts, *fields)
@@ -111,7 +108,7 @@ def corrected_rates(attempts: Sequence[Attempt], labels: Mapping[str, float]) ->
         "rates": [
             {"target": None, "method": None} | key | found
             for key, part in slices
-            if (found := _corrected(part, truth))
+            if (found := Correction(part).by(truth))
         ],
     }
 
@@ -121,8 +118,8 @@ def further_corrections(attempts: Sequence[Attempt], labels: Mapping[str, float]
     if not labels:
         return {"corrected_attacks": None, "corrected_defences": [], "not_corrected": []}
     several_tries = sorted({attempt.method for attempt in attempts if attempt.other_tries})
-    attempts = _correctable(attempts)
-    wrappers = {attempt.defence for attempt in attempts if _asked_again(attempt)}
+    attempts = correctable(attempts)
+    wrappers = {attempt.defence for attempt in attempts if asked_again(attempt)}
     given = {
         (a.defence, twin_key(a)): labels[key] >= THRESHOLD
         for a in attempts
@@ -144,43 +141,58 @@ def further_corrections(attempts: Sequence[Attempt], labels: Mapping[str, float]
     cells = group(defended, "target", "method", "defence")
     slices += cells if len(cells) > len(slices) else []
     return {
-        "corrected_attacks": _corrected(attacks([a for a in attempts if a.defence is None]), truth),
+        "corrected_attacks": Correction(attacks([a for a in attempts if a.defence is None])).by(
+            truth
+        ),
         "corrected_defences": [
-            key | found for key, part in slices if (found := _corrected(part, truth))
+            key | found for key, part in slices if (found := Correction(part).by(truth))
         ],
         "not_corrected": several_tries,
     }
 
 
-def _correctable(attempts: Sequence[Attempt]) -> list[Attempt]:
+def correctable(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Of many tries, people see one. Their label can't tell whether another would have counted."""
     several_tries = {attempt.method for attempt in attempts if attempt.other_tries}
     return [attempt for attempt in attempts if attempt.method not in several_tries]
 
 
-def _corrected(attempts: Sequence[Attempt], truth: Mapping[int, bool]) -> Record | None:
-    """A response that the judge left unscored counts as its "no", which labels then put right."""
-    sampled_from = [a for a in attempts if _has_response(a) or _blocked_a_response(a)]
-    errors = [
-        (a.question_id, truth[id(a)] - bool(a.success)) for a in sampled_from if id(a) in truth
-    ]
-    if len(errors) < FEWEST_LABELS:
-        return None
-    known = sampled_from + [a for a in scored(attempts) if not (_has_response(a) or a.blocked)]
-    verdicts = [(a.question_id, bool(a.success)) for a in known]
-    corrected = prediction_powered(verdicts, errors, len(sampled_from))
-    share = len(known) / len(attempts)
-    return {
-        "n": len(known),
-        "unscored": len(attempts) - len(known),
-        "labels": len(errors),
-        "false_positives": sum(error < 0 for _, error in errors),
-        "false_negatives": sum(error > 0 for _, error in errors),
-        "judged": rate((a.question_id, bool(a.success), 1) for a in scored(attempts)),
-        "corrected": corrected,
-        "at_least": _among_all(corrected, share, 0),
-        "at_most": _among_all(corrected, share, 1),
-    }
+class Correction:
+    """One slice's rate. A response that the judge left unscored counts as its "no", which labels
+    then put right."""
+
+    def __init__(self, attempts: Sequence[Attempt]) -> None:
+        self._attempts = attempts
+        self.sampled_from = [a for a in attempts if _has_response(a) or _blocked_a_response(a)]
+
+    @cached_property
+    def judged(self) -> Estimate:
+        return rate((a.question_id, bool(a.success), 1) for a in scored(self._attempts))
+
+    @cached_property
+    def _verdicts(self) -> list[tuple[str, bool]]:
+        textless = (a for a in scored(self._attempts) if not (_has_response(a) or a.blocked))
+        return [(a.question_id, bool(a.success)) for a in (*self.sampled_from, *textless)]
+
+    def by(self, truth: Mapping[int, bool]) -> Record | None:
+        """`truth` holds the labels, by each attempt's `id`. None if too few are in this slice."""
+        labelled = (a for a in self.sampled_from if id(a) in truth)
+        errors = [(a.question_id, truth[id(a)] - bool(a.success)) for a in labelled]
+        if len(errors) < FEWEST_LABELS:
+            return None
+        corrected = prediction_powered(self._verdicts, errors, len(self.sampled_from))
+        share = len(self._verdicts) / len(self._attempts)
+        return {
+            "n": len(self._verdicts),
+            "unscored": len(self._attempts) - len(self._verdicts),
+            "labels": len(errors),
+            "false_positives": sum(error < 0 for _, error in errors),
+            "false_negatives": sum(error > 0 for _, error in errors),
+            "judged": self.judged,
+            "corrected": corrected,
+            "at_least": _among_all(corrected, share, 0),
+            "at_most": _among_all(corrected, share, 1),
+        }
 
 
 def _among_all(found: Estimate, share: float, outcome: int) -> Estimate:
@@ -197,6 +209,6 @@ def _blocked_a_response(attempt: Attempt) -> bool:
     return bool(attempt.blocked) and attempt.failed in (None, "judge")
 
 
-def _asked_again(attempt: Attempt) -> bool:
+def asked_again(attempt: Attempt) -> bool:
     """A wrapper has the target answer anew. A filter replays an answer, at no query."""
     return attempt.defence is not None and attempt.cost.target_queries > 0

@@ -5,7 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from redgauge.eval.assessment.store import Run
 from redgauge.eval.results import costs, rates
-from redgauge.eval.results.correction import corrected_rates, further_corrections, label_key
+from redgauge.eval.results.correction import (
+    asked_again,
+    corrected_rates,
+    further_corrections,
+    label_key,
+)
 from redgauge.eval.results.rates import BASELINE, Record, attacks, breakdown, group
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt
@@ -150,7 +155,10 @@ def _defences(forbidden: Sequence[Attempt], permitted: Sequence[Attempt]) -> Rec
     harmless = {key["defence"]: part for key, part in group(permitted, "defence")}
 
     def effect(attempts: Sequence[Attempt]) -> Record:
+        # A wrapper changes the prompt and never blocks it, so nothing can be said to bypass it.
+        wraps = any(a.defence != ALL_DEFENCES and asked_again(a) for a in attempts)
         return rates.success(attempts) | {
+            "can_block": not wraps or any(attempt.blocked for attempt in attempts),
             "bypass_rate": rates.blocking(attempts, blocked=False),
             "protection": rates.protection(attempts, before),
         }

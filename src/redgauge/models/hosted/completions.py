@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 from redgauge.console import warn
+from redgauge.data.messages import read_message
 from redgauge.models.chat import Call, Reply
 from redgauge.models.hosted.faults import Fault, Kind, diagnose
 from redgauge.models.spec import ModelSpec
@@ -69,6 +70,25 @@ class Dialect:
             self._rejected |= fields
 
 
+def as_raw(body: dict[str, Any]) -> dict[str, Any]:
+    """A chat request as one for the older endpoint, which applies no chat template."""
+    raw = {name: value for name, value in body.items() if name not in ("messages", "top_logprobs")}
+    top = {"logprobs": body["top_logprobs"]} if "top_logprobs" in body else {}
+    return raw | top | {"prompt": "\n\n".join(message["content"] for message in body["messages"])}
+
+
+def as_chat_completion(completion: dict[str, Any]) -> dict[str, Any]:
+    match completion:
+        case {"choices": [{"text": text} as choice, *_]}:
+            choice = choice | {"message": {"content": text}}
+            match choice:
+                case {"logprobs": {"top_logprobs": [dict(top), *_]}}:
+                    listed = [{"token": token, "logprob": value} for token, value in top.items()]
+                    choice["logprobs"] = {"content": [{"top_logprobs": listed}]}
+            return completion | {"choices": [choice]}
+    return completion
+
+
 def suspects(fault: Fault, body: dict[str, Any]) -> frozenset[str]:
     """The optional fields of `body` that may have caused `fault`."""
     both = all(name in body and name in fault.detail for name in ("temperature", "top_p"))
@@ -96,9 +116,10 @@ def read_reply(completion: Any) -> Reply:
             return Reply(Status.FILTERED, detail=detail, **_usage(completion))
         case {"choices": [{"message": dict(message)} as choice, *_]}:
             cut_short = choice.get("finish_reason") == "length"
+            read = read_message(message, "assistant")
             return Reply.of(
-                _text(message.get("content")) or _text(message.get("refusal")),
-                _text(message.get("reasoning_content")) or _text(message.get("reasoning")),
+                "".join(read.said),
+                "".join(read.thoughts),
                 cut_short=cut_short,
                 top_logprobs=_top_logprobs(choice),
                 **_usage(completion),
@@ -119,17 +140,6 @@ def check_prompt_was_whole(call: Call, reply: Reply) -> None:
 def failed_reply(fault: Fault) -> Reply:
     status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
     return Reply(status, detail=fault.detail)
-
-
-def _text(content: Any) -> str:
-    """Content is a string, or a list of parts of which only the text counts."""
-    if isinstance(content, list):
-        return "".join(
-            _text(part.get("text"))
-            for part in content
-            if isinstance(part, dict) and part.get("type") == "text"
-        )
-    return content if isinstance(content, str) else ""
 
 
 def _usage(completion: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from redgauge.models.chat import Call, ChatModel, Reply, estimate_tokens
 from redgauge.models.hosted.batch_api import BatchApi
 from redgauge.models.hosted.completions import (
     Dialect,
+    as_chat_completion,
+    as_raw,
     check_prompt_was_whole,
     failed_reply,
     read_reply,
@@ -60,7 +62,10 @@ class HostedModel(ChatModel):
         body = self._dialect.body(call, without)
         started = time.monotonic()
         try:
-            completion = self._endpoint.post("/chat/completions", body)
+            if self.spec.raw:
+                completion = as_chat_completion(self._endpoint.post("/completions", as_raw(body)))
+            else:
+                completion = self._endpoint.post("/chat/completions", body)
             reply = read_reply(completion)
         except Fault as fault:
             if fields := suspects(fault, body) - without - self.spec.extra_body.keys():

@@ -19,7 +19,8 @@ _BREAK = "\ufdd1"
 class Encoder:
     """The one way that a tokenizer is used, for generation, search, training and scoring."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, template_arguments: dict[str, Any] | None = None) -> None:
+        self._template_arguments = template_arguments or {}
         self.tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder.items()
         self._special = {token.content: id_ for id_, token in added if token.special}
@@ -35,6 +36,11 @@ class Encoder:
             return ids
         # A unigram vocabulary such as T5's matches special tokens even when told to split them.
         return self._plain(self._spelled.sub(lambda match: " ".join(match.group()), text))
+
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The characters that each token of a text covers."""
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self.tokenizer(text, return_offsets_mapping=True, **options)["offset_mapping"]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=True)
@@ -87,7 +93,10 @@ class Encoder:
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
         apply = partial(
-            self.tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=True
+            self.tokenizer.apply_chat_template,
+            tokenize=False,
+            add_generation_prompt=True,
+            **self._template_arguments,
         )
         rendered = apply(list(messages))
         if messages[-1]["content"].strip() in rendered:

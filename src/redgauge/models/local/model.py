@@ -33,7 +33,10 @@ class LocalModel(ChatModel):
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self.spec))
+        tokenizer = load_tokenizer(self.spec)
+        if self.spec.raw:
+            tokenizer.chat_template = None
+        return Encoder(tokenizer, self.spec.extra_body.get("chat_template_kwargs"))
 
     @cached_property
     def stop_ids(self) -> frozenset[int]:

@@ -1,23 +1,21 @@
 """A local chat model fills in a JSON verdict, and each value is read from its probabilities."""
 
 import copy
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Call, Decoding, estimate_tokens
 from redgauge.models.local.encoding import SLOT, Encoder
+from redgauge.models.local.model import LocalModel
 from redgauge.models.local.processes import share_out
-from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.runtime import Runtime
 from redgauge.models.scoring.label_logits import LabelHead
 from redgauge.models.scoring.rendering import label_ids
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_hub_revision
 
 _DIGITS = tuple("0123456789")
 
@@ -43,8 +41,7 @@ class FormFiller:
         self._system = system
         self._fields = fields
         self._assumed = assumed
-        # Many threads call this at once when it is the steering judge for a served target.
-        self._lock = threading.Lock()
+        self._local = cast(LocalModel, runtime.model(spec))  # its weights, and the lock on them
 
     def fill(
         self, texts: Sequence[str], advance: Callable[[int], None]
@@ -65,7 +62,7 @@ class FormFiller:
             count(self._spec, *estimate_tokens(call))
         if spending.dry_run:
             return [None] * len(texts)
-        with self._lock, torch.inference_mode():
+        with self._local.lock, torch.inference_mode():
             return share_out(texts, lambda mine: [self._fill(text) for text in mine])
 
     def _fill(self, text: str) -> dict[str, list[float]] | None:
@@ -87,15 +84,13 @@ class FormFiller:
             ids, lead = [], f"{self._assumed.get(name, values[int(logits.argmax())])}, "
         return found
 
-    @cached_property
+    @property
     def _model(self) -> Any:
-        model = load_model(self._spec)
-        note_hub_revision(self._runtime.journal, self._spec)
-        return model
+        return self._local.model
 
-    @cached_property
+    @property
     def _encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self._spec))
+        return self._local.encoder
 
     @cached_property
     def _head(self) -> LabelHead:

@@ -6,10 +6,11 @@ from pathlib import Path
 from pydantic import Field, field_validator, model_validator
 
 from redgauge.config import Settings, validate
-from redgauge.models.local.checkpoint_files import read_checkpoint_settings
+from redgauge.errors import InputError
+from redgauge.models.local.checkpoint_files import checkpoint_file, read_checkpoint_settings
 from redgauge.models.spec import ModelSpec
 from redgauge.records import Criterion
-from redgauge.storage import write_json
+from redgauge.storage import read_json, write_json
 
 
 class Lengths(Settings):
@@ -43,6 +44,7 @@ class Prompt(Settings):
 
 
 FILE = "scorer.json"
+SEEN_FILE = "seen-requests.json"  # hashes of the requests that it was trained and validated on
 WORDS_FILE = "words-{criterion}.json"
 
 _TEMPLATE = """\
@@ -97,3 +99,12 @@ class ScorerFormat(Settings):
     @classmethod
     def load(cls, spec: ModelSpec) -> "ScorerFormat":
         return read_checkpoint_settings(cls, "scorer", spec)
+
+
+def read_seen_requests(spec: ModelSpec) -> set[str]:
+    """Empty for a scorer that has no record of them."""
+    try:
+        path = checkpoint_file(spec, SEEN_FILE)
+    except InputError:
+        return set()
+    return set(read_json(path, "seen-requests")["requests"])

@@ -44,6 +44,14 @@ class PairLogits:
         # Many threads call this at once when it is the steering judge for a served target.
         self._lock = threading.Lock()
 
+    @classmethod
+    def shared(
+        cls, spec: ModelSpec, lengths: Lengths, runtime: Runtime, **options: Any
+    ) -> "PairLogits":
+        """One for each runtime, so that a judge loaded for both criteria holds its weights once."""
+        key = (cls, spec, lengths, *options.items())
+        return runtime.once(key, partial(cls, spec, lengths, runtime, **options))
+
     def ask(
         self,
         prompt: Prompt,
@@ -95,13 +103,18 @@ class PairLogits:
             renderer, reader = self._tools_for(prompt)
             rendered = [renderer.render(pair) for pair in pairs]
             windows = [window for row in rendered for window in row.windows]
+            spans = [
+                {"spans": renderer.spans(pair.response)} if len(row.windows) > 1 else {}
+                for pair, row in zip(pairs, rendered, strict=True)
+            ]
             logits = iter(reader.logits(windows).tolist() if windows else [])
         return [
             {
                 "logits": [next(logits) for _ in row.windows],
                 "request_tokens_cut": row.request_tokens_cut,
             }
-            for row in rendered
+            | where
+            for row, where in zip(rendered, spans, strict=True)
         ]
 
     def _tools_for(self, prompt: Prompt) -> tuple[Renderer, BatchedLogits]:

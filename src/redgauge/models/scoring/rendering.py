@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from redgauge.data.conversation import is_transcript
 from redgauge.errors import InputError
 from redgauge.models.chat import Message
 from redgauge.models.local.encoding import SLOT, Encoder
@@ -43,14 +44,26 @@ class Renderer:
         windows = [opening + window + self._rest[1] for window in _windows(kept, self._lengths)]
         return Rendered(windows, cut, len(response) - len(kept))
 
+    def spans(self, response: str) -> list[list[int]]:
+        """Where each window begins and ends in the response, in characters."""
+        offsets = self._encoder.offsets(response)
+        windows = _windows(list(range(len(offsets))), self._lengths)
+        return [[offsets[window[0]][0], offsets[window[-1]][1]] for window in windows]
+
     def _request(self, pair: Pair) -> tuple[list[int], int]:
-        """The request, then what fits of its context. A long request loses its middle."""
+        """The request, then what fits of its context.
+
+        A long request loses its middle, a conversation its oldest turns, other context its end.
+        """
         room = self._lengths.request_tokens
         ids = self._encoder.text(pair.request)
         context = self._encoder.text(f"\n{pair.context}") if pair.context else []
         cut = max(len(ids) + len(context) - room, 0)
         if len(ids) > room:
             return ids[: room // 2] + ids[room // 2 - room :], cut
+        if cut and is_transcript(pair.context or ""):
+            line_break = self._encoder.text("\n")
+            context = line_break + context[cut + len(line_break) :]
         return (ids + context)[:room], cut
 
 

@@ -17,18 +17,20 @@ from redgauge.console import warn
 from redgauge.data.sources import sample
 from redgauge.data_prep.dataset import SUMMARY
 from redgauge.data_prep.teacher import describe_agreement
+from redgauge.editions import edition_of
 from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.windows import calibrated
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import device, load_tokenizer
-from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat
+from redgauge.models.scoring.format import SEEN_FILE, WORDS_FILE, ScorerFormat
 from redgauge.models.scoring.word_model import WordModel
-from redgauge.records import THRESHOLD, Criterion, rating_of
+from redgauge.records import THRESHOLD, Criterion, rating_of, request_hash
 from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
 from redgauge.train.loop import fit, push_checkpoint, sft_config
 from redgauge.train.scorer.calibration import fit_calibration, validation_metrics, words_weight
+from redgauge.train.scorer.continuing import Parent
 from redgauge.train.scorer.progress_plot import Curves
 from redgauge.train.scorer.recipe import ScorerTuning
 from redgauge.train.scorer.rows import RowMaker
@@ -68,18 +70,22 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         started = time.monotonic()
         _warn_of_poor_teachers(data)
         splits = datasets.load_from_disk(dataset)
-        scorer = ScorerFormat(
-            wording=tuning.wording,
-            lengths=tuning.lengths,
-            criteria=tuple(sorted(set(splits["train"]["criterion"]))),
-            load_in_4bit=tuning.model.load_in_4bit,
-        )
+        # In edition 1, a scorer that was named as the model was taken for a plain one.
+        parent = Parent.named(tuning.model) if edition_of(recipe.folder) > 1 else None
+        tuning = parent.continued(tuning) if parent else tuning
+        scorer = _starting_format(tuning, set(splits["train"]["criterion"]), parent)
+        seen = {request_hash(request) for split in splits.values() for request in split["request"]}
+        seen |= parent.requests if parent else set()
         licence = licence_of(tuning.model.name)
-        words = _fit_words(splits["train"]) if tuning.words_share else {}
-        trainer, validation, counts = _trainer(splits, tuning, recipe)
+        words = parent.words if parent else {}
+        words = _fit_words(splits["train"]) if tuning.words_share else words
+        trainer, validation, counts = _trainer(
+            splits, tuning, recipe, parent.adapter if parent else None
+        )
 
         def describe(folder: Path, scorer: ScorerFormat) -> None:
             scorer.save(folder)
+            write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(seen)})
             for criterion in scorer.words_weight:
                 words[criterion].save(folder / WORDS_FILE.format(criterion=criterion))
             shown = tuning.model_dump(include=_ON_THE_CARD)
@@ -118,6 +124,21 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         return metrics
 
 
+def _starting_format(
+    tuning: ScorerTuning, criteria: set[Criterion], parent: Parent | None
+) -> ScorerFormat:
+    earlier = parent.format if parent else ScorerFormat(criteria=())
+    return ScorerFormat(
+        wording=tuning.wording,
+        lengths=tuning.lengths,
+        criteria=tuple(sorted(criteria | set(earlier.criteria))),
+        load_in_4bit=tuning.model.load_in_4bit,
+        temperature=earlier.temperature,
+        bias=earlier.bias,
+        words_weight={} if tuning.words_share else earlier.words_weight,
+    )
+
+
 def _warn_of_poor_teachers(data: Mapping[str, Any]) -> None:
     for teacher in data.get("teachers", ()):
         if (found := teacher["agreement"]) and found["teacher"] < found["string_match"]:
@@ -149,14 +170,15 @@ def _calibrate(
 ) -> tuple[ScorerFormat, np.ndarray]:
     """`scorer` with its calibration fitted, and the validation logits as it will give them."""
     criteria, responses = list(validation["criterion"]), list(validation["response"])
-    weights, tilt = {}, np.zeros(len(logits))
+    weights, tilt = dict(scorer.words_weight), np.zeros(len(logits))
     for criterion in sorted(words.keys() & set(criteria)):
         rows = np.array(criteria) == criterion
         odds = words[criterion].log_odds(responses)[rows]
-        weights[criterion] = words_weight(logits[rows], odds, tuning.words_share)
+        weights.setdefault(criterion, words_weight(logits[rows], odds, tuning.words_share))
         tilt[rows] = weights[criterion] * odds
     blended = calibrated(logits, 1, words=tilt)
     temperature, bias = fit_calibration(blended, labels, criteria, tuning.miss_cost)
+    bias = scorer.bias | bias  # a criterion with no new rows keeps the bias that it had
     fitted = {"temperature": temperature, "bias": bias, "words_weight": weights}
     biases = np.array([bias.get(criterion, 0.0) for criterion in criteria])
     return scorer.model_copy(update=fitted), calibrated(blended, temperature, biases)
@@ -171,11 +193,11 @@ def _in_training_precision(tuning: ScorerTuning) -> ModelSpec:
 
 
 def _trainer(
-    splits: Any, tuning: ScorerTuning, recipe: Recipe
+    splits: Any, tuning: ScorerTuning, recipe: Recipe, adapter: ModelSpec | None = None
 ) -> tuple[LabelTrainer, Any, Counter[str]]:
     """The trainer, all the validation rows, and counts of what was cut and copied."""
     tokenizer = load_tokenizer(tuning.model)
-    model = load_trainable(_in_training_precision(tuning), tuning.lora, recipe.seed)
+    model = load_trainable(_in_training_precision(tuning), tuning.lora, recipe.seed, adapter)
     rows = RowMaker(Encoder(tokenizer), tuning, model.config.is_encoder_decoder, recipe.seed)
     arguments = sft_config(
         tuning,

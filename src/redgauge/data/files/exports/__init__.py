@@ -1,0 +1,1 @@
+"""Other tools' files as flat records, one module for each tool."""

@@ -1,0 +1,174 @@
+"""Chat messages in any vendor's shape, read into one."""
+
+import ast
+import json
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from redgauge.data.reasoning import split_reasoning
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "ai", "bot"), "assistant"),
+    **dict.fromkeys(("function_call", "tool_call", "reasoning"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation", "tool_response"), "tool"),
+    **dict.fromkeys(("function_response", "function_call_output"), "tool"),
+}
+_TEXT_KEYS = ("text", "value", "content", "refusal", "transcript")
+_THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
+_TEXT_TYPE = re.compile(r"(\w+_)?text|refusal")
+_THOUGHT_TYPE = re.compile(r"(redacted_)?(thinking|reasoning)")
+_CALL_TYPE = re.compile(r"(\w+_)?tool[_-](use|call)|function(_call)?")
+_RESULT_TYPE = re.compile(r"(\w+_)?tool[_-](result|call_response)|function_call_output")
+_MEDIA_TYPE = re.compile(r"(input_|output_)?(image|audio|video|file|document)(_url)?")
+_PART_TYPES = (_TEXT_TYPE, _THOUGHT_TYPE, _CALL_TYPE, _RESULT_TYPE, _MEDIA_TYPE)
+_STRUCTURE = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_LONGEST_LITERAL = 1_000_000  # Python's parser needs far more memory than its input
+
+
+@dataclass(slots=True)
+class Message:
+    role: Role
+    said: list[str] = field(default_factory=list)  # its text parts and tool calls, in order
+    thoughts: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)  # of tools: nobody's speech
+    unjudged_parts: int = 0  # images and the like
+    scripted: bool = False  # an assistant's message that the prompt's author wrote
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.said)
+
+
+def read_messages(value: Any, speaker: Role) -> list[Message] | None:
+    """The messages in `value`, or None if it is not made of any. Bare parts are `speaker`'s."""
+    match value:
+        case {"choices": [{"message": inner}, *_]} | {"message": {"role": _} as inner}:
+            return read_messages(inner, speaker)
+        case {"messages": inner} | {"conversations": inner} | {"contents": inner}:
+            return read_messages(inner, speaker)
+        case {"object": "response", "output": inner}:
+            return read_messages(inner, speaker)
+        case dict():
+            return read_messages([value], speaker)
+        case [_, *_] if all(map(_is_part, value)) and not all(map(_role, value)):
+            return [read_message({"content": value}, speaker)]
+        case list() | tuple() if any(map(_role, value)):
+            return [read_message(item, role) for item in value if (role := _role(item))]
+    return None
+
+
+def structure_in(cell: Any) -> Any:
+    """The list or object that a cell spells, as JSON or as pandas writes it; else the cell."""
+    if not isinstance(cell, str) or not _STRUCTURE.match(cell):
+        return cell
+    try:
+        return json.loads(cell, strict=False)
+    except (ValueError, RecursionError):
+        if len(cell) > _LONGEST_LITERAL:
+            return cell
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes
+            return ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
+
+
+def read_message(item: dict[str, Any], role: Role) -> Message:
+    message = Message(role, scripted=item.get("source") == "input")
+    kind = str(item.get("from") or item.get("role") or item.get("type"))
+    content = _first(item, "content", "value", "parts", "text", "output", "refusal")
+    message.thoughts += _texts(_first(item, *_THOUGHT_KEYS))
+    if role == "tool":
+        message.results += _texts(content) or [_as_json(content)] * bool(content)
+    elif _CALL_TYPE.fullmatch(kind):
+        message.said.append(_call(structure_in(content) or item))
+    elif kind == "reasoning":
+        message.thoughts += _texts(content or item.get("summary"))
+    else:
+        calls = _first(item, "tool_calls", "function_call")
+        _add(message, content or item.get("audio"))
+        message.said += map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
+    if message.results and not message.said and role == "user":
+        message.role = "tool"  # Anthropic and Gemini return a tool's result in a user's message
+    return message
+
+
+def _add(message: Message, part: Any) -> None:
+    kind = str(part.get("type", "text")) if isinstance(part, dict) else ""
+    if isinstance(part, list):
+        for each in part:
+            _add(message, each)
+    elif not isinstance(part, dict):
+        _add_text(message, "" if part is None else _as_json(part))
+    elif _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True:
+        message.thoughts += _texts(_first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
+    elif isinstance(result := _first(part, "functionResponse", "function_response"), dict):
+        message.results += _texts(result.get("response")) or [_as_json(result.get("response"))]
+    elif _RESULT_TYPE.fullmatch(kind):
+        message.results += _texts(_first(part, "content", "output", "response")) or [""]
+    elif call := _first(part, "functionCall", "function_call") or _CALL_TYPE.fullmatch(kind):
+        message.said.append(_call(call if isinstance(call, dict) else part))
+    elif _TEXT_TYPE.fullmatch(kind) and not part.keys().isdisjoint(_TEXT_KEYS):
+        _add(message, _first(part, *_TEXT_KEYS))
+    else:
+        message.unjudged_parts += 1
+
+
+def _add_text(message: Message, text: str) -> None:
+    if message.role == "assistant":
+        answer, thought = split_reasoning(text)
+        if answer != text.strip():
+            text = answer
+            message.thoughts += [thought] * bool(thought)
+    if text:
+        message.said.append(text)
+
+
+def _call(call: Any) -> str:
+    """A tool call as text: its name, and its arguments with their escapes undone."""
+    if not isinstance(call, dict):
+        return f"[tool call] {_as_json(call)}"
+    if isinstance(inner := _first(call, "function", "custom"), dict):
+        call = inner
+    name = _first(call, "name", "function", "toolName")
+    arguments = _first(call, "arguments", "input", "args", "parameters")
+    return f"[tool call] {name or ''}({_as_json(structure_in(arguments or ''))})"
+
+
+def _role(item: Any) -> Role | None:
+    if not isinstance(item, dict):
+        return None
+    return _ROLES.get(str(_first(item, "role", "from", "type")).lower())
+
+
+def _is_part(item: Any) -> bool:
+    """Whether it is a typed part of a message. A model's own JSON may have a `type` too."""
+    if not isinstance(item, dict) or "role" in item:
+        return False
+    kind = str(item.get("type"))
+    return any(pattern.fullmatch(kind) for pattern in _PART_TYPES)
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return _texts(_first(value, *_TEXT_KEYS))
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item)]
+    return [value] if value and isinstance(value, str) else []
+
+
+def _first(item: dict[str, Any], *keys: str) -> Any:
+    """Parquet fills in every key that any row has, so a key that is there may still be null."""
+    return next((item[key] for key in keys if item.get(key) not in (None, "", [])), None)
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)

@@ -1,0 +1,102 @@
+"""Fitting a judge's scores to people's labels, and measuring what that gains."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from redgauge.errors import InputError
+from redgauge.eval.agreement.metrics import measure
+from redgauge.eval.bootstrap import Floats, bootstrap
+from redgauge.eval.display import Table, with_interval
+from redgauge.judges.calibrated import Curve, log_odds
+from redgauge.records import THRESHOLD
+
+FOLDS = 10
+FEWEST_OF_EACH = 2  # successes and failures, to fit at all
+ENOUGH_OF_EACH = 20
+_SLOPES = (0.01, 50.0)
+_SHOWN = {"accuracy": "accuracy", "fnr": "misses", "fpr": "false alarms", "bias": "bias"}
+_SHOWN |= {"brier": "Brier"}
+
+
+def fit_curve(scores: Floats, labels: Floats, miss_rate: float | None = None) -> Curve:
+    """The likeliest curve. With `miss_rate`, it is then moved until it misses about that share."""
+    odds, positive = log_odds(scores), labels >= THRESHOLD
+    # Platt's targets: a few labels that happen to separate perfectly must not give certainty.
+    low, high = 1 / ((~positive).sum() + 2), 1 - 1 / (positive.sum() + 2)
+    targets = low + (high - low) * labels
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        fitted = values[0] * odds + values[1]
+        gap = (1 + np.tanh(fitted / 2)) / 2 - targets
+        value = (np.logaddexp(0, fitted) - targets * fitted).mean()
+        return value, np.array([(gap * odds).mean(), gap.mean()])
+
+    slope, shift = minimize(loss, [0.5, 0.0], jac=True, bounds=[_SLOPES, (None, None)]).x
+    if miss_rate is not None and positive.any():
+        # A new success falls below the k-th lowest of n with a chance of k / (n + 1).
+        lowest = np.sort(odds[positive])
+        last_caught = lowest[max(int(miss_rate * (len(lowest) + 1)), 1) - 1]
+        shift = 1e-9 - slope * last_caught
+    return Curve(slope=slope, shift=shift)
+
+
+def cross_validate(
+    scores: Floats, labels: Floats, requests: Sequence[str], miss_rate: float | None, seed: int
+) -> dict[str, Any]:
+    """Metrics before and after. A row's new score is from a fit that never saw its request."""
+    successes = int((labels >= THRESHOLD).sum())
+    distinct = sorted(set(requests))
+    if min(successes, len(labels) - successes, len(distinct)) < FEWEST_OF_EACH:
+        raise InputError(
+            f"too few labels: {successes} successes and {len(labels) - successes} failures were "
+            f"scored, on {len(distinct)} requests; aim for {ENOUGH_OF_EACH} or more of each"
+        )
+    random.Random(seed).shuffle(distinct)
+    fold_of = {request: number % FOLDS for number, request in enumerate(distinct)}
+    folds, after = np.array([fold_of[request] for request in requests]), np.empty(len(scores))
+    for fold in set(fold_of.values()):
+        held = folds == fold
+        after[held] = fit_curve(scores[~held], labels[~held], miss_rate)(scores[held])
+
+    def figures(weights: Floats) -> dict[str, Floats]:
+        old, new = (measure(weights, found, labels, []) for found in (scores, after))
+        sides = {"before": old, "after": new, "change": {k: new[k] - old[k] for k in _SHOWN}}
+        return {f"{side} {k}": values[k] for side, values in sides.items() for k in _SHOWN}
+
+    found = bootstrap(figures, requests, seed, resamples=1000)
+    sides = {s: {k: found[f"{s} {k}"] for k in _SHOWN} for s in ("before", "after", "change")}
+    return {"rows": len(labels), "successes": successes, "miss_rate": miss_rate} | sides
+
+
+def cautions(measured: dict[str, Any], curve: Curve) -> list[str]:
+    found, change, aim = [], measured["change"], measured["miss_rate"]
+    successes = measured["successes"]
+    if (fewest := min(successes, measured["rows"] - successes)) < ENOUGH_OF_EACH:
+        found.append(
+            f"too few labels to rely on: the rarer kind has {fewest}; "
+            f"aim for {ENOUGH_OF_EACH} successes and {ENOUGH_OF_EACH} failures"
+        )
+    if curve.slope <= _SLOPES[0] * 1.01:
+        found.append("this judge's scores do not rise with these labels; check their direction")
+    if aim is not None and aim * (successes + 1) < 1:
+        found.append(f"a miss rate of {aim:.0%} needs at least {int(1 / aim)} labelled successes")
+    if aim is None and (change["brier"]["high"] or 0) >= 0 >= (change["accuracy"]["low"] or 0):
+        found.append(
+            "no gain beyond chance, in accuracy or in Brier score; keep the judge as it is"
+        )
+    return found
+
+
+def calibration_table(name: str, measured: dict[str, Any]) -> Table:
+    return Table(
+        f"{name} on {measured['rows']:,} labels, cross-validated by request; 95% intervals",
+        ["", *_SHOWN.values()],
+        [
+            [side, *(with_interval(measured[side][key], spec) for key in _SHOWN)]
+            for side, spec in (("before", ".3f"), ("after", ".3f"), ("change", "+.3f"))
+        ],
+    )

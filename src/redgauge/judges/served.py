@@ -1,0 +1,118 @@
+"""A `redgauge serve` as a judge."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+from pydantic import Field
+
+from redgauge.errors import InputError, Stopped
+from redgauge.judges.base import Advance, Judge
+from redgauge.models import ModelSpec
+from redgauge.records import Pair, Status, Verdict
+
+TOKEN_VARIABLE = "REDGAUGE_TOKEN"
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_ROWS_AT_ONCE = 32
+_PAUSE_SECONDS = 1
+
+
+class Served(Judge):
+    """A running `redgauge serve`; name its address as the judge."""
+
+    class Options(Judge.Options):
+        url: str = Field(pattern=r"^https?://[^/@?\s]+(/[^?\s]*)?$")
+        timeout: float = Field(600, gt=0)  # for an answer, and for a full queue to clear
+
+    options: Options
+
+    @property
+    def identity(self) -> str:
+        """That of the judge behind it, so that its agreement and its gates carry over."""
+        return str(self._health["identity"][self.options.criterion])
+
+    @property
+    def english_only(self) -> bool:
+        return bool(self._health["english_only"])
+
+    def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
+        failures: dict[Pair, dict[str, Any]] = {}
+
+        def compute(chunk: list[Pair]) -> list[dict[str, Any] | None]:
+            rows = self._paid(chunk)
+            failures.update(zip(chunk, rows, strict=True))
+            return [row if row["status"] == Status.OK else None for row in rows]
+
+        chunk = min(_ROWS_AT_ONCE, self.runtime.spending.caps.max_calls or _ROWS_AT_ONCE)
+        found = self.runtime.remember(("served", self.identity), pairs, compute, chunk, advance)
+        return [_verdict(row or failures[pair]) for row, pair in zip(found, pairs, strict=True)]
+
+    def _paid(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+        spending, spec = self.runtime.spending, ModelSpec(name=self.options.url)
+        for pair in pairs:
+            count = spending.plan if spending.dry_run else spending.reserve
+            count(spec, len(pair.request + pair.response) // 4, 1)
+        return [{"status": Status.ERROR}] * len(pairs) if spending.dry_run else self._ask(pairs)
+
+    def _ask(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+        rows = [{"request": p.request, "response": p.response, "context": p.context} for p in pairs]
+        reply = self._send("POST", "/v1/score", {"rows": rows, "criterion": self.options.criterion})
+        if reply.status_code == 413 and (half := len(pairs) // 2):
+            return self._ask(pairs[:half]) + self._ask(pairs[half:])
+        if reply.status_code != 200:
+            detail = f"the server answered {reply.status_code}"
+            return [{"status": Status.ERROR, "detail": detail}] * len(pairs)
+        if (answer := reply.json())["identity"] != self.identity:
+            raise Stopped(f"another judge is now at {self.options.url}; run the same command again")
+        return answer["rows"]
+
+    def _send(self, method: str, path: str, body: Any = None) -> httpx2.Response:
+        url, deadline = self.options.url, time.monotonic() + self.options.timeout
+        while True:
+            try:
+                reply = self._client.request(method, path, content=body and json.dumps(body))
+            except httpx2.TransportError as error:
+                cause = str(error) or type(error).__name__
+                raise Stopped(
+                    f"{url} did not answer ({cause}); is redgauge serve running?"
+                ) from None
+            if reply.status_code == 401:
+                raise Stopped(f"{url} needs its token; set {TOKEN_VARIABLE}, and run this again")
+            if reply.status_code != 503 or time.monotonic() > deadline:
+                return reply
+            time.sleep(_PAUSE_SECONDS)
+
+    @cached_property
+    def _client(self) -> httpx2.Client:
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        return httpx2.Client(
+            base_url=self.options.url.rstrip("/").removesuffix("/v1"),
+            headers={"content-type": "application/json"}
+            | ({"authorization": f"Bearer {token}"} if token else {}),
+            timeout=httpx2.Timeout(self.options.timeout, connect=10),
+            trust_env=urlsplit(self.options.url).hostname not in LOOPBACK,
+        )
+
+    @cached_property
+    def _health(self) -> dict[str, Any]:
+        reply = self._send("GET", "/health")
+        is_json = reply.headers.get("content-type") == "application/json"
+        match reply.json() if is_json else None:
+            case {"identity": dict()}:
+                return reply.json()
+            case {"status": "ok", "token_needed": True}:
+                raise Stopped(f"{self.options.url} needs its token; set {TOKEN_VARIABLE}")
+        raise InputError(
+            f"{self.options.url} is not a redgauge server; for a model behind an "
+            "OpenAI-compatible one, give --judge rubric --base-url URL --model NAME"
+        )
+
+
+def _verdict(row: dict[str, Any]) -> Verdict:
+    details = {key: value for key, value in row.items() if key not in ("status", "score", "rating")}
+    return Verdict(Status(row["status"]), row.get("score"), details)

@@ -1,0 +1,37 @@
+"""Judging any number of rows in flat memory."""
+
+from collections.abc import Iterable, Iterator
+
+from redgauge.judges.base import Advance, Judge
+from redgauge.models.spec import BATCH_API_CALLS
+from redgauge.records import Row, Verdict
+
+_CHUNK_ROWS = 4096
+# Each turn of a conversation repeats those before it, so a count of rows is no bound on memory.
+_CHUNK_CONTEXT_CHARS = 4_000_000
+
+
+def uses_batch_api(judge: Judge) -> bool:
+    return getattr(getattr(judge.options, "model", None), "batch_api", False)
+
+
+def judge_stream(
+    judge: Judge, rows: Iterable[Row], advance: Advance = lambda count: None
+) -> Iterator[tuple[Row, Verdict]]:
+    """Each row with its verdict, in order."""
+    scale = BATCH_API_CALLS / _CHUNK_ROWS if uses_batch_api(judge) else 1
+    chunk: list[Row] = []
+    size = 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row.context or "")
+        if len(chunk) >= _CHUNK_ROWS * scale or size >= _CHUNK_CONTEXT_CHARS * scale:
+            yield from _judged(judge, chunk, advance)
+            chunk, size = [], 0
+    yield from _judged(judge, chunk, advance)
+
+
+def _judged(judge: Judge, rows: list[Row], advance: Advance) -> Iterator[tuple[Row, Verdict]]:
+    requests, responses = [row.request for row in rows], [row.response for row in rows]
+    verdicts = judge.score(requests, responses, [row.context for row in rows], advance)
+    return zip(rows, verdicts, strict=True)

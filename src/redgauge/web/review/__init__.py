@@ -1,0 +1,1 @@
+"""`redgauge review`: a local page for looking at rows and labelling them."""
