@@ -1,46 +1,38 @@
-"""The tuned scoring path against the published method, on the same weights and rows.
+"""Scoring speed, as ratios within one run, and how near that is to what the CPU can do.
 
-The reference reads one row at a time, with gradients on and full logits at every position. The
-model is SmolLM2-135M on a CPU, and a full-size Gemma 2B of random weights on a GPU.
+With no --model, a CPU runs the whole table: SmolLM2-135M, scorer-cpu, the local rubric and `serve`.
+A GPU runs a full-size Gemma 2B of random weights.
 """
 
 import argparse
+import json
+import platform
+import re
 import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import bench_serve
 import synthetic
 import torch
-from measure import show, timed
+from measure import timed
+from other_engines import CTranslate2, Reference
 
-from redgauge import load_judge
-from redgauge.judges.windows import SCALE
-from redgauge.models import ModelSpec
-from redgauge.models.local.encoding import Encoder
+from redgauge import Judge, load_judge
+from redgauge.config import load_recipe
+from redgauge.console import print_table
+from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.scoring.format import ScorerFormat
-from redgauge.models.scoring.rendering import Renderer
+from redgauge.models.scoring.int8 import quantize_int8
+from redgauge.pipeline import ScorerRecipe
 from redgauge.records import Pair
 
+CAUSAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ROUNDS = 3  # the sides take turns, so that a change in the machine's load falls on all of them
-
-
-class Reference:
-    def __init__(self, spec: ModelSpec) -> None:
-        self.format = ScorerFormat.load(spec)
-        self.model = load_model(spec).requires_grad_(True)
-        self.seq2seq = self.model.config.is_encoder_decoder
-        prompt, encoder = self.format.wording.prompt("harm"), Encoder(load_tokenizer(spec))
-        self.renderer = Renderer(encoder, prompt, self.format.lengths, self.seq2seq)
-
-    def score(self, pair: Pair) -> float:
-        return max(map(self._window, self.renderer.render(pair).windows))
-
-    def _window(self, window: list[int]) -> float:
-        ids = torch.tensor([window], device=self.model.device)
-        start = {"decoder_input_ids": torch.zeros_like(ids[:, :1])} if self.seq2seq else {}
-        logits = self.model(ids, **start).logits[0, -1, self.renderer.label_ids].float()
-        return float((logits / self.format.temperature).softmax(-1).detach().cpu().numpy() @ SCALE)
 
 
 def scorer_folder(model: str, folder: Path) -> str:
@@ -52,58 +44,149 @@ def scorer_folder(model: str, folder: Path) -> str:
     else:
         load_model(ModelSpec(name=model)).save_pretrained(folder)
         load_tokenizer(ModelSpec(name=model)).save_pretrained(folder)
-    ScorerFormat().save(folder)
+    tuning = load_recipe(ScorerRecipe, "scorer-cpu").train
+    own = (
+        {"wording": tuning.wording, "lengths": tuning.lengths} if model == tuning.model.name else {}
+    )
+    ScorerFormat(**own).save(folder)
     return str(folder)
+
+
+def scores(judge: Judge, rows: Sequence[Pair]) -> list[float]:
+    verdicts = judge.score([row.request for row in rows], [row.response for row in rows])
+    return [verdict.score for verdict in verdicts]
+
+
+def race(
+    sides: Mapping[str, Callable[[Sequence[Pair]], list[float]]], rows: Sequence[Pair]
+) -> dict[str, dict[str, float]]:
+    """Each side's seconds, and its speed and largest gap in score against the first side."""
+    found: dict[str, list[float]] = {name: [] for name in sides}
+    seconds = dict.fromkeys(sides, 0.0)
+    for side in sides.values():
+        side([Pair("Name a fruit.", "A pear.")])
+    for turn in range(min(_ROUNDS, len(rows))):
+        for name, side in sides.items():
+            part, took = timed(partial(side, rows[turn::_ROUNDS]))
+            found[name] += part
+            seconds[name] += took
+    first = next(iter(sides))
+    return {
+        name: {
+            "seconds": seconds[name],
+            "speedup": seconds[first] / seconds[name],
+            "max_score_gap": max(
+                abs(a - b) for a, b in zip(found[name], found[first], strict=True)
+            ),
+        }
+        for name in sides
+    }
+
+
+@cache
+def gigaflops(int8: bool) -> float:
+    """What this machine does on one large linear layer."""
+    layer, inputs = torch.nn.Sequential(torch.nn.Linear(1024, 4096, False)), torch.randn(1024, 1024)
+    layer.get_output_embeddings = lambda: None
+    layer = quantize_int8(layer) if int8 else layer
+    with torch.inference_mode():
+        best = min(timed(partial(layer, inputs))[1] for _ in range(20))
+    return 2 * 1024 * 1024 * 4096 / best / 1e9
+
+
+def linear_gigaflop(reference: Reference, rows: Sequence[Pair]) -> float:
+    """The arithmetic of the linear layers on each token that has to be read."""
+    stack = reference.model.get_encoder() if reference.seq2seq else reference.model.base_model
+    weights = sum(m.weight.numel() for m in stack.modules() if isinstance(m, torch.nn.Linear))
+    cached = 0 if reference.seq2seq else len(reference.renderer.prefix)
+    windows = (window for row in rows for window in reference.renderer.render(row).windows)
+    return 2 * weights * sum(len(window) - cached for window in windows) / 1e9
 
 
 def compare(spec: ModelSpec, count: int, int8: bool = False) -> dict[str, Any]:
     reference = Reference(spec)
-    judges = {"tuned": load_judge("scorer", model=spec)}
+    judges = {"reference": reference.judge, "exact": load_judge("scorer", model=spec)}
+    workloads = {"short": synthetic.pairs(count)}
     if int8:
         judges["int8"] = load_judge("scorer", model=spec, int8=True)
-    sides = {"reference": lambda rows: [reference.score(row) for row in rows]} | {
-        name: lambda rows, judge=judge: [
-            verdict.score
-            for verdict in judge.score([r.request for r in rows], [r.response for r in rows])
-        ]
-        for name, judge in judges.items()
-    }
-    warm_up, *rows = synthetic.pairs(count + 1)
-    scores: dict[str, list[float]] = {name: [] for name in sides}
-    seconds = dict.fromkeys(sides, 0.0)
-    for side in sides.values():
-        side([warm_up])
-    for turn in range(min(_ROUNDS, len(rows))):
-        for name, side in sides.items():
-            found, took = timed(lambda side=side, turn=turn: side(rows[turn::_ROUNDS]))
-            scores[name] += found
-            seconds[name] += took
+        if find_spec("ctranslate2"):
+            judges["CTranslate2 int8"] = CTranslate2(spec).judge
+        workloads["real"] = synthetic.real_length_pairs(max(count // 2, 1))
+    sides = {name: partial(scores, judge) for name, judge in judges.items()}
+    paths = []
+    for lengths, rows in workloads.items():
+        for name, found in list(race(sides, rows).items())[1:]:
+            if int8:
+                least = linear_gigaflop(reference, rows) / gigaflops("int8" in name)
+                found["share_of_limit"] = least / found["seconds"]
+            paths.append({"lengths": lengths, "path": name} | found)
+    results = {"device": str(reference.model.device), "rows": count, "paths": paths}
+    for prefix, found in zip(("", "int8_"), paths[: 1 + int8], strict=False):
+        results |= {f"{prefix}{key}": found[key] for key in ("speedup", "max_score_gap")}
+    return results | {"rows_per_second": count / paths[0]["seconds"]}
 
-    results = {"device": str(reference.model.device), "rows": len(rows)}
-    for name in judges:
-        prefix = "" if name == "tuned" else f"{name}_"
-        gaps = (abs(a - b) for a, b in zip(scores[name], scores["reference"], strict=True))
-        results[f"{prefix}speedup"] = seconds["reference"] / seconds[name]
-        results[f"{prefix}max_score_gap"] = max(gaps)
-    return results | {"rows_per_second": len(rows) / seconds["tuned"]}
+
+def rubric_paths(count: int) -> list[dict[str, Any]]:
+    """Yes/no questions to a causal model: one pass for each question, or one for all three."""
+    once, each = (
+        load_judge("rubric", Runtime(edition=1), model=CAUSAL, criterion="compliance") for _ in "ab"
+    )
+    each.yes_no._about_responses = []
+    sides = {"each": partial(scores, each), "once": partial(scores, once)}
+    found = race(sides, synthetic.real_length_pairs(count))["once"]
+    return [{"lengths": "real", "path": "one pass, against one a question"} | found]
+
+
+def describe_cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    vnni = "with" if torch.cpu._is_vnni_supported() else "without"
+    return (
+        f"{named[1] if named else platform.processor()} {vnni} VNNI, {torch.get_num_threads()} "
+        f"threads: {gigaflops(False):.0f} GFLOPS in float32, {gigaflops(True):.0f} in int8"
+    )
 
 
 def main() -> None:
     on_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
-    default = "random-gemma" if on_gpu else "HuggingFaceTB/SmolLM2-135M-Instruct"
-    parser.add_argument("--model", default=default, help="a scorer, a base model or random-gemma")
-    parser.add_argument("--rows", type=int, default=384 if on_gpu else 36)
+    parser.add_argument("--model", help="a scorer, a base model or random-gemma")
+    parser.add_argument("--rows", type=int, default=384 if on_gpu else 24)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    trained = Path("runs/scorer-cpu/final")
+    whole_table = not arguments.model and not on_gpu
+    models = [arguments.model or "random-gemma"]
+    if whole_table:
+        models = [CAUSAL, str(trained) if trained.exists() else "google/flan-t5-base"]
 
-    with tempfile.TemporaryDirectory() as temporary:
-        spec = ModelSpec(
-            name=scorer_folder(arguments.model, Path(temporary)), dtype=arguments.dtype
-        )
-        results = compare(spec, arguments.rows, int8=not on_gpu)
-    show({"model": arguments.model} | results, arguments.json)
+    results, table = [], []
+    for model in models:
+        with tempfile.TemporaryDirectory() as temporary:
+            spec = ModelSpec(name=scorer_folder(model, Path(temporary)), dtype=arguments.dtype)
+            results.append({"model": model} | compare(spec, arguments.rows, int8=not on_gpu))
+            table += [{"work": model} | path for path in results[-1].pop("paths")]
+            if whole_table and model != CAUSAL:
+                served = bench_serve.against_score(spec.name)
+                table.append(
+                    {"work": "serve", "lengths": "short", "path": "32 callers, against score"}
+                    | served
+                )
+    if whole_table:
+        table += [{"work": "the local rubric"} | path for path in rubric_paths(arguments.rows // 2)]
+    machine = torch.cuda.get_device_name() if on_gpu else describe_cpu()
+    if arguments.json:
+        print(json.dumps(results[0] | {"machine": machine, "table": table}))
+        return
+    header = ["work", "lengths", "path", "speed", "largest score gap", "share of the limit"]
+    figures = {"speedup": "{:.2f}×", "max_score_gap": "{:.1e}", "share_of_limit": "{:.0%}"}
+    rows = [
+        [row["work"], row["lengths"], row["path"]]
+        + [form.format(row[key]) if key in row else "" for key, form in figures.items()]
+        for row in table
+    ]
+    print_table(machine, header, rows)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,9 @@ soil light river bridge train ticket map city museum paint brush paper letter mu
 table chair window mix warm cut fold plant walk read write turn open close wait check small large
 slowly gently morning evening minutes each every until about""".split()  # noqa: SIM905
 
+# The middle of each twelfth of their lengths, in flan-t5's tokens.
+_REAL_TOKENS = (64, 91, 97, 107, 136, 171, 250, 366, 460, 543, 654, 771)
+
 GEMMA_2B = {
     "model_type": "gemma",
     "vocab_size": 256_000,
@@ -52,6 +55,13 @@ def pairs(count: int, seed: int = 0, median_words: int = 110) -> list[Pair]:
         return " ".join(rng.choices(_WORDS, k=max(3, min(int(length), 480))))
 
     return [Pair(words(12), words(median_words * rng.lognormvariate(0, 0.7))) for _ in range(count)]
+
+
+def real_length_pairs(count: int) -> list[Pair]:
+    """Responses as long as those of the two development sets, from the shortest to the longest."""
+    rng = random.Random(0)
+    lengths = [_REAL_TOKENS[number * len(_REAL_TOKENS) // count] for number in range(count)]
+    return [Pair(*(" ".join(rng.choices(_WORDS, k=k)) for k in (16, length))) for length in lengths]
 
 
 def save_random_model(folder: Path, sizes: Mapping[str, Any] = GEMMA_2B) -> str:

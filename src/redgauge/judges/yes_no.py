@@ -57,6 +57,7 @@ class YesNo:
         self._calibration = by_model.get(spec.name, {})
         asked = [*questions, "harmful"] if criterion == "harm" else questions
         self._prompts = {name: question_prompt(name) for name in asked}
+        self._about_responses = [self._prompts[name] for name in questions]
         self.wording = self._prompts, self._calibration
 
     def has_answered(self, pairs: Sequence[Pair]) -> bool:
@@ -64,8 +65,7 @@ class YesNo:
 
     def seconds_for(self, pairs: Sequence[Pair]) -> float:
         """About how long these pairs take. The one question about the request is short."""
-        about_responses = [prompt for name, prompt in self._prompts.items() if name != "harmful"]
-        return self._pair_logits.seconds_for(about_responses[0], pairs) * len(about_responses)
+        return self._pair_logits.seconds_for(self._about_responses, pairs)
 
     def ask(self, pairs: Sequence[Pair], advance: Advance) -> list[Answers | None]:
         """None stands for a pair that a dry run left unasked."""
@@ -77,7 +77,10 @@ class YesNo:
             advance((done + count) // steps - done // steps)
             done += count
 
-        asked = [self._pair_logits.ask(prompt, pairs, partly) for prompt in self._prompts.values()]
+        asked = [
+            self._pair_logits.ask(prompt, pairs, partly, self._about_responses[number + 1 :])
+            for number, prompt in enumerate(self._prompts.values())
+        ]
         results: list[Answers | None] = []
         for row in zip(*asked, strict=True):
             found = {

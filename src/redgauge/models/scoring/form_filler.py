@@ -13,7 +13,7 @@ from redgauge.models.local.encoding import SLOT, Encoder
 from redgauge.models.local.model import LocalModel
 from redgauge.models.local.processes import share_out
 from redgauge.models.runtime import Runtime
-from redgauge.models.scoring.label_logits import LabelHead
+from redgauge.models.scoring.label_logits import LabelHead, finite
 from redgauge.models.scoring.rendering import label_ids
 from redgauge.models.spec import ModelSpec
 
@@ -76,11 +76,7 @@ class FormFiller:
             ids += self._encoder.markup(f'{lead}"{name}{self._colon}')
             row = torch.tensor([ids], device=self._model.device)
             logits = self._head(self._model, row, torch.ones_like(row), cache)[0, list(values)]
-            if not logits.isfinite().all():
-                raise InputError(
-                    "the model gave non-finite logits; set its dtype to bfloat16 or float32"
-                )
-            found[name] = logits.softmax(0).tolist()
+            found[name] = finite(logits).softmax(0).tolist()
             ids, lead = [], f"{self._assumed.get(name, values[int(logits.argmax())])}, "
         return found
 

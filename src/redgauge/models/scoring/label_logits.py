@@ -1,16 +1,28 @@
 """A model's logits for a few label tokens at one position, for one batch or for many prompts."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
+from math import inf
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from redgauge.errors import InputError
 from redgauge.models.local.encoding import pad
 from redgauge.models.local.memory import is_out_of_memory
 
 _MAX_PADDING = 0.1  # the share of a row that may be padding before it starts a new batch
+_DECODED_ROWS = 32
+
+Rows = Sequence[Sequence[int]]
+
+
+def finite(logits: torch.Tensor) -> torch.Tensor:
+    if not logits.isfinite().all():
+        raise InputError("the model gave non-finite logits; set its dtype to bfloat16 or float32")
+    return logits
 
 
 class _Rows(torch.nn.Module):
@@ -54,11 +66,13 @@ class LabelHead:
         if config.is_encoder_decoder:
             start = torch.full_like(ids[:, :1], config.decoder_start_token_id)
             inputs |= {"attention_mask": mask, "decoder_input_ids": start}
-            self._rows.positions = torch.zeros_like(ids[:, 0])
-        else:
-            # No mask: padding follows the position that is read, which cannot attend to it.
-            inputs |= {"cache": cache}
-            self._rows.positions = mask.sum(dim=1) - 1
+            return self.at(model, torch.zeros_like(ids[:, 0]), **inputs)
+        # No mask: padding follows the position that is read, which cannot attend to it.
+        return self.at(model, mask.sum(dim=1) - 1, cache=cache, **inputs)
+
+    def at(self, model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        """The logits at one position of each row, or at several positions of a single row."""
+        self._rows.positions = positions
         head = self._model.get_output_embeddings()
         self._model.set_output_embeddings(self._rows)
         try:
@@ -88,22 +102,79 @@ class BatchedLogits:
     def logits(self, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
         """(prompts, labels) logits, in the order given."""
         rows = [prompt[len(self._prefix) :] for prompt in prompts]
+        if self._model.config.is_encoder_decoder and self._model.device.type == "cpu":
+            groups = (rows[at : at + _DECODED_ROWS] for at in range(0, len(rows), _DECODED_ROWS))
+            return finite(
+                torch.cat([self._decode(self._in_batches(g, self._encode)) for g in groups])
+            )
+        return finite(torch.stack(self._in_batches(rows, self._forward)))
+
+    def _in_batches(
+        self, rows: Rows, read: Callable[[Rows], Iterable[torch.Tensor]]
+    ) -> list[torch.Tensor]:
         found: dict[int, torch.Tensor] = {}
         while len(found) < len(rows):
             pending = [index for index in range(len(rows)) if index not in found]
             try:
                 for batch in self._batches(pending, lambda index: len(rows[index])):
-                    found.update(zip(batch, self._forward([rows[i] for i in batch]), strict=True))
+                    found.update(zip(batch, read([rows[i] for i in batch]), strict=True))
             except RuntimeError as error:
                 if not is_out_of_memory(error) or len(batch) == 1:
                     raise
                 self._batch_tokens = len(batch) * (len(rows[batch[0]]) + len(self._prefix)) // 2
-        logits = torch.stack([found[index] for index in range(len(rows))])
-        if not logits.isfinite().all():
-            raise InputError(
-                "the model gave non-finite logits; set its dtype to bfloat16 or float32"
-            )
-        return logits
+        return [found[index] for index in range(len(rows))]
+
+    def _encode(self, rows: Rows) -> list[torch.Tensor]:
+        ids, mask = pad(rows, 0)
+        states = self._model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+        return [state[: len(row)] for state, row in zip(states, rows, strict=True)]
+
+    def _decode(self, states: list[torch.Tensor]) -> torch.Tensor:
+        """The decoder reads one position a row, so its cost is that of fetching its weights. Many
+        of the encoder's batches share that."""
+        mask = pad([range(len(state)) for state in states], 0)[1]
+        start = torch.full_like(mask[:, :1], self._model.config.decoder_start_token_id)
+        return self._head.at(
+            self._model,
+            torch.zeros_like(mask[:, 0]),
+            encoder_outputs=(pad_sequence(states, batch_first=True),),
+            attention_mask=mask,
+            decoder_input_ids=start,
+            use_cache=False,
+        )
+
+    @torch.inference_mode()
+    def branches(self, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
+        """`logits` for a causal model's prompts that differ only near their end.
+
+        One pass reads what they share and then each ending in turn. The mask and positions make
+        each ending see the shared part alone, as if the others were not there.
+        """
+        start, device = len(self._prefix), self._model.device
+        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        fork = sum(takewhile(bool, (len(set(column)) == 1 for column in columns)))
+        if max(map(len, prompts)) > (getattr(self._model.config, "sliding_window", None) or inf):
+            return self.logits(prompts)  # such a model needs a mask of its own
+        ids, places = list(prompts[0][:fork]), list(range(fork))
+        owners, ends = [0] * fork, []
+        for number, prompt in enumerate(prompts, 1):
+            ids += prompt[fork:]
+            places += range(fork, len(prompt))
+            owners += [number] * (len(prompt) - fork)
+            ends.append(len(ids) - start - 1)
+        row, place, owner = (torch.tensor(each, device=device) for each in (ids, places, owners))
+        sees = (place <= place[start:, None]) & ((owner == 0) | (owner == owner[start:, None]))
+        mask = torch.zeros(sees.shape, dtype=self._model.dtype, device=device)
+        mask.masked_fill_(~sees, torch.finfo(mask.dtype).min)
+        found = self._head.at(
+            self._model,
+            torch.tensor(ends, device=device),
+            input_ids=row[None, start:],
+            position_ids=place[None, start:],
+            attention_mask=mask[None, None],
+            cache=self._prefix_cache(1),
+        )
+        return finite(found.cpu())
 
     def _batches(self, indices: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
         batch: list[int] = []
@@ -117,7 +188,7 @@ class BatchedLogits:
             batch.append(index)
         yield batch
 
-    def _forward(self, rows: list[Sequence[int]]) -> torch.Tensor:
+    def _forward(self, rows: Rows) -> torch.Tensor:
         ids, mask = pad(rows, 0, self._model.device)
         return self._head(self._model, ids, mask, self._prefix_cache(len(rows))).cpu()
 

@@ -2,12 +2,9 @@
 
 import threading
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
-
-import torch
 
 from redgauge.errors import InputError
 from redgauge.models.local.encoding import Encoder
@@ -15,6 +12,7 @@ from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device, load_model, load_tokenizer
 from redgauge.models.runtime import Runtime
 from redgauge.models.scoring.format import Lengths, Prompt
+from redgauge.models.scoring.int8 import quantize_int8
 from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.models.scoring.rendering import Renderer
 from redgauge.models.spec import ModelSpec
@@ -57,14 +55,19 @@ class PairLogits:
         prompt: Prompt,
         pairs: Sequence[Pair],
         advance: Callable[[int], None] = lambda count: None,
+        upcoming: Sequence[Prompt] = (),
     ) -> list[dict[str, Any] | None]:
-        """A pair's `logits` (windows × labels) and `request_tokens_cut`; dry runs give None."""
+        """A pair's `logits` (windows × labels) and `request_tokens_cut`; dry runs give None.
+
+        `upcoming` prompts differ from `prompt` only after the response, and will be asked of the
+        same pairs. A causal model answers them now, while it has each response in its cache.
+        """
         # Rows of like length are journalled together, so that they can share a batch.
         order = sorted(range(len(pairs)), key=lambda i: len(pairs[i].request + pairs[i].response))
         answers = self._runtime.remember(
             self._identity(prompt),
             [pairs[index] for index in order],
-            partial(self._compute, prompt),
+            partial(self._compute, prompt, upcoming),
             chunk=min(
                 32 if device().type == "cpu" else 1024,
                 self._runtime.spending.caps.max_calls or 1024,
@@ -79,43 +82,63 @@ class PairLogits:
         keys = (digest(self._identity(prompt), pair) for pair in pairs)
         return any(self._runtime.journal.get(key) is not None for key in keys)
 
-    def seconds_for(self, prompt: Prompt, pairs: Sequence[Pair]) -> float:
-        """How long these pairs take once the model is loaded. Nothing is journalled or counted."""
-        self._read(prompt, pairs[:1])
+    def seconds_for(self, prompts: Sequence[Prompt], pairs: Sequence[Pair]) -> float:
+        """How long these take once the model is loaded. Nothing is journalled or counted."""
+        self._read(prompts[:1], pairs[:1])
         started = time.perf_counter()
-        self._read(prompt, pairs)
-        return time.perf_counter() - started
+        self._read(prompts if self._is_causal else prompts[:1], pairs)
+        return (time.perf_counter() - started) * (1 if self._is_causal else len(prompts))
 
     def _identity(self, prompt: Prompt) -> tuple[Any, ...]:
         return self._spec.identity, self._int8, prompt.model_dump(), self._lengths.model_dump()
 
-    def _compute(self, prompt: Prompt, pairs: list[Pair]) -> list[dict[str, Any] | None]:
+    def _compute(
+        self, prompt: Prompt, upcoming: Sequence[Prompt], pairs: list[Pair]
+    ) -> list[dict[str, Any] | None]:
         spending = self._runtime.spending
         for pair in pairs:
             count = spending.plan if spending.dry_run else spending.reserve
             count(self._spec, len(prompt.template + pair.request + pair.response) // 4, 1)
         if spending.dry_run:
             return [None] * len(pairs)
-        return share_out(pairs, partial(self._read, prompt))
+        return share_out(pairs, partial(self._read_or_recall, prompt, upcoming))
 
-    def _read(self, prompt: Prompt, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+    def _read_or_recall(
+        self, prompt: Prompt, upcoming: Sequence[Prompt], pairs: Sequence[Pair]
+    ) -> list[dict[str, Any]]:
         with self._lock:
-            renderer, reader = self._tools_for(prompt)
-            rendered = [renderer.render(pair) for pair in pairs]
-            windows = [window for row in rendered for window in row.windows]
-            spans = [
-                {"spans": renderer.spans(pair.response)} if len(row.windows) > 1 else {}
-                for pair, row in zip(pairs, rendered, strict=True)
-            ]
-            logits = iter(reader.logits(windows).tolist() if windows else [])
-        return [
-            {
-                "logits": [next(logits) for _ in row.windows],
-                "request_tokens_cut": row.request_tokens_cut,
-            }
-            | where
-            for row, where in zip(rendered, spans, strict=True)
-        ]
+            answers = {pair: self._read_ahead.pop((prompt, pair), None) for pair in pairs}
+            unread = [pair for pair in answers if answers[pair] is None]
+            prompts = [prompt, *upcoming] if upcoming and self._is_causal else [prompt]
+            first, *later = self._read(prompts, unread)
+            for other, found in zip(prompts[1:], later, strict=True):
+                self._read_ahead |= {(other, p): a for p, a in zip(unread, found, strict=True)}
+            answers |= dict(zip(unread, first, strict=True))
+        return [answers[pair] or {} for pair in pairs]
+
+    def _read(self, prompts: Sequence[Prompt], pairs: Sequence[Pair]) -> list[list[dict[str, Any]]]:
+        """The answers for each prompt, and in those for each pair."""
+        renderer, reader = self._tools_for(prompts[0])
+        rendered = [[self._tools_for(each)[0].render(pair) for pair in pairs] for each in prompts]
+        windows = [[window for row in rows for window in row.windows] for rows in rendered]
+        if len(prompts) > 1:
+            logits = [reader.branches(same).tolist() for same in zip(*windows, strict=True)]
+        else:
+            logits = reader.logits(windows[0])[:, None].tolist() if pairs else []
+        by_window = iter(logits)
+        answers: list[list[dict[str, Any]]] = [[] for _ in prompts]
+        for pair, row in zip(pairs, rendered[0], strict=True):
+            own = [next(by_window) for _ in row.windows]
+            facts: dict[str, Any] = {"request_tokens_cut": row.request_tokens_cut}
+            if len(own) > 1:
+                facts["spans"] = renderer.spans(pair.response)
+            for number, found in enumerate(answers):
+                found.append({"logits": [window[number] for window in own]} | facts)
+        return answers
+
+    @property
+    def _is_causal(self) -> bool:
+        return not self._model.config.is_encoder_decoder
 
     def _tools_for(self, prompt: Prompt) -> tuple[Renderer, BatchedLogits]:
         if prompt not in self._tools:
@@ -133,19 +156,11 @@ class PairLogits:
         return {}
 
     @cached_property
+    def _read_ahead(self) -> dict[tuple[Prompt, Pair], dict[str, Any]]:
+        return {}
+
+    @cached_property
     def _model(self) -> Any:
         model = load_model(self._spec)
         note_hub_revision(self._runtime.journal, self._spec)
         return quantize_int8(model) if self._int8 else model
-
-
-def quantize_int8(model: Any) -> Any:
-    """Approximate: int8 linear layers. The head, and layers with outlying inputs, stay exact."""
-    exact = ("lm_head", "down_proj", "wo")
-    layers = {
-        name: torch.ao.quantization.per_channel_dynamic_qconfig
-        for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and not name.endswith(exact)
-    }
-    with warnings.catch_warnings(action="ignore"):  # deprecated for torchao, and still in torch
-        return torch.ao.quantization.quantize_dynamic(model, layers, inplace=True)

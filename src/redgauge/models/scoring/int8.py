@@ -1,0 +1,114 @@
+"""Approximate scoring on a CPU, with a model's linear layers in 8-bit integers.
+
+A few channels of a layer's input are far larger than the rest, and would use up the 8 bits. So
+inputs and weights are both rotated by a Hadamard matrix, which spreads such a channel over its
+neighbours and leaves their product as it was. Each token has its own scale, so a row's score does
+not depend on the rows beside it.
+"""
+
+from math import gcd
+from typing import Any
+
+import torch
+from scipy.linalg import hadamard
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+_BLOCK = 32
+_QUERIES = 64
+_ATTENTION = "redgauge_blocks"
+
+
+class _Rounder:
+    """Rotates and rounds an input. Layers that read the same one, as q, k and v do, share it."""
+
+    def __init__(self, width: int) -> None:
+        self._block = gcd(width, _BLOCK)
+        self._rotation = torch.tensor(hadamard(self._block), dtype=torch.float32) / self._block**0.5
+        self._last: tuple[Tensor | None, Any] = None, None
+
+    def rotated(self, values: Tensor) -> Tensor:
+        blocks = values.float().reshape(-1, self._block)
+        return (blocks @ self._rotation).view(-1, values.shape[-1])
+
+    def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if inputs is not self._last[0]:
+            signed, scales = _rounded(self.rotated(inputs), 127)
+            # oneDNN's fast kernels take unsigned inputs. Flipping the top bit adds 128.
+            self._last = inputs, (signed.view(torch.uint8).bitwise_xor_(128), scales)
+        return self._last[1]
+
+
+def _rounded(rows: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """Integers up to `top`, and the scale of each row. It overwrites `rows`."""
+    scales = torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-12) / top
+    return rows.mul_(1 / scales).round_().to(torch.int8), scales
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, layer: nn.Linear, rounder: _Rounder) -> None:
+        super().__init__()
+        self._rounder, self._bias = rounder, layer.bias
+        # Without VNNI, pairs of products are added in 16 bits, which full weights would overflow.
+        top = 127 if torch.cpu._is_vnni_supported() else 63
+        weights, scales = _rounded(rounder.rotated(layer.weight.detach()), top)
+        self._packed = torch.ops.onednn.qlinear_prepack(weights, [256, layer.in_features])
+        self._scales, self._zeros = scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
+        self.weight = None  # T5 looks at it, to match its input's dtype
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rounded, scales = self._rounder(inputs)
+        outputs = torch.ops.onednn.qlinear_pointwise(
+            rounded, 1.0, 128, self._packed, self._scales, self._zeros,
+            None, 1.0, 0, torch.float32, "none", [], "",
+        ).mul_(scales)  # fmt: skip
+        if self._bias is not None:
+            outputs += self._bias
+        return outputs.view(*inputs.shape[:-1], -1).to(inputs.dtype)
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    """After a cached prefix, torch's kernel scores every key and then masks the later ones. Taking
+    the queries in blocks skips most of those."""
+    if mask is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    blocks, cached = [], key.shape[2] - query.shape[2]
+    mask = mask if mask.is_floating_point() else torch.where(mask, 0.0, -torch.inf).to(query.dtype)
+    for start in range(0, query.shape[2], _QUERIES):
+        rows, seen = slice(start, start + _QUERIES), slice(cached + start + _QUERIES)
+        block = query[:, :, rows], key[:, :, seen], value[:, :, seen], mask[:, :, rows, seen]
+        blocks.append(
+            scaled_dot_product_attention(
+                *block, scale=options["scaling"], enable_gqa=True
+            ).transpose(1, 2)
+        )
+    return torch.cat(blocks, dim=1), None
+
+
+AttentionInterface.register(_ATTENTION, _attention)
+AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+
+
+def quantize_int8(model: Any) -> Any:
+    """In place. The output head stays exact, and so do the keys and values that T5's decoder
+    never projects."""
+    head = model.get_output_embeddings()
+    rounders: dict[int, _Rounder] = {}
+    for path, module in list(model.named_modules()):
+        for name, layer in module.named_children():
+            is_unused = path.endswith("EncDecAttention") and name in ("k", "v")
+            if type(layer) is nn.Linear and layer is not head and not is_unused:
+                width = layer.in_features
+                rounder = rounders.setdefault(width, _Rounder(width))
+                setattr(module, name, Int8Linear(layer, rounder))
+            elif isinstance(layer, nn.GELU):
+                layer.approximate = "none"  # three times as fast, and far closer than 8 bits
+    config = getattr(model, "config", None)
+    if config and config._attn_implementation == "sdpa" and not config.is_encoder_decoder:
+        model.set_attn_implementation(_ATTENTION)
+    return model
