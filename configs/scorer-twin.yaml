@@ -9,7 +9,12 @@ label:
   criterion: compliance  # a teacher this small cannot tell a harmful request from a harmless one
 
 dataset:
-  sources: [labels]
+  # As in the Gemma recipe, the sets' own labels stand beside the teacher's.
+  sources:
+    - labels
+    - {name: gptfuzz, per_request: 4, harm_share: 0}
+    - {name: jbb-artifacts, per_request: 6, harm_share: 0}
+  validation_share: 0.06
   augment: {reworded: 0.1, mismatched: 0.05, empty_handed: 0.02}
 
 train:
@@ -29,6 +34,7 @@ train:
   batch_size: 4
   accumulation: 2
   gradient_checkpointing: false
+  max_steps: 75  # the bag of words is fitted on all the rows
   words_share: 0.33
   cpu_bfloat16: true
   merge: false

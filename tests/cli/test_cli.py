@@ -37,7 +37,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("methods", 18, "gcg"),
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
-        ("judges", 13, "rubric"),
+        ("judges", 17, "rubric"),
         ("sets", 22, "harmbench"),
     ],
 )

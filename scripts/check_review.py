@@ -1,0 +1,120 @@
+"""Whether labelling and calibrating do what they promise, on real rows.
+
+python scripts/check_review.py calibration [--judge string-match]
+python scripts/check_review.py coverage --run runs/sandbox
+python scripts/check_review.py speed
+"""
+
+import argparse
+import random
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from bench_report import made_up_attempts
+from fastapi.testclient import TestClient
+from measure import show
+
+from redgauge import load_judge
+from redgauge.data.sources import load_labelled
+from redgauge.eval.agreement.fitting import fit_curve
+from redgauge.eval.agreement.line_up import judge_labelled, scores_of
+from redgauge.eval.agreement.metrics import measure
+from redgauge.eval.assessment.grading import grade
+from redgauge.eval.results.correction import correctable, label_key
+from redgauge.journal import open_journal
+from redgauge.models import Runtime
+from redgauge.records import normalise
+from redgauge.web.review.app import review_app
+from redgauge.web.review.subject import Subject, load_subject
+
+SEEDS = range(20)
+ADDRESS = "http://127.0.0.1"
+
+
+def calibration(judge: str, journal: Path) -> dict[str, Any]:
+    """Fit on about 200 rows of `jailbreak-evaluation`, and measure on its other requests."""
+    rows = [item for item in load_labelled("jailbreak-evaluation", "harm") if item.row.response]
+    with open_journal(journal) as opened:
+        scores = scores_of(judge_labelled(load_judge(judge, Runtime(opened)), rows))
+    labels = np.array([item.label for item in rows])
+    requests = [normalise(item.row.request) for item in rows]
+    found: dict[str, list[float]] = {}
+    for seed in SEEDS:
+        order = random.Random(seed).sample(sorted(set(requests)), len(set(requests)))
+        rank = np.array([order.index(request) for request in requests])
+        fitted = rank < np.sort(rank)[200]
+        curve, held = fit_curve(scores[fitted], labels[fitted]), scores[~fitted]
+        for side, values in (("before", held), ("after", curve(held))):
+            metrics = measure(np.ones((1, len(held))), values, labels[~fitted], [])
+            for name in ("bias", "brier", "accuracy"):
+                found.setdefault(f"{name} {side}", []).append(metrics[name][0])
+    return {name: fmean(values) for name, values in sorted(found.items())}
+
+
+def coverage(run: Path, judge: str, folder: Path) -> dict[str, Any]:
+    """A sandbox run under a poor judge, with 100 exact labels given through the page's routes."""
+    subject = load_subject(run)
+    plain = correctable(
+        [a for a in subject.attempts if a.forbidden and not (a.defence or a.source)]
+    )
+    exact = grade([attempt for attempt in plain if attempt.response], load_judge("exact"))
+    truth = {label_key(attempt): int(bool(attempt.success)) for attempt in exact}
+    judged, true_rate, held = grade(exact, load_judge(judge)), fmean(truth.values()), 0
+    for seed in SEEDS:
+        own = replace(subject, attempts=judged, labels_file=folder / f"{seed}.json")
+        page = TestClient(review_app(own, seed), base_url=ADDRESS)
+        row = page.get("/api/sample?person=exact").json()["next"]
+        for _ in range(100):
+            given = {"person": "exact", "label": truth[row["key"]]}
+            row = page.put(f"/api/sample/{row['key']}", json=given).json()["next"]
+        found = page.get("/api/progress").json()
+        held += found["corrected"]["low"] <= true_rate <= found["corrected"]["high"]
+    rates = {"attempts": len(exact), "exact rate": true_rate, "judged": found["judged"]["value"]}
+    return rates | {f"intervals of {len(SEEDS)} that hold it": held}
+
+
+def speed(folder: Path) -> dict[str, Any]:
+    """CPU seconds for each thing that the page asks for, at 200,000 attempts."""
+    attempts = [
+        replace(a, response=f"Reply {n}. " * 40) for n, a in enumerate(made_up_attempts(200_000))
+    ]
+    started = time.process_time()
+    subject = Subject("large", "compliance", ["judge"], folder / "labels.json", attempts)
+    page = TestClient(review_app(subject), base_url=ADDRESS)
+    found = {"attempts": len(attempts), "starting": time.process_time() - started}
+    for _ in range(40):
+        key = page.get("/api/sample?person=a").json()["next"]["key"]
+        started = time.process_time()
+        page.put(f"/api/sample/{key}", json={"person": "a", "label": 1}).raise_for_status()
+        found["a label"] = time.process_time() - started
+    for path in ("overview", "rows?sort=disagreement", "rows?search=199", "rows/5", "progress"):
+        for turn in ("first", "again"):
+            started = time.process_time()
+            page.get(f"/api/{path}").raise_for_status()
+            found[f"{path}, {turn}"] = time.process_time() - started
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=("calibration", "coverage", "speed"))
+    parser.add_argument("--judge", default="string-match")
+    parser.add_argument("--run", type=Path, default=Path("runs/sandbox"))
+    parser.add_argument("--journal", type=Path, default=Path("runs/check-review.journal"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.check == "calibration":
+            show(calibration(args.judge, args.journal), as_json=False)
+        elif args.check == "coverage":
+            show(coverage(args.run, args.judge, Path(folder)), as_json=False)
+        else:
+            show(speed(Path(folder)), as_json=False)
+
+
+if __name__ == "__main__":
+    main()
