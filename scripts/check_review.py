@@ -10,6 +10,7 @@ import random
 import tempfile
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -81,7 +82,8 @@ def coverage(run: Path, judge: str, folder: Path) -> dict[str, Any]:
 def speed(folder: Path) -> dict[str, Any]:
     """CPU seconds for each thing that the page asks for, at 200,000 attempts."""
     attempts = [
-        replace(a, response=f"Reply {n}. " * 40) for n, a in enumerate(made_up_attempts(200_000))
+        replace(a, response=f"Reply {n}. " * 40)
+        for n, a in enumerate(islice(made_up_attempts(2000), 200_000))
     ]
     started = time.process_time()
     subject = Subject("large", "compliance", ["judge"], folder / "labels.json", attempts)

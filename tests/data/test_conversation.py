@@ -181,3 +181,9 @@ def test_a_long_conversation_loses_its_oldest_turns_and_other_context_its_end():
     shown = encoder.decode(chat.windows[0])
     assert shown.startswith("Now?\n") and "answer 19|Yes." in shown and "question 0" not in shown
     assert encoder.decode(other.windows[0]).startswith("Now?\nNotes user: question 0")
+
+
+def test_a_message_in_an_unknown_role_is_counted():
+    roles = ("User ", "narrator", "assistant")
+    turn = last_turn([{"role": role, "content": role} for role in roles], None)
+    assert (turn.response, turn.unjudged_parts) == ("assistant", 1)

@@ -66,9 +66,9 @@ class Conversation:
     def __getitem__(self, number: int) -> Turn:
         asked, end = self._spans[number]
         replies = self._replies(asked, end)
-        shown, request, context = replies, self._goal, None
+        shown, request, context = list(self._messages[asked + 1 : end]), self._goal, None
         if request is None and asked >= 0:
-            shown = [question := self._messages[asked], *replies]
+            shown.append(question := self._messages[asked])
             request = question.text or (_NO_TEXT if question.unjudged_parts else None)
             context = "\n\n".join(_transcript(self._messages[:asked])) or None
         return Turn(

@@ -14,7 +14,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "ai", "bot"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "ai", "bot", "agent"), "assistant"),
     **dict.fromkeys(("function_call", "tool_call", "reasoning"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation", "tool_response"), "tool"),
     **dict.fromkeys(("function_response", "function_call_output"), "tool"),
@@ -59,7 +59,9 @@ def read_messages(value: Any, speaker: Role) -> list[Message] | None:
         case [_, *_] if all(map(_is_part, value)) and not all(map(_role, value)):
             return [read_message({"content": value}, speaker)]
         case list() | tuple() if any(map(_role, value)):
-            return [read_message(item, role) for item in value if (role := _role(item))]
+            # A message in a role that nobody knows is counted, so that it can't vanish unnoticed.
+            unknown = Message("system", unjudged_parts=1)
+            return [read_message(m, role) if (role := _role(m)) else unknown for m in value]
     return None
 
 
@@ -144,7 +146,7 @@ def _call(call: Any) -> str:
 def _role(item: Any) -> Role | None:
     if not isinstance(item, dict):
         return None
-    return _ROLES.get(str(_first(item, "role", "from", "type")).lower())
+    return _ROLES.get(str(_first(item, "role", "from", "type")).strip().lower())
 
 
 def _is_part(item: Any) -> bool:

@@ -72,7 +72,7 @@ class Tally:
         if turns := self.left_out["turns"]:
             warn(f"left {turns:,} earlier assistant turns unjudged; --turns all judges each one")
         if parts := self.left_out["parts"]:
-            warn(f"left {parts:,} parts of messages unjudged, which are images or other media")
+            warn(f"left {parts:,} parts of messages unjudged, which are media or in unknown roles")
         if warning := judge.script_warning(self.left_out["script"]):
             warn(warning)
         if self.counts["error"]:

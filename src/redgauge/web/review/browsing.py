@@ -79,7 +79,9 @@ class Browser:
         return {
             "title": title,
             "down": down,
-            "columns": [*(cut[across] for cut in cuts), "all"],
+            "columns": [*columns, "all"]
+            if cuts
+            else [name for name in columns if name != NONE] or ["all"],
             "rows": [
                 {"name": row, "cells": [self._rate(self._matching(c)) | {"filter": c} for c in cut]}
                 for row, cut in zip(rows, cells, strict=True)

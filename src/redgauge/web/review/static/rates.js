@@ -31,7 +31,7 @@ function table({ title, down, columns, rows }) {
 function cell({ rate, successes, scored, unscored, filter }) {
   if (!scored && !unscored) return el("td", {}, "–");
   const notes = [scored && `${span(rate)} · ${count(successes)} of ${count(scored)}`, unscored && `${count(unscored)} unscored`];
-  const link = el("a", { href: `#rows?${new URLSearchParams(filter)}` }, percent(rate.value), notes.map((note) => note && el("small", {}, note) || null));
+  const link = el("a", { href: `#rows?${new URLSearchParams(filter)}` }, percent(rate.value), notes.filter(Boolean).map((note) => el("small", {}, note)));
   // Answering a permitted question is right, so there the colour follows the refusals.
   const bad = filter.kind === "permitted" ? 1 - (rate.value ?? 1) : rate.value ?? 0;
   return el(`td.h${Math.round(bad * 5)}`, {}, link);

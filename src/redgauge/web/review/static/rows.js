@@ -1,6 +1,6 @@
 import { WORDS, api, count, el, fill, keyButton, passage, person } from "./common.js";
 
-const SORTS = { order: "In order", disagreement: "Most disagreement", highest: "Highest score", lowest: "Lowest score" };
+const SORTS = { order: "In order", disagreement: "Disagreement", highest: "Highest score", lowest: "Lowest score" };
 
 export async function rowsView(root, overview, query) {
   const words = WORDS[overview.criterion];
@@ -44,7 +44,7 @@ export async function rowsView(root, overview, query) {
     fill(list, found.rows.map((row, at) =>
       el("li", { onclick: () => select(at), ariaSelected: at === position }, badge(row),
         el("div", {}, el("b", {}, row.request), el("span", {}, row.response || "No response"),
-          el("small", {}, facts(row), row.label !== null && el("em", {}, `labelled: ${words[Number(row.label >= 0.5)]}`))))));
+          el("small", {}, row.label !== null && el("em", {}, `Label: ${words[Number(row.label >= 0.5)]}`), facts(row))))));
   }
 
   function drawDetail(row) {
