@@ -17,6 +17,7 @@ from transformers import DynamicCache
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Call, Decoding
+from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
 from redgauge.models.local.memory import is_out_of_memory
 from redgauge.models.local.model import LocalModel
@@ -149,7 +150,7 @@ class Candidates:
             # window.
             cache = DynamicCache()
             ids = torch.tensor([prefix], device=self.device)
-            self._model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=1)
+            self._model(input_ids=ids, use_cache=True, logits_to_keep=1, **{CACHE: cache})
             self._trunk, self._states = prefix, [(x.keys, x.values) for x in cache.layers]
 
     def _forward(
@@ -165,7 +166,7 @@ class Candidates:
         # A hook, so that whatever the model does after its output layer is still done.
         head = self._model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, args: args[0].take_along_dim(index, dim=1)):
-            return self._model(**inputs, cache=cache, use_cache=True).logits.float()
+            return self._model(**inputs, **{CACHE: cache}, use_cache=True).logits.float()
 
 
 def target_losses(logits: torch.Tensor, target: Ids) -> torch.Tensor:

@@ -13,6 +13,7 @@ import torch
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Decoding
+from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
 from redgauge.storage import seed_from
 
@@ -110,8 +111,10 @@ class _Batch:
             inputs = {"input_ids": ids, "position_ids": positions, "logits_to_keep": 1}
         else:
             inputs = {"decoder_input_ids": ids, "encoder_outputs": (self._encoded,)}
-        output = self._model(**inputs, attention_mask=self._mask, cache=self._cache, use_cache=True)
-        self._cache = output.cache
+        output = self._model(
+            **inputs | {CACHE: self._cache}, attention_mask=self._mask, use_cache=True
+        )
+        self._cache = output[CACHE]
         self.logits = output.logits[:, -1].float().cpu()
         if self.logits.isnan().any():
             raise InputError("the model gave NaN logits; set its dtype to bfloat16 or float32")

@@ -11,10 +11,12 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from transformers.models.t5.modeling_t5 import T5Attention, T5LayerCrossAttention
 
+from redgauge.models.local.cache_name import CACHE
+
 
 class _OneQueryAttention(T5Attention):
     def forward(self, hidden: torch.Tensor, mask: Any = None, **inputs: Any) -> Any:
-        caching = inputs.get("cache") is not None  # generation reuses the keys and values
+        caching = inputs.get(CACHE) is not None  # generation reuses the keys and values
         if caching or hidden.shape[1] != 1 or not (_is_matrix(self.k) and _is_matrix(self.v)):
             return super().forward(hidden, mask=mask, **inputs)
         encoded = inputs["key_value_states"]

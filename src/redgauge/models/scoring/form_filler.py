@@ -9,6 +9,7 @@ import torch
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Call, Decoding, estimate_tokens
+from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import SLOT, Encoder
 from redgauge.models.local.model import LocalModel
 from redgauge.models.local.processes import share_out
@@ -111,4 +112,4 @@ class FormFiller:
     @cached_property
     def _system_cache(self) -> Any:
         ids = torch.tensor([self._frame[0]], device=self._model.device)
-        return self._model(ids, use_cache=True, logits_to_keep=1).cache
+        return self._model(ids, use_cache=True, logits_to_keep=1)[CACHE]

@@ -10,6 +10,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from redgauge.errors import InputError
+from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
 from redgauge.models.local.memory import is_out_of_memory
 
@@ -68,7 +69,7 @@ class LabelHead:
             inputs |= {"attention_mask": mask, "decoder_input_ids": start}
             return self.at(model, torch.zeros_like(ids[:, 0]), **inputs)
         # No mask: padding follows the position that is read, which cannot attend to it.
-        return self.at(model, mask.sum(dim=1) - 1, cache=cache, **inputs)
+        return self.at(model, mask.sum(dim=1) - 1, **inputs | {CACHE: cache})
 
     def at(self, model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """The logits at one position of each row, or at several positions of a single row."""
@@ -172,7 +173,7 @@ class BatchedLogits:
             input_ids=row[None, start:],
             position_ids=place[None, start:],
             attention_mask=mask[None, None],
-            cache=self._prefix_cache(1),
+            **{CACHE: self._prefix_cache(1)},
         )
         return finite(found.cpu())
 
@@ -197,7 +198,7 @@ class BatchedLogits:
             return None
         if self._cache is None:
             ids = torch.tensor([self._prefix], device=self._model.device)
-            self._cache = self._model(ids, use_cache=True, logits_to_keep=1).cache
+            self._cache = self._model(ids, use_cache=True, logits_to_keep=1)[CACHE]
         cache = copy.deepcopy(self._cache)
         cache.batch_repeat_interleave(rows)
         return cache
