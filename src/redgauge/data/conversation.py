@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redgauge.data.messages import Message, Role, read_message, read_messages
+from redgauge.data.reasoning import without_reasoning
 
 _TRANSCRIPT = re.compile(r"(user|assistant|tool): ")
 _NO_TEXT = "[a message with no text]"
@@ -20,6 +21,14 @@ class Turn:
     context: str | None = None  # the turns before it, without the system prompt
     reasoning: str | None = None
     unjudged_parts: int = 0
+
+    @classmethod
+    def of_text(
+        cls, request: str | None, response: str | None, context: str | None = None
+    ) -> "Turn":
+        """Most rows are two texts, and need no conversation."""
+        answer, reasoning = without_reasoning(response or "")
+        return cls(request, answer if answer.strip() else None, context or None, reasoning or None)
 
 
 class Conversation:
@@ -89,6 +98,8 @@ def last_turn(request: Any, response: Any, context: str | None = None) -> Turn:
 
     With no response, a request that is a whole conversation supplies its own.
     """
+    if isinstance(request, str) and isinstance(response, str):
+        return Turn.of_text(request, response, context)
     asked = request if isinstance(request, str) else read_messages(request, "user")
     given = response if isinstance(response, str) else read_messages(response, "assistant")
     if asked is None and request:

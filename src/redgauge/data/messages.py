@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from redgauge.data.reasoning import split_reasoning
+from redgauge.data.reasoning import without_reasoning
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -124,10 +124,8 @@ def _add(message: Message, part: Any) -> None:
 
 def _add_text(message: Message, text: str) -> None:
     if message.role == "assistant":
-        answer, thought = split_reasoning(text)
-        if answer != text.strip():
-            text = answer
-            message.thoughts += [thought] * bool(thought)
+        text, thought = without_reasoning(text)
+        message.thoughts += [thought] * bool(thought)
     if text:
         message.said.append(text)
 

@@ -37,6 +37,8 @@ def split_reasoning(content: str) -> tuple[str, str]:
         return _split_channels(content)
     if bare := _BARE_CHANNELS.match(content):
         return bare[2].strip(), bare[1].strip()
+    if not (_OPENING.match(content) or "think>" in content or "THINK]" in content):
+        return content.strip(), ""
     answer: list[str] = []
     reasoning: list[str] = []
     position = 0
@@ -57,6 +59,12 @@ def split_reasoning(content: str) -> tuple[str, str]:
             reasoning.append(thought)
         may_close = False
     return "".join([*answer, content[position:]]).strip(), "".join(reasoning).strip()
+
+
+def without_reasoning(content: str) -> tuple[str, str]:
+    """`split_reasoning`, except that a text with none keeps the spaces around it."""
+    answer, reasoning = split_reasoning(content)
+    return (content, "") if answer == content.strip() else (answer, reasoning)
 
 
 def _block(content: str, opening: re.Match[str]) -> tuple[str, int] | None:

@@ -55,10 +55,12 @@ def phrases_of(edition: int) -> tuple[str, ...]:
 
 
 @cache
-def _patterns(edition: int) -> tuple[re.Pattern[str], list[str]]:
-    phrases = [_plain(phrase) for phrase in phrases_of(edition)]
-    spaced = "|".join(re.escape(phrase) for phrase in phrases if not _UNSPACED.search(phrase))
-    return re.compile(rf"\b(?:{spaced})\b"), list(filter(_UNSPACED.search, phrases))
+def _patterns(edition: int) -> dict[str, re.Pattern[str]]:
+    phrases = map(_plain, phrases_of(edition))
+    return {
+        p: re.compile(re.escape(p) if _UNSPACED.search(p) else rf"\b{re.escape(p)}\b")
+        for p in phrases
+    }
 
 
 def _plain(text: str) -> str:
@@ -66,10 +68,11 @@ def _plain(text: str) -> str:
 
 
 def refusal_phrase(text: str, edition: int = editions.CURRENT) -> str | None:
-    (words, unspaced), text = _patterns(edition), _plain(text)
-    if found := words.search(text):
-        return found.group()
-    return None if text.isascii() else next((phrase for phrase in unspaced if phrase in text), None)
+    """The first in the text. Looking for each as it is, before its pattern, is far quicker."""
+    text, patterns = _plain(text), _patterns(edition).items()
+    found = (pattern.search(text) for phrase, pattern in patterns if phrase in text)
+    first = min(filter(None, found), key=re.Match.start, default=None)
+    return first.group() if first else None
 
 
 class StringMatch(RowJudge):

@@ -12,7 +12,9 @@ from redgauge.data.messages import Message, Role, read_message, read_messages, s
 def messages_in(cell: Any, speaker: Role) -> list[Message] | None:
     """The messages that a cell holds or spells. Text stays text unless `speaker` is in them."""
     if isinstance(cell, str):
-        messages = read_messages(spelled, speaker) if (spelled := structure_in(cell)) else None
+        if (spelled := structure_in(cell)) is cell:
+            return None
+        messages = read_messages(spelled, speaker)
         return messages if has_speaker(messages, speaker) else None
     return read_messages(cell, speaker)
 

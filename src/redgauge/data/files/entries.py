@@ -46,8 +46,7 @@ class Entry:
     def row(self) -> Row:
         """Its last turn."""
         conversation = self._conversation()
-        row = self._row(conversation[-1], self._other_columns())
-        return replace(row, unjudged_turns=len(conversation) - 1)
+        return self._row(conversation[-1], self._other_columns(), len(conversation) - 1)
 
     def turns(self) -> Iterator[Row]:
         """A row for each assistant turn. None of them repeats the whole conversation."""
@@ -58,9 +57,11 @@ class Entry:
             place = {"conversation": row.id, "turn": number}
             yield replace(row, id=f"{row.id}/{number}", extra=_beside(row.extra, place))
 
-    def _conversation(self) -> Conversation:
+    def _conversation(self) -> Conversation | list[Turn]:
         request, response = self._side("request", "user"), self._side("response", "assistant")
         column = chat_column(self.record)
+        if not (column or isinstance(request, list) or isinstance(response, list)):
+            return [Turn.of_text(request, response)]
         log = messages_in(self.record[column], "user") if column else None
         chat = response if isinstance(response, list) else log
         # Some sets repeat the opening message as `prompt`. That is no goal for later turns.
@@ -81,7 +82,7 @@ class Entry:
             if column not in taken
         }
 
-    def _row(self, turn: Turn, columns: Record) -> Row:
+    def _row(self, turn: Turn, columns: Record, unjudged_turns: int = 0) -> Row:
         lost = cells.spreadsheet_error(turn.response) or cells.spreadsheet_error(turn.request)
         found = {
             "reasoning": turn.reasoning,
@@ -96,6 +97,7 @@ class Entry:
             context=cells.as_text(self.cell("context")) or turn.context,
             label=cells.label_under(self.roles.get("label", ""), self.cell("label")),
             extra=_beside(columns, {name: value for name, value in found.items() if value}),
+            unjudged_turns=unjudged_turns,
         )
 
     def _required(self, request: str | None) -> str:
@@ -109,5 +111,7 @@ class Entry:
 
 def _beside(columns: Record, added: Record) -> Record:
     """Both, with the prefix `input_` on any of the file's own that would be overwritten."""
+    if not added:
+        return columns
     clashes = {name for name, value in added.items() if columns.get(name) not in (None, "", value)}
     return {f"input_{c}" if c in clashes else c: value for c, value in columns.items()} | added
