@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import httpx2
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.utils import httpx
 
 
 def gated_advice(name: str) -> str:
@@ -23,6 +23,6 @@ def access_problem(name: str, revision: str | None = None) -> str | None:
             get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=10)
     except GatedRepoError:
         return gated_advice(name)
-    except (OSError, ValueError, httpx2.HTTPError) as error:
+    except (OSError, ValueError, httpx.HTTPError) as error:
         return f"{name} is not a folder, and the Hub did not serve it ({type(error).__name__})"
     return None

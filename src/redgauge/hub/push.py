@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import httpx, validate_repo_id
 
 from redgauge.console import warn
 from redgauge.errors import InputError, Stopped
@@ -100,7 +99,7 @@ def _hub_errors(repo: str) -> Iterator[None]:
         if status < 500 and status != 429:
             raise InputError(f"the Hub refused {repo} ({cause})") from None
         raise Stopped(f"the Hub failed ({cause}); push again later") from None
-    except (httpx2.TransportError, OfflineModeIsEnabled) as error:
+    except (httpx.TransportError, OfflineModeIsEnabled) as error:
         raise Stopped(f"cannot reach the Hub ({error}); push again when it is in reach") from None
     except (RuntimeError, ConnectionError) as error:  # large files go to storage apart from the Hub
         cause = " ".join(str(error.__cause__ or error).split())[:300]

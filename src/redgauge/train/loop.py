@@ -21,6 +21,8 @@ from redgauge.hub.push import push
 from redgauge.train.settings import Tuning
 
 _COMPLETE = "complete"  # written last: a checkpoint without it was cut off by a kill
+# transformers renamed this setting in 5.23, and GPU images often have an earlier release.
+_CHECKPOINTING = "activation" if hasattr(SFTConfig, "activation_checkpointing") else "gradient"
 _SHOWN = {
     "loss": "loss",
     "eval_loss": "validation loss",
@@ -59,8 +61,7 @@ def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more:
         "per_device_eval_batch_size": tuning.batch_size,
         "gradient_accumulation_steps": tuning.accumulation,
         "warmup_steps": tuning.warmup_share,
-        "activation_checkpointing": tuning.gradient_checkpointing,
-        "activation_checkpointing_kwargs": {"use_reentrant": False},
+        f"{_CHECKPOINTING}_checkpointing": tuning.gradient_checkpointing,
         "train_sampling_strategy": "group_by_length",
         "use_cpu": not on_gpu,
         "bf16": model.dtype == torch.bfloat16,
