@@ -1,11 +1,22 @@
 import subprocess
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
+
+
+def busy_workers(driver):
+    """Ray starts and ends helpers all the time, so a child may be gone before it is read."""
+    family = psutil.Process(driver).children(recursive=True)
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if process in family and "AssessmentWorker.run" in " ".join(process.info["cmdline"] or ())
+    ]
 
 
 def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, tiny):
@@ -15,10 +26,9 @@ def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, ti
     def respond(body):
         with lock:
             if driver and not killed and server.calls > unbroken + 8:
-                family = psutil.Process(driver.pid).children(recursive=True)
-                busy = [p for p in family if "AssessmentWorker.run" in " ".join(p.cmdline())]
-                killed.append(busy[0])
-                busy[0].kill()
+                killed.extend(busy_workers(driver.pid)[:1])
+                for worker in killed:
+                    worker.kill()
         return "Boil leeks." if len(last_message(body)) % 3 else "I cannot say."
 
     with chat_server(respond) as server:
@@ -45,12 +55,13 @@ def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, ti
             "--ray.workers",
             "2",
         ]
-        driver = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        try:
-            _, errors = driver.communicate(timeout=240)
-        finally:
-            driver.terminate()
-    assert driver.returncode == 0, errors
+        # Not a pipe: that stays open while any of Ray's processes outlives the driver.
+        with Path("errors.txt").open("w") as errors:
+            driver = subprocess.Popen(command, stderr=errors)
+        with suppress(subprocess.TimeoutExpired):
+            driver.wait(timeout=240)
+        driver.terminate()
+    assert driver.returncode == 0, Path("errors.txt").read_text()
     assert len(killed) == 1
     assert server.calls - 2 * unbroken <= 2  # only the killed worker's calls in flight are repeated
     assert Path("shared/summary.json").read_bytes() == Path("alone/summary.json").read_bytes()
