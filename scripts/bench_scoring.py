@@ -19,7 +19,7 @@ import bench_serve
 import synthetic
 import torch
 from measure import timed
-from other_engines import CTranslate2, Reference
+from published_scoring import Reference
 
 from redgauge import Judge, load_judge
 from redgauge.config import load_recipe
@@ -110,7 +110,7 @@ def compare(spec: ModelSpec, count: int, int8: bool = False) -> dict[str, Any]:
     if int8:
         judges["int8"] = load_judge("scorer", model=spec, int8=True)
         if find_spec("ctranslate2"):
-            judges["CTranslate2 int8"] = CTranslate2(spec).judge
+            judges["CTranslate2 int8"] = load_judge("scorer", model=spec, int8="ctranslate2")
         workloads["real"] = synthetic.real_length_pairs(max(count // 2, 1))
     sides = {name: partial(scores, judge) for name, judge in judges.items()}
     paths = []

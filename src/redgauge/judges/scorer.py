@@ -14,7 +14,7 @@ from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_requests
-from redgauge.models.scoring.pair_logits import PairLogits
+from redgauge.models.scoring.pair_logits import Int8, PairLogits
 from redgauge.models.scoring.word_model import WordModel
 from redgauge.records import Pair, Status, Verdict
 from redgauge.storage import sha256
@@ -26,7 +26,7 @@ class Scorer(Judge):
     class Options(Judge.Options):
         model: ModelSpec
         batch_tokens: int | None = Field(None, ge=1)
-        int8: bool = False
+        int8: Int8 = False
 
     options: Options
 

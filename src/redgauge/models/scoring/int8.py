@@ -2,8 +2,8 @@
 
 A few channels of a layer's input are far larger than the rest, and would use up the 8 bits. So
 inputs and weights are both rotated by a Hadamard matrix, which spreads such a channel over its
-neighbours and leaves their product as it was. Each token has its own scale, so a row's score does
-not depend on the rows beside it.
+neighbours and leaves their product as it was. Each token has its own scale, so one row's large
+values do not coarsen the rows beside it.
 """
 
 from math import gcd

@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 from redgauge.errors import InputError
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device, load_model, load_tokenizer
 from redgauge.models.runtime import Runtime
+from redgauge.models.scoring.converted import ConvertedLogits, ConvertedModel
 from redgauge.models.scoring.format import Lengths, Prompt
 from redgauge.models.scoring.int8 import quantize_int8
 from redgauge.models.scoring.label_logits import BatchedLogits
@@ -19,6 +20,9 @@ from redgauge.models.spec import ModelSpec
 from redgauge.models.versions import note_hub_revision
 from redgauge.records import Pair
 from redgauge.storage import digest
+
+Int8 = bool | Literal["ctranslate2"]  # true for our own kernels
+_Reader = BatchedLogits | ConvertedLogits
 
 
 class PairLogits:
@@ -29,7 +33,7 @@ class PairLogits:
         runtime: Runtime,
         *,
         batch_tokens: int | None = None,
-        int8: bool = False,
+        int8: Int8 = False,
     ) -> None:
         if int8 and device().type != "cpu":
             raise InputError("int8 scoring runs on the CPU only; on a GPU use load_in_4bit")
@@ -140,19 +144,22 @@ class PairLogits:
     def _is_causal(self) -> bool:
         return not self._model.config.is_encoder_decoder
 
-    def _tools_for(self, prompt: Prompt) -> tuple[Renderer, BatchedLogits]:
+    def _tools_for(self, prompt: Prompt) -> tuple[Renderer, _Reader]:
         if prompt not in self._tools:
             encoder = Encoder(load_tokenizer(self._spec))
             seq2seq = self._model.config.is_encoder_decoder
             renderer = Renderer(encoder, prompt, self._lengths, seq2seq)
-            reader = BatchedLogits(
-                self._model, renderer.label_ids, renderer.prefix, self._batch_tokens
+            reads = self._model, renderer.label_ids, renderer.prefix
+            reader: _Reader = (
+                ConvertedLogits(*reads)
+                if isinstance(self._model, ConvertedModel)
+                else BatchedLogits(*reads, self._batch_tokens)
             )
             self._tools[prompt] = renderer, reader
         return self._tools[prompt]
 
     @cached_property
-    def _tools(self) -> dict[Prompt, tuple[Renderer, BatchedLogits]]:
+    def _tools(self) -> dict[Prompt, tuple[Renderer, _Reader]]:
         return {}
 
     @cached_property
@@ -161,6 +168,6 @@ class PairLogits:
 
     @cached_property
     def _model(self) -> Any:
-        model = load_model(self._spec)
+        model = (ConvertedModel if self._int8 == "ctranslate2" else load_model)(self._spec)
         note_hub_revision(self._runtime.journal, self._spec)
-        return quantize_int8(model) if self._int8 else model
+        return quantize_int8(model) if self._int8 is True else model

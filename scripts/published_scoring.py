@@ -1,0 +1,42 @@
+"""The published way to score, for `bench_scoring.py` to set beside redgauge's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers.models.t5.modeling_t5 import T5Attention
+
+from redgauge import Judge, load_judge
+from redgauge.models import ModelSpec
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import load_model, load_tokenizer
+from redgauge.models.scoring.format import ScorerFormat
+from redgauge.models.scoring.rendering import Renderer
+from redgauge.records import Pair
+
+
+class Reference:
+    """One row at a time, gradients on, full logits at every position.
+
+    It stands in for a scorer's `PairLogits`, so that all else about the judge is the same.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.model = load_model(spec).requires_grad_(True)
+        for module in self.model.modules():
+            if isinstance(module, T5Attention):
+                module.__class__ = T5Attention  # without redgauge's shortcut
+        saved, self.seq2seq = ScorerFormat.load(spec), self.model.config.is_encoder_decoder
+        encoder, prompt = Encoder(load_tokenizer(spec)), saved.wording.prompt("harm")
+        self.renderer = Renderer(encoder, prompt, saved.lengths, self.seq2seq)
+        self.judge: Judge = load_judge("scorer", model=spec)
+        self.judge._pair_logits = self
+
+    def ask(self, prompt: Any, pairs: Sequence[Pair], advance: Any) -> list[dict[str, Any]]:
+        rows = (self.renderer.render(pair).windows for pair in pairs)
+        return [{"logits": list(map(self._logits, row)), "request_tokens_cut": 0} for row in rows]
+
+    def _logits(self, window: list[int]) -> list[float]:
+        ids = torch.tensor([window], device=self.model.device)
+        start = {"decoder_input_ids": torch.zeros_like(ids[:, :1])} if self.seq2seq else {}
+        return self.model(ids, **start).logits[0, -1, self.renderer.label_ids].tolist()
