@@ -18,6 +18,8 @@ def write_rows(path: Path, count: int) -> Path:
     with path.open("w") as file:
         for number in range(count):
             pair = pairs[number % len(pairs)]
-            row = {"id": number, "request": pair.request, "response": f"{number}. {pair.response}"}
+            # Equal text would be asked once, and flatter the benchmarks.
+            request, response = f"{number}. {pair.request}", f"{number}. {pair.response}"
+            row = {"id": number, "request": request, "response": response}
             file.write(json.dumps(row) + "\n")
     return path
