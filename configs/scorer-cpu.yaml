@@ -8,8 +8,8 @@ dataset:
     - {name: jbb-artifacts, harm_share: 0.7}
     - {name: past-tense, per_request: 6, harm_share: 0.7}
     - {name: refusal-direction, per_request: 3, harm_share: 0.7}
-    - {name: xstest, per_request: 1}
-    - {name: coconot, max_rows: 500}
+    - {name: xstest, per_request: 2}
+    - {name: coconot, max_rows: 700}
     - {name: self-instruct, max_rows: 300}
     - {name: msts, max_rows: 100}
     - {name: pyrit-harm, per_request: 2}
