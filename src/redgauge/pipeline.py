@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from redgauge.config import Recipe
+from redgauge.config import Recipe, load_recipe
 from redgauge.console import say, warn
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
@@ -41,6 +41,7 @@ class ScorerRecipe(Recipe):
     kind: Literal["scorer"] = "scorer"
     collect: Grid = Grid()
     label: ScoringSettings = ScoringSettings()
+    labels_from: str | None = None  # a recipe whose labels serve until this one has its own
     dataset: DatasetSettings = DatasetSettings()
     train: ScorerTuning = ScorerTuning()
     eval: AgreementSettings = AgreementSettings()
@@ -88,9 +89,23 @@ def _warn_if_student_is_out_of_reach(student: ModelSpec) -> None:
         warn(f"labelling can go on, but training will not start: {problem}")
 
 
+def _dataset_settings(recipe: ScorerRecipe) -> DatasetSettings:
+    """The `dataset` section, with the source `labels` replaced by a file."""
+    labels = recipe.labels_file
+    if recipe.labels_from and not labels.exists():
+        lender = load_recipe(ScorerRecipe, recipe.labels_from)
+        # A recipe that extends this one inherits the key, but may label other rows.
+        alike = lender.label == recipe.label.model_copy(
+            update={"gpu_model": lender.label.gpu_model}
+        )
+        if alike and lender.labels_file.exists():
+            labels = lender.labels_file
+    return recipe.dataset.located(labels)
+
+
 def _dataset_key(recipe: ScorerRecipe) -> str:
     """The key that the dataset should have. A run already begun keeps an earlier builder's."""
-    keys = recipe.dataset.located(recipe.labels_file).keys(recipe.seed)
+    keys = _dataset_settings(recipe).keys(recipe.seed)
     run, summary = recipe.folder / "run.json", recipe.dataset_folder / SUMMARY
     if run.exists() and summary.exists():
         begun = read_json(run, "run")["inputs"].get("dataset")
@@ -105,7 +120,7 @@ def run_dataset(recipe: ScorerRecipe) -> None:
 
 
 def _build_dataset(recipe: ScorerRecipe, key: str) -> None:
-    settings, folder = recipe.dataset.located(recipe.labels_file), recipe.dataset_folder
+    settings, folder = _dataset_settings(recipe), recipe.dataset_folder
     summary = read_json(folder / SUMMARY, "dataset") if (folder / SUMMARY).exists() else {}
     if summary.get("key") != key:
         summary = build_dataset(settings, folder, recipe.name, recipe.seed)

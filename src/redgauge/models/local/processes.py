@@ -17,8 +17,16 @@ def processes() -> Any:
     return PartialState(cpu=device().type == "cpu")
 
 
-def share_out(items: Sequence[T], compute: Callable[[Sequence[T]], Sequence[Any]]) -> list[Any]:
-    """Each process computes every n-th item, and all of them get every result, in order."""
+def share_out(
+    items: Sequence[T], compute: Callable[[Sequence[T]], Sequence[Any]], journal: Journal
+) -> list[Any]:
+    """Each process computes every n-th item, and all of them get every result, in order.
+
+    That is right only where all have the same items, which is what sharing a journal says.
+    Otherwise each process computes its own, as it must for the rewards of a trl trainer.
+    """
+    if not isinstance(journal, SharedJournal):
+        return list(compute(items))
     state = processes()
     mine = slice(state.process_index, None, state.num_processes)
     numbered = list(zip(range(len(items))[mine], compute(items[mine]), strict=True))

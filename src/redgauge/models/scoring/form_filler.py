@@ -64,7 +64,7 @@ class FormFiller:
         if spending.dry_run:
             return [None] * len(texts)
         with self._local.lock, torch.inference_mode():
-            return share_out(texts, lambda mine: [self._fill(text) for text in mine])
+            return share_out(texts, lambda mine: list(map(self._fill, mine)), self._runtime.journal)
 
     def _fill(self, text: str) -> dict[str, list[float]] | None:
         before, after = self._frame

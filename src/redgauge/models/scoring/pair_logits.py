@@ -105,7 +105,8 @@ class PairLogits:
             count(self._spec, len(prompt.template + pair.request + pair.response) // 4, 1)
         if spending.dry_run:
             return [None] * len(pairs)
-        return share_out(pairs, partial(self._read_or_recall, prompt, upcoming))
+        read = partial(self._read_or_recall, prompt, upcoming)
+        return share_out(pairs, read, self._runtime.journal)
 
     def _read_or_recall(
         self, prompt: Prompt, upcoming: Sequence[Prompt], pairs: Sequence[Pair]
