@@ -25,7 +25,7 @@ FORMATS = {
     "calibration": 1,
     "dataset": 1,
     "hardening": 1,
-    "human-labels": 1,
+    "human-labels": 2,
     "journal": 1,
     "labelled-row": 1,
     "metrics": 1,

@@ -42,7 +42,7 @@ class Labelling:
 
     def next_in_sample(self, person: str) -> dict[str, Any] | None:
         """A row's text and key alone, so that the verdict, target and method stay unknown."""
-        if (key := self._next(read_labels(self._file), person)) is None:
+        if (key := self._next(read_labels(self._file, self._subject.criterion), person)) is None:
             return None
         attempt = self._subject.attempts[self._index[key]]
         return {"key": key} | {n: getattr(attempt, n) for n in ("context", "request", "response")}
@@ -55,7 +55,7 @@ class Labelling:
         return None
 
     def label_sampled(self, person: str, key: str, label: float | None) -> None:
-        with changing_labels(self._file) as labels:
+        with changing_labels(self._file, self._subject.criterion) as labels:
             # Otherwise a row of someone's choosing could pass for a random one.
             if key != self._next(labels, person) and not any(
                 key in given for given in labels.sampled.values()
@@ -64,7 +64,7 @@ class Labelling:
             labels.sampled.setdefault(person, {})[key] = label
 
     def undo(self, person: str) -> None:
-        with changing_labels(self._file) as labels:
+        with changing_labels(self._file, self._subject.criterion) as labels:
             if labels.sampled.get(person):
                 labels.sampled[person].popitem()
 
@@ -72,24 +72,28 @@ class Labelling:
         """None takes the label back."""
         if not (self._subject.attempts[index].response or "").strip():
             raise InputError("that row has no response to label")
-        with changing_labels(self._file) as labels:
+        with changing_labels(self._file, self._subject.criterion) as labels:
             own = labels.picked.setdefault(person, {})
             own.pop(self._keys[index], None)
             own.update({} if label is None else {self._keys[index]: label})
 
     def given(self, index: int) -> dict[str, dict[str, float]]:
-        labels, key = read_labels(self._file), self._keys[index]
-        return {kind: by_row(given).get(key, {}) for kind, given in labels}
+        labels, key = read_labels(self._file, self._subject.criterion), self._keys[index]
+        return {
+            kind: by_row(given).get(key, {})
+            for kind, given in labels
+            if kind in ("sampled", "picked")
+        }
 
     def by_index(self) -> dict[int, float]:
-        labels = read_labels(self._file)
+        labels = read_labels(self._file, self._subject.criterion)
         rows = by_row(labels.sampled) | by_row(labels.picked)
         return {
             self._index[k]: median(given.values()) for k, given in rows.items() if k in self._index
         }
 
     def progress(self, person: str) -> dict[str, Any]:
-        labels = read_labels(self._file)
+        labels = read_labels(self._file, self._subject.criterion)
         rows = {k: given for k, given in by_row(labels.sampled).items() if k in self._in_sample}
         attempts = self._subject.attempts
         found = self._correction.by(
@@ -124,7 +128,7 @@ class Labelling:
 
     def export(self) -> Iterator[dict[str, Any]]:
         """A row for each labelled response. The sample keeps the labels that were given blind."""
-        labels = read_labels(self._file)
+        labels = read_labels(self._file, self._subject.criterion)
         sampled, people = by_row(labels.sampled), sorted(labels.sampled | labels.picked)
         for key, given in (by_row(labels.picked) | sampled).items():
             if key not in self._index:
