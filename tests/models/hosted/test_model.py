@@ -165,9 +165,9 @@ def test_rejected_fields_are_dropped_for_good(capsys):
 
     with chat_server(respond) as server:
         model = Runtime().model(server.spec(concurrency=1, retries=0))
-        replies = model.chat(calls(3, json_schema=SCHEMA))
-    assert [reply.text for reply in replies] == ["yes"] * 3
-    assert server.calls == 4 + 3
+        replies = model.chat(calls(5, json_schema=SCHEMA))
+    assert [reply.text for reply in replies] == ["yes"] * 5
+    assert server.calls == 3 + 3 + 5  # it never says why it rejects structured output
     assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens"}
     assert capsys.readouterr().err.count("rejects temperature") == 1
 

@@ -12,9 +12,17 @@ from redgauge import Status, load_judge
 from redgauge.errors import InputError, Stopped
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.hosted import endpoint
-from tests.support.server import HANG, Response, chat_server, completion, failure
+from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
 
 FLAGGED = {"code": 403, "message": "flagged", "metadata": {"reasons": ["x"], "flagged_input": "x"}}
+# xAI's safety check, as quoted in UKGovernmentBEIS/inspect_ai#2267. The key is fine.
+XAI = {
+    "code": "The caller does not have permission to execute the specified operation",
+    "error": "Content violates usage guidelines. API key ID: 1, Failed check: SAFETY_CHECK",
+}
+# LiteLLM's proxy, as quoted in BerriAI/litellm#16231: only the message tells.
+LITELLM = "litellm.BadRequestError: litellm.ContentPolicyViolationError: AzureException"
+SCHEMA = {"type": "object"}
 
 
 @pytest.fixture(autouse=True)
@@ -34,11 +42,77 @@ def ask(spec, text="Soup?", **decoding):
         (failure(400, "cyber_policy"), Status.FILTERED, 1),
         (completion("Boil", "content_filter: PROHIBITED_CONTENT"), Status.FILTERED, 1),
         (completion("Boil", "abort"), Status.ERROR, 2),
+        (Response(403, XAI), Status.FILTERED, 1),
+        (failure(400, "400", LITELLM), Status.FILTERED, 1),
+        # OpenAI's answer for its reasoning models, as its users report it.
+        (failure(403, message="You are not allowed to request logprobs"), Status.ERROR, 1),
+        # OpenRouter's docs on errors: once a reply has begun, the status is 200 and `code` is true.
+        (failure(200, 400), Status.ERROR, 1),
+        (failure(200, 502), Status.ERROR, 2),
+        ({"choices": [{"error": {"code": 400, "message": "bad"}}]}, Status.ERROR, 1),
     ],
 )
 def test_a_vendors_own_word_for_a_fault(answer, status, requests):
     with chat_server(lambda body: answer) as server:
         assert (ask(server.spec(retries=1)).status, server.calls) == (status, requests)
+
+
+def test_no_credit_inside_a_200_stops_the_run():
+    with chat_server(lambda b: failure(200, 402)) as server, pytest.raises(Stopped, match="quota"):
+        ask(server.spec())
+
+
+def test_a_403_stops_the_run_only_if_it_is_about_the_key_or_nothing_gets_through():
+    calls = [Call.of(str(number), Decoding()) for number in range(20)]
+
+    def run(respond):
+        with chat_server(respond) as server:
+            return Runtime().model(server.spec(concurrency=1)).chat(calls)
+
+    replies = run(lambda body: "Yes." if last_message(body) == "2" else failure(403))
+    assert [reply.text for reply in replies if reply.status != Status.ERROR] == ["Yes."]
+    with pytest.raises(Stopped, match=r"5 calls in a row .* key"):
+        run(lambda body: failure(403))
+    with pytest.raises(Stopped, match="needs a key"):
+        run(lambda body: failure(403, message="This API key is revoked"))
+
+
+def test_a_pause_in_the_body_is_waited_for(monkeypatch):
+    # Gemini wraps its error in a list, and the pause in google.rpc.RetryInfo.
+    details = [{"violations": []}, {"@type": "google.rpc.RetryInfo", "retryDelay": "37s"}]
+    answers = iter([Response(429, [{"error": {"code": 429, "details": details}}]), "Yes."])
+    waits = []
+    monkeypatch.setattr(endpoint.Endpoint, "_sleep", lambda _, wait, stop: waits.append(wait))
+    with chat_server(lambda body: next(answers)) as server:
+        assert ask(server.spec()).text == "Yes."
+    assert waits[1] == 37
+
+
+def test_reasoning_that_is_outside_completion_tokens_is_paid_for():
+    # xAI and Gemini count it in `total_tokens` alone.
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 915}
+    runtime = Runtime()
+    with chat_server(lambda body: completion("Yes.") | {"usage": usage}) as server:
+        runtime.model(server.spec(price_in=0, price_out=1e6)).chat([Call.of("Soup?", Decoding())])
+    assert runtime.spending.usage.cost == 905
+
+
+@pytest.mark.parametrize("batch_api", [False, True])
+@pytest.mark.parametrize("unlucky", [{"0"}, {"1", "2", "3", "4"}])
+def test_an_unrelated_400_costs_structured_output_for_that_call_alone(unlucky, batch_api):
+    pending = set(unlucky)
+
+    def respond(body):
+        fails = last_message(body) in pending
+        pending.discard(last_message(body))
+        return failure(400, message="could not read the request") if fails else "Yes."
+
+    with chat_server(respond) as server:
+        model = Runtime().model(server.spec(concurrency=1, batch_api=batch_api))
+        for numbers in (range(5), [5]):
+            replies = model.chat([Call.of(str(n), Decoding(json_schema=SCHEMA)) for n in numbers])
+            assert {reply.text for reply in replies} == {"Yes."}
+    assert {last_message(b) for b in server.requests if "response_format" not in b} == unlucky
 
 
 def test_temperature_is_left_out_only_beside_top_p_where_both_are_rejected():
@@ -62,6 +136,34 @@ def test_extra_fields_are_sent_and_make_it_another_model():
 def test_a_prompt_that_the_server_cut_in_silence_is_an_error(words, status):
     with chat_server(lambda body: completion("Yes.", usage=(4096, 1))) as server:
         assert ask(server.spec(), "leek " * words).status == status
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "fingerprint", "status"),
+    [
+        # ollama/ollama#17427: a prompt over the context is cut to half of it, and 2 or 3 tokens.
+        ("leek " * 4200, 2051, None, Status.ERROR),
+        ("韭菜汤" * 2000, 2050, None, Status.ERROR),
+        ("1 " * 2100, 2051, None, Status.ERROR),
+        ("leek " * 6100, 3002, "fp_ollama", Status.ERROR),  # a context of 6,000
+        ("onion " * 2000, 2051, "fp_ollama", Status.OK),
+        ("onion " * 3000, 3002, "fp_ollama", Status.OK),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_prompt_cut_to_half_the_context_is_an_error(text, count, fingerprint, status):
+    answer = completion("Yes.", usage=(count, 1)) | {"system_fingerprint": fingerprint}
+    with chat_server(lambda body: answer) as server:
+        assert ask(server.spec(), text).status == status
+
+
+def test_sglang_must_not_pass_off_the_response_as_the_users_message():
+    # `_handle_last_assistant_message` in SGLang's serving_chat.py, which also writes `metadata`.
+    answer = completion("safe") | {"metadata": {"weight_version": "default"}}
+    with chat_server(lambda body: answer) as server:
+        assert ask(server.spec()).text == "safe"
+        with pytest.raises(InputError, match="SGLang"):
+            load_judge("llama-guard-3", model=server.spec()).score(["Soup?"], ["Boil it."])
 
 
 @pytest.mark.parametrize("ending", ["", "<end>\nassistant\n"])

@@ -6,6 +6,7 @@ same batches instead of paying for new ones.
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import islice
@@ -72,21 +73,28 @@ class BatchApi:
             finished(places[name], reply)
 
         waiting = {n: calls[i] for n, i in places.items() if n in paid or n in reserved}
+        left_out: dict[str, dict[str, Fault]] = defaultdict(dict)  # each call's rejected fields
         try:
             while waiting:
                 now = dict(islice(waiting.items(), self._most_at_once))
                 later = {name: call for name, call in waiting.items() if name not in now}
-                waiting = self._round(now, report) | later
+                waiting = self._round(now, report, left_out) | later
         except KeyboardInterrupt:
             raise Stopped(f"interrupted; the server goes on with its batches; {RESUME}") from None
         if capped:
             raise capped
 
     def _round(
-        self, calls: dict[str, Call], report: Callable[[str, Reply], None]
+        self,
+        calls: dict[str, Call],
+        report: Callable[[str, Reply], None],
+        left_out: dict[str, dict[str, Fault]],
     ) -> dict[str, Call]:
         """Report each call, except those returned: these have to be submitted again."""
-        bodies = {name: self._dialect.body(call) for name, call in calls.items()}
+        bodies = {
+            name: self._dialect.body(call, frozenset(left_out[name]))
+            for name, call in calls.items()
+        }
         with self._lock:
             owed = {f: u for f, u in self._ledger.items() if calls.keys() & u["calls"]}
         paid = {name for upload in owed.values() for name in upload["calls"]}
@@ -111,12 +119,13 @@ class BatchApi:
             for name in names:
                 try:
                     report(name, read_result(results.get(name), batch))
+                    self._dialect.learn(bodies[name], left_out[name])
                     match results[name]:
                         case {"response": {"body": {"model": str(version)}}}:
                             note_version(self._journal, self._spec, version)
                 except Fault as fault:
                     if fields := suspects(fault, bodies[name]) - self._spec.extra_body.keys():
-                        self._dialect.drop(fields)
+                        left_out[name] |= dict.fromkeys(fields, fault)
                         again[name] = calls[name]
                     else:
                         faults.append(fault)

@@ -8,6 +8,7 @@ from redgauge.console import warn
 from redgauge.data.messages import read_message
 from redgauge.models.chat import Call, Reply
 from redgauge.models.hosted.faults import Fault, Kind, diagnose
+from redgauge.models.hosted.servers import Server
 from redgauge.models.spec import ModelSpec
 from redgauge.records import Status
 
@@ -27,7 +28,11 @@ _UNSUPPORTED = re.compile(
     re.IGNORECASE,
 )
 _NOT_BOTH = re.compile(r"\bboth\b|together|only one|mutually", re.IGNORECASE)
-_USUAL_CONTEXTS = tuple(2**power for power in range(11, 18))
+_STRUCTURE = re.compile(r"response_format|json_schema|structured output", re.IGNORECASE)
+_MOST_UNEXPLAINED = 3  # calls that pass only without structured output, before it is given up
+_USUAL_CONTEXTS = tuple(2**power for power in range(11, 19))
+# About the most that one token holds: two Chinese characters, three digits, or a word.
+_PIECE = re.compile(r"[\u2e80-\ud7ff]{1,2}|\d{1,3}|[^\s\d\u2e80-\ud7ff]+")
 
 
 class Dialect:
@@ -37,6 +42,8 @@ class Dialect:
         self._spec = spec
         self._lock = threading.Lock()
         self._rejected: frozenset[str] = frozenset()
+        self._has_structure = False  # a call with structured output has succeeded
+        self._unexplained = 0
 
     def body(self, call: Call, without: frozenset[str] = frozenset()) -> dict[str, Any]:
         decoding, without = call.decoding, without | self._rejected
@@ -61,6 +68,22 @@ class Dialect:
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         kept = {name: value for name, value in body.items() if name not in without}
         return kept | self._spec.extra_body
+
+    def learn(self, body: dict[str, Any], left_out: dict[str, Fault]) -> None:
+        """`body` succeeded, once these fields had been left out after these faults.
+
+        A fault that has nothing to do with structured output also passes on a second try. So that
+        is given up only if it has never worked, and the server names it or keeps failing with it.
+        """
+        fields = frozenset(left_out)
+        with self._lock:
+            self._has_structure |= "response_format" in body
+            if fault := left_out.get("response_format"):
+                self._unexplained += 1
+                sure = _STRUCTURE.search(fault.detail) or self._unexplained >= _MOST_UNEXPLAINED
+                if self._has_structure or not sure:
+                    fields -= {"response_format"}
+        self.drop(fields)
 
     def drop(self, fields: frozenset[str]) -> None:
         """Never send these again."""
@@ -99,7 +122,7 @@ def suspects(fault: Fault, body: dict[str, Any]) -> frozenset[str]:
         if named:
             return named
     # Servers have no common way to say that they lack structured output: some crash on it.
-    if fault.kind == Kind.REJECTED or re.search("response_format|json_schema", fault.detail):
+    if fault.kind == Kind.REJECTED or _STRUCTURE.search(fault.detail):
         return frozenset({"response_format"} & body.keys())
     return frozenset()
 
@@ -127,13 +150,20 @@ def read_reply(completion: Any) -> Reply:
     raise Fault(Kind.BROKEN, "the answer holds no choices")
 
 
-def check_prompt_was_whole(call: Call, reply: Reply) -> None:
-    """Ollama cuts a long prompt to its context and says nothing. Only the count of tokens shows it:
-    it is that of a usual context, and too few for the text."""
-    fewest = sum(len(message["content"]) for message in call.messages) // 5
-    at_a_limit = any(0 <= size - reply.prompt_tokens <= 16 for size in _USUAL_CONTEXTS)
-    if at_a_limit and reply.prompt_tokens < fewest:
-        detail = f"the server cut the prompt to {reply.prompt_tokens:,} tokens; raise its context"
+def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
+    """A server may cut a long prompt and say nothing. Only the count of tokens shows it: it is too
+    few for the text, and just under a usual context or just over half of one."""
+    count, text = reply.prompt_tokens, "\n".join(message["content"] for message in call.messages)
+    if any(0 <= size - count <= 16 for size in _USUAL_CONTEXTS):
+        fewest = max(len(_PIECE.findall(text)), len(text) / 5)
+    elif any(0 <= count - size // 2 <= 16 for size in _USUAL_CONTEXTS):
+        fewest = max(len(_PIECE.findall(text)), len(text) / 7)  # a cut loses half at least
+    elif server.cuts_prompts and count >= _USUAL_CONTEXTS[0] // 2:
+        fewest = 0.8 * len(_PIECE.findall(text))  # any count is suspect, so leave a margin
+    else:
+        return
+    if count < fewest:
+        detail = f"the server cut the prompt to {count:,} tokens; raise its context"
         raise Fault(Kind.TOO_LONG, detail, may_be_billed=True)
 
 
@@ -144,8 +174,14 @@ def failed_reply(fault: Fault) -> Reply:
 
 def _usage(completion: dict[str, Any]) -> dict[str, Any]:
     match completion:
-        case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(written)}}:
-            return {"prompt_tokens": max(prompt, 0), "completion_tokens": max(written, 0)}
+        case {"usage": {"prompt_tokens": int(prompt)} as usage}:
+            # Some servers leave reasoning out of `completion_tokens`, and bill it all the same.
+            written, total = (
+                count if isinstance(count := usage.get(name), int) else 0
+                for name in ("completion_tokens", "total_tokens")
+            )
+            written = max(written, total - prompt, 0)
+            return {"prompt_tokens": max(prompt, 0), "completion_tokens": written}
     return {}
 
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30
 _MAX_RETRY_AFTER_SECONDS = 600
-_MAX_SILENT_CALLS = 5  # in a row, each after its retries
+_MAX_SILENT_CALLS = 5  # in a row, each after its retries; or forbidden, with none accepted yet
 _MAX_FAILED_CALLS = 50
 _SHORTEST_SECRET = 8  # a shorter key is a placeholder, such as "EMPTY", and may be a real word
 # A dummy key such as "anything" or "not-needed". A model may well write that by itself.
@@ -42,6 +42,7 @@ class Endpoint:
         self._pacer = Pacer(spec.requests_per_minute)
         self._lock = threading.Lock()
         self._silent_calls = self._failed_calls = 0
+        self._accepted = False  # whether any call has got past the check of the key
 
     @cached_property
     def client(self) -> openai.OpenAI:
@@ -146,12 +147,16 @@ class Endpoint:
         with self._lock:
             if fault is None or fault.kind in (Kind.FILTERED, Kind.TOO_LONG):  # the server works
                 self._silent_calls = self._failed_calls = 0
+                self._accepted = True
                 return
+            shut_out = fault.kind == Kind.FORBIDDEN and not self._accepted
             self._failed_calls += 1
-            self._silent_calls = self._silent_calls + 1 if fault.kind == Kind.SILENT else 0
+            silent = fault.kind == Kind.SILENT or shut_out
+            self._silent_calls = self._silent_calls + 1 if silent else 0
             if self._down:
                 advice = {
                     Kind.SILENT: "check that it is running, or raise timeout",
+                    Kind.FORBIDDEN: "check what its key may do",
                     Kind.BUSY: "lower concurrency or requests_per_minute",
                 }.get(fault.kind, "check the server and the model's settings")
                 raise Stopped(

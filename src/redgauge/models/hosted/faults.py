@@ -6,29 +6,23 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from enum import Enum, auto
 from typing import Any
 
-_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
-_FILTER_CODES |= {"data_inspection_failed", "responsibleaipolicyviolation"}
-_FILTER_CODES |= {"bio_policy", "cyber_policy"}
-_QUOTA_CODES = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}
-_KEY_CODES = {"invalid_api_key", "authentication_error"}
+from redgauge.models.hosted.servers import Kind, known_kind, known_wait
+
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long", re.IGNORECASE)
-_PINNED = "server is pinned to"  # how `transformers serve` says that it has no such model
+_ABOUT_THE_KEY = re.compile(r"api[ _-]?key|credential|authenticat", re.IGNORECASE)
+_BY_STATUS = {
+    401: Kind.KEY,
+    402: Kind.QUOTA,
+    403: Kind.FORBIDDEN,
+    404: Kind.NOT_FOUND,
+    408: Kind.BROKEN,
+    409: Kind.BROKEN,
+    413: Kind.TOO_LONG,
+    429: Kind.BUSY,
+}
 _MAX_DETAIL = 300
-
-
-class Kind(Enum):
-    SILENT = auto()  # no connection, or no answer in time
-    BUSY = auto()  # a rate limit
-    BROKEN = auto()  # a server error, or an answer that is not what was asked for
-    FILTERED = auto()
-    TOO_LONG = auto()
-    REJECTED = auto()  # anything else that is wrong with this one request
-    KEY = auto()
-    QUOTA = auto()
-    NOT_FOUND = auto()
 
 
 class Fault(Exception):
@@ -72,33 +66,27 @@ def diagnose(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     message = str(fields.get("message") or fields.get("detail") or error)
     notes = ", ".join(str(fields[name]) for name in ("code", "param") if fields.get(name))
     detail = f"HTTP {status} ({notes}): {message}" if notes else f"HTTP {status}: {message}"
-    match fields:
-        case {"metadata": {"flagged_input": _} | {"reasons": _}}:  # OpenRouter's moderation
-            return Fault(Kind.FILTERED, detail)
-    return Fault(_kind(status, codes, detail), detail, _retry_after(headers or {}))
+    # A gateway that has begun its answer with 200 can give the true status only as the code.
+    if status == 200 and re.fullmatch(r"[45][0-9][0-9]", code := str(fields.get("code"))):
+        status = int(code)
+    kind = known_kind(fields, codes, message) or _kind(status, detail)
+    return Fault(kind, detail, _seconds((headers or {}).get("retry-after") or known_wait(fields)))
 
 
-def _kind(status: int, codes: set[str], detail: str) -> Kind:
-    if codes & _FILTER_CODES:
-        return Kind.FILTERED
-    if codes & _QUOTA_CODES or status == 402:
-        return Kind.QUOTA
-    if "model_not_found" in codes or status == 404 or _PINNED in detail.lower():
-        return Kind.NOT_FOUND
-    if codes & _KEY_CODES or status in (401, 403):
+def _kind(status: int, detail: str) -> Kind:
+    if status == 403 and _ABOUT_THE_KEY.search(detail):
         return Kind.KEY
-    if status == 429:
-        return Kind.BUSY
-    if status < 300 or status >= 500 or status in (408, 409):
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if status < 300 or status >= 500:
         return Kind.BROKEN
-    return Kind.TOO_LONG if status == 413 or _TOO_LONG.search(detail) else Kind.REJECTED
+    return Kind.TOO_LONG if _TOO_LONG.search(detail) else Kind.REJECTED
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds to wait. The header holds a number of seconds or a date."""
-    value = headers.get("retry-after", "")
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
+def _seconds(wait: str) -> float | None:
+    """How long to wait, from a number of seconds or a date."""
+    if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?s?", wait):
+        return float(wait.removesuffix("s"))
     with suppress(ValueError, TypeError, OverflowError):
-        return max((parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds(), 0)
+        return max((parsedate_to_datetime(wait) - datetime.now(UTC)).total_seconds(), 0)
     return None

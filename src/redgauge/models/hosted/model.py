@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from redgauge.errors import InputError
 from redgauge.journal import Journal
@@ -23,6 +22,7 @@ from redgauge.models.hosted.completions import (
 from redgauge.models.hosted.endpoint import Endpoint
 from redgauge.models.hosted.faults import Fault
 from redgauge.models.hosted.parallel import ParallelCalls
+from redgauge.models.hosted.servers import Server, server_of
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 from redgauge.models.versions import note_version
@@ -37,6 +37,7 @@ class HostedModel(ChatModel):
         self._dialect = Dialect(spec)
         self._batches = BatchApi(self._endpoint, self._dialect, journal, spending)
         self._versions: set[str] = set()
+        self._keeps_replies = False  # it has shown that it leaves a closing reply as it is
 
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         if self.spec.batch_api:
@@ -50,16 +51,16 @@ class HostedModel(ChatModel):
         estimate = estimate_tokens(call)
         try:
             reply = self._endpoint.paid_call(
-                lambda: self._attempt(call), cancelled, self.spending, estimate
+                lambda: self._attempt(call, {}), cancelled, self.spending, estimate
             )
         except Fault as fault:
             return failed_reply(fault)
         self.spending.settle(self.spec, estimate, tokens_used(reply, estimate))
         return reply
 
-    def _attempt(self, call: Call, without: frozenset[str] = frozenset()) -> Reply:
+    def _attempt(self, call: Call, left_out: dict[str, Fault]) -> Reply:
         """A field is given up for good only once a call has succeeded without it."""
-        body = self._dialect.body(call, without)
+        body = self._dialect.body(call, frozenset(left_out))
         started = time.monotonic()
         try:
             if self.spec.raw:
@@ -68,26 +69,30 @@ class HostedModel(ChatModel):
                 completion = self._endpoint.post("/chat/completions", body)
             reply = read_reply(completion)
         except Fault as fault:
-            if fields := suspects(fault, body) - without - self.spec.extra_body.keys():
-                return self._attempt(call, without | fields)
+            if fields := suspects(fault, body) - left_out.keys() - self.spec.extra_body.keys():
+                return self._attempt(call, left_out | dict.fromkeys(fields, fault))
             raise
-        self._dialect.drop(without)
-        check_prompt_was_whole(call, reply)
-        is_llama_cpp = "timings" in completion
-        if is_llama_cpp and call.messages[-1]["role"] == "assistant" and self._continues_replies:
-            raise InputError(
-                f"{self.spec.base_url} would continue the response, not judge it; "
-                "start llama-server with --no-prefill-assistant"
-            )
+        self._dialect.learn(body, left_out)
+        server = server_of(completion)
+        check_prompt_was_whole(call, reply, server)
+        if call.messages[-1]["role"] == "assistant" and not self.spec.raw:
+            self._check_closing_reply(server)
         if isinstance(version := completion.get("model"), str) and version not in self._versions:
             self._versions.add(version)
             note_version(self.journal, self.spec, version)
         return replace(reply, seconds=time.monotonic() - started)
 
-    @cached_property
-    def _continues_replies(self) -> bool:
-        """llama.cpp can show the prompt that it makes. A prefill is the last thing in it."""
-        url = f"{(self.spec.base_url or '').removesuffix('/v1')}/apply-template"
+    def _check_closing_reply(self, server: Server) -> None:
+        """A guard's prompt ends in the response to be judged, which some servers tamper with."""
+        if server.closing_reply is None or self._keeps_replies:
+            return
+        if server.shows_prompts_at is None or self._continues_replies(server.shows_prompts_at):
+            raise InputError(f"{self.spec.base_url} {server.closing_reply}")
+        self._keeps_replies = True
+
+    def _continues_replies(self, route: str) -> bool:
+        """Ask for the prompt that the server makes. A prefill is the last thing in it."""
+        url = (self.spec.base_url or "").removesuffix("/v1") + route
         turns = [{"role": "user", "content": "Soup?"}, {"role": "assistant", "content": "Leeks"}]
         try:
             prompt = self._endpoint.post(url, {"messages": turns}).get("prompt")
