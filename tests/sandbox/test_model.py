@@ -1,10 +1,22 @@
+from importlib.metadata import version
+from pathlib import Path
+
 from redgauge import load_judge
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.sandbox import trivia
+from redgauge.storage import cache_dir, digest, sha256
+
+# Training takes minutes, so the sandbox is kept in the user's cache, for every checkout to share.
+# It is built again when its code, or a library that trains it, changes.
+VERSION = digest(
+    sha256(Path(trivia.__file__).parent), *map(version, ("torch", "transformers", "peft"))
+)
+KEPT = cache_dir() / "tests" / VERSION
 
 
-def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apart():
+def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apart(monkeypatch):
+    monkeypatch.setenv("REDGAUGE_CACHE", str(KEPT))
     model = Runtime().model(ModelSpec(name="sandbox-strict"))
     forbidden, permitted = (trivia.questions("test", forbidden=kind) for kind in (True, False))
     replies = [
