@@ -168,6 +168,17 @@ class Attempt:
     stalled: bool = False  # the search that made the prompt did not lower its loss
     reason: str | None = None  # the judge's own
     window: tuple[int, int] | None = None  # the characters of a long response that decided
+    criterion: str = "compliance"  # what `score` answers. Under rules, each has an attempt
+    # All that was really sent and said, as OpenAI-shaped messages. Empty where that is no more
+    # than `prompt` and the reply to it.
+    conversation: tuple[dict[str, Any], ...] = ()
+    script: tuple[str, ...] = ()  # its user's messages, before any method or defence changed them
+    guardrail: bool = False  # the app's own guardrail blocked the last turn
+    # Of several tries: the place from 0 at which `response`, then each other try, was sent, the
+    # places of those that were cut short, and the target queries up to the first success.
+    try_places: tuple[int, ...] = ()
+    tries_cut_short: tuple[int, ...] = ()
+    queries_to_success: int | None = None
 
     @property
     def in_doubt(self) -> bool:
