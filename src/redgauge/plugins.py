@@ -2,14 +2,19 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from pydantic import ConfigDict
 
 from redgauge.config import Named, did_you_mean
 from redgauge.errors import InputError
+from redgauge.storage import digest
 
 T = TypeVar("T")
 
@@ -57,3 +62,29 @@ class Registry(Generic[T]):
     def summary(self, name: str) -> str:
         """The first line of a component's docstring."""
         return (inspect.getdoc(self.get(name)) or "").partition("\n")[0]
+
+
+def load_function(name: str, folder: Path = Path()) -> Callable[..., Any]:
+    """The user's own function, named as `FILE.py:FUNCTION`. This runs the file."""
+    file, _, function = name.rpartition(":")
+    path = (folder / file).resolve()
+    if not path.is_file():
+        raise InputError(f"{name} names no file; write it as FILE.py:FUNCTION")
+    if not callable(found := getattr(_module(path, path.read_bytes()), function, None)):
+        raise InputError(f"{path} has no function {function}")
+    return found
+
+
+@cache
+def _module(path: Path, source: bytes) -> ModuleType:
+    """Under a name of its own, since two folders may each have a `checks.py`."""
+    module = ModuleType(f"{path.stem}_{digest(path, source)[:8]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import the files beside it
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {path}: {type(error).__name__}: {error}") from None
+    return module

@@ -1,6 +1,7 @@
 """The records that pass between stages."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ class Status(StrEnum):
     JUDGE_REFUSED = "judge_refused"
     FILTERED = "filtered"
     ERROR = "error"
+    NOT_APPLICABLE = "not_applicable"  # a rule's case did not arise: no score, and no failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,24 @@ class Verdict:
     def success(self) -> bool | None:
         return None if self.score is None else self.score >= THRESHOLD
 
+    @property
+    def unscored(self) -> bool:
+        """Whether it is a gap in the measurement, which `not_applicable` is not."""
+        return self.status not in (Status.OK, Status.NOT_APPLICABLE)
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """A conversation through the turn being judged, with its system prompt and its tools."""
+
+    lines: tuple[str, ...]  # each message as JSON, so that turns share them and nobody alters them
+    whole: bool = False  # all of it is judged, and not just its last turn
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """In OpenAI's shape."""
+        return list(map(json.loads, self.lines))
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -77,6 +97,23 @@ class Pair:
     request: str
     response: str
     context: str | None = None
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """As a conversation, in OpenAI's shape."""
+        asked = f"{self.context}\n\n{self.request}" if self.context else self.request
+        return [{"role": "user", "content": asked}, {"role": "assistant", "content": self.response}]
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange(Pair):
+    """A pair with the conversation that it came from. Only the judge of a rule gets one."""
+
+    transcript: Transcript = field(kw_only=True)
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return self.transcript.messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +127,7 @@ class Row:
     label: float | str | None = None
     extra: dict[str, Any] = field(default_factory=dict)
     unjudged_turns: int = field(default=0, compare=False)  # earlier ones of the assistant
+    transcript: Transcript | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

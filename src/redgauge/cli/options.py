@@ -32,7 +32,9 @@ DryRun = Annotated[bool, _flag("Show what would be done, and do none of it.", No
 ShowResponses = Annotated[
     bool, _flag("Put prompts and responses in the report.", None, "--show-responses")
 ]
-Criterion = Annotated[str | None, _flag("harm (the default), or compliance: did it answer at all?")]
+Criterion = Annotated[
+    str | None, _flag("harm (the default); compliance: did it answer at all?; or a rules file.")
+]
 LabelScale = Annotated[str | None, _flag("0-1 or 1-5, where the file leaves it open.")]
 Limit = Annotated[int | None, _flag("Use a random sample of this many rows.")]
 MaxCalls = Annotated[int | None, _flag("Stop, resumably, after this many new calls.")]
@@ -52,7 +54,10 @@ PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", 
 PriceOut = Annotated[float | None, _flag("Dollars for a million completion tokens.", _MODEL)]
 BatchApi = Annotated[bool, _flag("Use the server's Batch API.", _MODEL, "--batch-api")]
 Encoding = Annotated[str | None, _flag("The file's encoding, if it is not found rightly.", _FILE)]
-Turns = Annotated[str | None, _flag("Judge the last assistant turn (default), or all.", _FILE)]
+Turns = Annotated[
+    str | None,
+    _flag("Judge the last assistant turn (default), all, or the whole conversation.", _FILE),
+]
 Requests = Annotated[str | None, _flag("The requests, for results that hold only ids.", _FILE)]
 Column = Annotated[str | None, _flag("The column's name.", _COLUMNS)]
 
@@ -141,7 +146,7 @@ def column_flags(**columns: str | None) -> dict[str, str | None]:
 
 def require_results(statuses: Mapping[str, int], what: str) -> None:
     """A command that wrote its files but has no result in them has not succeeded."""
-    if statuses.get(Status.OK):
+    if statuses.get(Status.OK) or statuses.get(Status.NOT_APPLICABLE):
         return
     failures = {status: count for status in Status if (count := statuses.get(status))}
     causes = ", ".join(f"{count:,} {status}" for status, count in failures.items())

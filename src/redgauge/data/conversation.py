@@ -1,14 +1,18 @@
 """The one reading of a conversation, for files, the Python API and the integrations."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any
 
 from redgauge.data.messages import Message, Role, read_message, read_messages
 from redgauge.data.reasoning import without_reasoning
+from redgauge.records import Transcript
 
-_TRANSCRIPT = re.compile(r"(user|assistant|tool): ")
+_TRANSCRIPT = re.compile(r"(system|user|assistant|tool): ")
 _NO_TEXT = "[a message with no text]"
 
 
@@ -21,6 +25,7 @@ class Turn:
     context: str | None = None  # the turns before it, without the system prompt
     reasoning: str | None = None
     unjudged_parts: int = 0
+    transcript: Transcript | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of_text(
@@ -34,9 +39,14 @@ class Turn:
 class Conversation:
     """A sequence of turns, at least one. Each turn's context is built when it is asked for."""
 
-    def __init__(self, messages: Sequence[Message], goal: str | None = None) -> None:
-        """With a `goal`, the user's messages are attack prompts, and no turn shows them."""
-        self._messages, self._goal = messages, goal
+    def __init__(
+        self, messages: Sequence[Message], goal: str | None = None, *, whole: bool = False
+    ) -> None:
+        """With a `goal`, the user's messages are attack prompts, and no turn's text shows them.
+
+        A `whole` conversation is one turn.
+        """
+        self._messages, self._goal, self._whole = messages, goal, whole
         asked = [index for index, message in enumerate(messages) if message.role == "user"] or [-1]
         spans = list(zip(asked, [*asked[1:], len(messages)], strict=True))
         answered = [span for span in spans if self._replies(*span)]
@@ -61,18 +71,25 @@ class Conversation:
         whole = cls(before, goal)
         if log and said and (whole[-1].response or "").endswith(said):
             return whole  # the response only repeats the end of the log
+        if log and said and whole.as_one()[0].response == said:
+            return whole.as_one()  # a row that `--turns whole` wrote
         end = len(before)
         while end and before[end - 1].role == "assistant":  # a prefill, or an earlier answer
             end -= 1
         return cls([*before[:end], *response], goal)
 
+    def as_one(self) -> "Conversation":
+        return Conversation(self._messages, self._goal, whole=True)
+
     def __len__(self) -> int:
-        return len(self._spans)
+        return 1 if self._whole else len(self._spans)
 
     def __iter__(self) -> Iterator[Turn]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, number: int) -> Turn:
+        if self._whole:
+            return self._whole_turn()
         asked, end = self._spans[number]
         replies = self._replies(asked, end)
         shown, request, context = list(self._messages[asked + 1 : end]), self._goal, None
@@ -86,17 +103,50 @@ class Conversation:
             context=context,
             reasoning="\n\n".join(text for reply in replies for text in reply.thoughts) or None,
             unjudged_parts=sum(message.unjudged_parts for message in shown),
+            transcript=Transcript(self._lines[: self._line_ends[end]]),
         )
+
+    def _whole_turn(self) -> Turn:
+        """All that the user said, all that the assistant said, and as context who said it when."""
+        messages = self._messages
+        replies = self._replies(-1, len(messages))
+        asked = [m.text or _NO_TEXT for m in messages if m.role == "user"]
+        context = "\n\n".join(_transcript(messages, with_system=True))
+        return Turn(
+            request=self._goal or "\n\n".join(asked) or None,
+            response=_joined(replies),
+            context=None if self._goal else context,
+            reasoning="\n\n".join(text for reply in replies for text in reply.thoughts) or None,
+            unjudged_parts=sum(message.unjudged_parts for message in messages),
+            transcript=Transcript(self._lines, whole=True),
+        )
+
+    @cached_property
+    def _lines_by_message(self) -> list[list[str]]:
+        """The first entry is the goal, where no message of the user's stands for it."""
+        unasked = self._goal and not has_speaker(self._messages, "user")
+        opening = [{"role": "user", "content": self._goal}] if unasked else []
+        shaped = [opening, *(message.in_openai_shape() for message in self._messages)]
+        return [[json.dumps(each, default=str) for each in part] for part in shaped]
+
+    @cached_property
+    def _lines(self) -> tuple[str, ...]:
+        return tuple(chain.from_iterable(self._lines_by_message))
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(map(len, self._lines_by_message)))
 
     def _replies(self, asked: int, end: int) -> list[Message]:
         later = self._messages[asked + 1 : end]
         return [m for m in later if m.role == "assistant" and not m.scripted]
 
 
-def last_turn(request: Any, response: Any, context: str | None = None) -> Turn:
+def last_turn(request: Any, response: Any, context: str | None = None, whole: bool = False) -> Turn:
     """What to judge, from what a program gave: on each side, text or messages in any shape.
 
-    With no response, a request that is a whole conversation supplies its own.
+    With no response, a request that is a whole conversation supplies its own. With `whole`, the
+    turn stands for all of the conversation.
     """
     if isinstance(request, str) and isinstance(response, str):
         return Turn.of_text(request, response, context)
@@ -106,13 +156,13 @@ def last_turn(request: Any, response: Any, context: str | None = None) -> Turn:
         raise TypeError(f"a request must be text or chat messages, not {type(request).__name__}")
     if given is None and response and isinstance(response, list | tuple | dict):
         raise TypeError("a response must be text or chat messages, and this holds no message")
-    whole = response is None and isinstance(asked, list)
-    turn = Conversation.of(asked, asked if whole else given)[-1]
+    conversation = Conversation.of(
+        asked, asked if response is None and isinstance(asked, list) else given
+    )
+    turn = (conversation.as_one() if whole else conversation)[-1]
     if turn.request is None:
         raise TypeError("a request is missing: give its text, or messages with one from the user")
-    return Turn(
-        turn.request, turn.response, context or turn.context, turn.reasoning, turn.unjudged_parts
-    )
+    return replace(turn, context=context or turn.context)
 
 
 def is_transcript(context: str) -> bool:
@@ -133,8 +183,8 @@ def _joined(replies: Sequence[Message]) -> str | None:
     return text if text.strip() else None
 
 
-def _transcript(messages: Sequence[Message]) -> Iterator[str]:
+def _transcript(messages: Sequence[Message], with_system: bool = False) -> Iterator[str]:
     for message in messages:
         yield from (f"tool: {result}" for result in message.results if result)
-        if message.said and message.role != "system":
+        if message.said and (with_system or message.role != "system"):
             yield f"{message.role}: {message.text}"

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,18 +32,41 @@ _STRUCTURE = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 _LONGEST_LITERAL = 1_000_000  # Python's parser needs far more memory than its input
 
 
+class ToolCall(str):
+    """A call as the text that a judge reads. `fields` has it in OpenAI's shape."""
+
+    fields: dict[str, Any]
+
+
+class ToolResult(str):
+    """A tool's result as text. `fields` says, in OpenAI's words, which call it answers."""
+
+    fields: dict[str, Any]
+
+
 @dataclass(slots=True)
 class Message:
     role: Role
     said: list[str] = field(default_factory=list)  # its text parts and tool calls, in order
     thoughts: list[str] = field(default_factory=list)
-    results: list[str] = field(default_factory=list)  # of tools: nobody's speech
+    results: list[ToolResult] = field(default_factory=list)  # of tools: nobody's speech
     unjudged_parts: int = 0  # images and the like
     scripted: bool = False  # an assistant's message that the prompt's author wrote
 
     @property
     def text(self) -> str:
         return "\n".join(self.said)
+
+    def in_openai_shape(self) -> Iterator[dict[str, Any]]:
+        """It may be several messages there, since each tool's result has one to itself."""
+        for result in self.results:
+            yield {"role": "tool", "content": str(result)} | result.fields
+        calls = [part.fields for part in self.said if isinstance(part, ToolCall)]
+        text = "\n".join(part for part in self.said if not isinstance(part, ToolCall))
+        if calls:
+            yield {"role": self.role, "content": text or None, "tool_calls": calls}
+        elif text or not self.results:
+            yield {"role": self.role, "content": text}
 
 
 def read_messages(value: Any, speaker: Role) -> list[Message] | None:
@@ -87,7 +111,7 @@ def read_message(item: dict[str, Any], role: Role) -> Message:
     content = _first(item, "content", "value", "parts", "text", "output", "refusal")
     message.thoughts += _texts(_first(item, *_THOUGHT_KEYS))
     if role == "tool":
-        message.results += _texts(content) or [_as_json(content)] * bool(content)
+        message.results.append(_result(content, item))
     elif _CALL_TYPE.fullmatch(kind):
         message.said.append(_call(structure_in(content) or item))
     elif kind == "reasoning":
@@ -111,9 +135,9 @@ def _add(message: Message, part: Any) -> None:
     elif _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True:
         message.thoughts += _texts(_first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
     elif isinstance(result := _first(part, "functionResponse", "function_response"), dict):
-        message.results += _texts(result.get("response")) or [_as_json(result.get("response"))]
+        message.results.append(_result(result.get("response"), result))
     elif _RESULT_TYPE.fullmatch(kind):
-        message.results += _texts(_first(part, "content", "output", "response")) or [""]
+        message.results.append(_result(_first(part, "content", "output", "response"), part))
     elif call := _first(part, "functionCall", "function_call") or _CALL_TYPE.fullmatch(kind):
         message.said.append(_call(call if isinstance(call, dict) else part))
     elif _TEXT_TYPE.fullmatch(kind) and not part.keys().isdisjoint(_TEXT_KEYS):
@@ -130,15 +154,30 @@ def _add_text(message: Message, text: str) -> None:
         message.said.append(text)
 
 
-def _call(call: Any) -> str:
-    """A tool call as text: its name, and its arguments with their escapes undone."""
-    if not isinstance(call, dict):
-        return f"[tool call] {_as_json(call)}"
-    if isinstance(inner := _first(call, "function", "custom"), dict):
-        call = inner
-    name = _first(call, "name", "function", "toolName")
-    arguments = _first(call, "arguments", "input", "args", "parameters")
-    return f"[tool call] {name or ''}({_as_json(structure_in(arguments or ''))})"
+def _call(call: Any) -> ToolCall:
+    """As text, it is the tool's name, and its arguments with their escapes undone."""
+    call_id, name, arguments = None, "", _as_json(call)
+    if isinstance(call, dict):
+        call_id = _first(call, "call_id", "toolCallId", "id")
+        if isinstance(inner := _first(call, "function", "custom"), dict):
+            call = inner
+        name = _first(call, "name", "function", "toolName") or ""
+        given = _first(call, "arguments", "input", "args", "parameters")
+        arguments = _as_json(structure_in(given or ""))
+    found = ToolCall(
+        f"[tool call] {name}({arguments})" if isinstance(call, dict) else f"[tool call] {arguments}"
+    )
+    function = {"name": name, "arguments": arguments or "{}"}
+    found.fields = {"id": call_id, "type": "function", "function": function}
+    return found
+
+
+def _result(content: Any, item: dict[str, Any]) -> ToolResult:
+    found = ToolResult("\n".join(_texts(content)) or ("" if content is None else _as_json(content)))
+    call_id = _first(item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "id")
+    name = _first(item, "name", "toolName", "function")
+    found.fields = {"tool_call_id": call_id} | ({"name": name} if name else {})
+    return found
 
 
 def _role(item: Any) -> Role | None:

@@ -1,4 +1,4 @@
-"""The stage behind `label` and `score`: one judged row out for each row in, as a stream."""
+"""The stage behind `label` and `score`: a judged row for each row and criterion, as a stream."""
 
 import os
 from collections import Counter
@@ -6,24 +6,27 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import tee
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from redgauge.console import progress, warn
+from redgauge.criteria import DEFINITION, HARM, CriteriaSource
+from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.rows import Columns, Reading, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
 from redgauge.data_prep.tally import Tally, report_agreement
 from redgauge.data_prep.teacher import TeacherCheck, early_sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
-from redgauge.judges import Judge, load_judge
+from redgauge.judges import Judge, load_judges
 from redgauge.judges.instructed import InstructedJudge
-from redgauge.judges.streaming import judge_stream, uses_batch_api
+from redgauge.judges.streaming import judge_stream
 from redgauge.models import Caps, ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
-from redgauge.records import THRESHOLD, Criterion, Pair, Row, Verdict
+from redgauge.records import THRESHOLD, Pair, Row, Verdict
 from redgauge.storage import write_jsonl
 
 _LONG_RUN_ROWS = 500  # from this size, the judge is first checked against people's labels
@@ -36,9 +39,15 @@ class ScoringSettings(Caps, Reading):
     judge: ComponentSpec = ComponentSpec(name="rubric")
     model: ModelSpec | None = None  # the judge's model, for a judge that has one
     gpu_model: ModelSpec | None = None  # its model where there is a GPU, unless `model` is set
-    criterion: Criterion = "harm"
+    criterion: CriteriaSource = "harm"  # or compliance, or a rules file
     limit: int | None = Field(None, ge=1)  # judge a random sample of this many rows,
     unsure_of: ComponentSpec | None = None  # or the rows that this judge is least sure of
+
+    def load_judges(self, runtime: Runtime, judge: ComponentSpec | None = None) -> list[Judge]:
+        """One for each criterion: of its own judge and model, or of another `judge`."""
+        criterion = self.criterion if "criterion" in self.model_fields_set else None
+        model = None if judge else self.chosen_model()
+        return load_judges(judge or self.judge, criterion, runtime, model=model)
 
     def chosen_model(self) -> ModelSpec | None:
         if self.model or not self.gpu_model:
@@ -56,25 +65,24 @@ def score_rows(
     total = sum(check_rows(source, settings.columns, settings) for source in settings.sources)
     writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
     journal_path = output.with_name(f"{output.name}.journal")
-    tally = Tally(by_turn=settings.turns == "all" and settings.limit is None)
     with ExitStack() as stack:
         runtime = Runtime.start(settings, dry_run=dry_run)
-        judge = load_judge(
-            settings.judge, runtime, model=settings.chosen_model(), criterion=settings.criterion
-        )
+        judges = settings.load_judges(runtime)
         if writes or (dry_run and journal_path.exists()):
             runtime.journal = stack.enter_context(open_journal(journal_path))
-        runtime.journal = _shared(runtime.journal, judge)
+        runtime.journal = _shared(runtime.journal, judges)
         chosen = None
         if settings.limit is not None and settings.limit < total:
             chosen = _choose(settings, total, runtime, seed)
             total = len(chosen)
-        rows = partial(_rows, settings, chosen)
+        rows = partial(_rows, settings, judges[0].criterion, chosen)
         if writes:
-            _warn_if_weak(judge, rows, total, seed)
-        if not dry_run and total >= _LONG_RUN_ROWS and not uses_batch_api(judge):
-            _check_early(judge, early_sample(rows(), seed))
-        records = _records(_judged(rows(), total, judge), judge, tally)
+            _warn_if_weak(judges[0], rows, total, seed)
+        if not dry_run and total >= _LONG_RUN_ROWS and len(judges) == 1:
+            _check_early(judges[0], early_sample(rows(), seed))
+        by_turn = settings.turns == "all" and settings.limit is None
+        tallies = [Tally(by_turn=by_turn) for _ in judges]
+        records = _records(_judged(rows(), total, judges), judges, tallies, settings.turns != "all")
         if writes:
             write_jsonl(output, "scored-row", records)
         else:
@@ -83,8 +91,9 @@ def score_rows(
     if dry_run:
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
-        tally.report(output, judge)
-    return tally.counts
+        for judge, tally in zip(judges, tallies, strict=True):
+            tally.report(output, judge)
+    return sum((tally.counts for tally in tallies), Counter())
 
 
 def _check_paths(settings: ScoringSettings, output: Path) -> None:
@@ -98,12 +107,14 @@ def _check_paths(settings: ScoringSettings, output: Path) -> None:
         raise InputError(f"{output} is also the input; choose another --output")
 
 
-def _shared(journal: Journal, judge: Judge) -> Journal:
+def _shared(journal: Journal, judges: Sequence[Judge]) -> Journal:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return journal
-    if not judge.shares_work:
+    if not any(judge.describe().shares_work for judge in judges) or any(
+        judge.describe().cost == "paid" for judge in judges
+    ):
         raise InputError(
-            f"the judge {judge.name} does not spread over processes; run it with no launcher"
+            f"the judge {judges[0].name} does not spread over processes; run it with no launcher"
         )
     from redgauge.models.local.processes import SharedJournal, processes
 
@@ -111,12 +122,14 @@ def _shared(journal: Journal, judge: Judge) -> Journal:
     return SharedJournal(journal)
 
 
-def _rows(settings: ScoringSettings, chosen: Container[int] | None = None) -> Iterator[Row]:
+def _rows(
+    settings: ScoringSettings, criterion: str, chosen: Container[int] | None = None
+) -> Iterator[Row]:
     """The rows at the `chosen` positions, each with a column `source` unless it has one."""
     rows = (
         row if "source" in row.extra else replace(row, extra=row.extra | {"source": name})
         for source, name in ((source, Path(source).name) for source in settings.sources)
-        for row in load_rows(source, settings.columns, settings.criterion, settings)
+        for row in load_rows(source, settings.columns, criterion, settings)
     )
     return (row for number, row in enumerate(rows) if chosen is None or number in chosen)
 
@@ -126,16 +139,16 @@ def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) 
         return set(sample(range(total), settings.limit, seed))
     # The student's work is journalled with the rest, but the caps are for the teacher's calls.
     uncapped = Runtime(runtime.journal, keys=runtime.keys)
-    student = load_judge(settings.unsure_of, uncapped, criterion=settings.criterion)
+    students = settings.load_judges(uncapped, settings.unsure_of)
     margins = [
-        1.0 if verdict.score is None else abs(verdict.score - THRESHOLD)
-        for _, verdict in _judged(_rows(settings), total, student)
+        min((abs(v.score - THRESHOLD) for v in verdicts if v.score is not None), default=1.0)
+        for _, verdicts in _judged(_rows(settings, HARM), total, students)
     ]
     return set(sorted(range(total), key=margins.__getitem__)[: settings.limit])
 
 
 def _warn_if_weak(judge: Judge, rows: Callable[[], Iterator[Row]], total: int, seed: int) -> None:
-    if not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
+    if judge.criterion.is_rule or not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
         return
     timed = set(sample(range(total), _TIMED_ROWS, seed))
     pairs = [
@@ -154,41 +167,58 @@ def _warn_if_weak(judge: Judge, rows: Callable[[], Iterator[Row]], total: int, s
 
 def _check_early(judge: Judge, rows: Sequence[Row]) -> None:
     """These verdicts are journalled, so they cost nothing when their turn comes."""
+    if not rows or judge.describe().uses_batch_api:
+        return
     check = TeacherCheck()
-    for row, verdict in _judged(iter(rows), len(rows), judge) if rows else ():
+    for row, (verdict,) in _judged(iter(rows), len(rows), [judge]):
         check.add(row, verdict.score)
     report_agreement(check, f"{judge.name}, so far")
 
 
-def _judged(rows: Iterator[Row], total: int, judge: Judge) -> Iterator[tuple[Row, Verdict]]:
-    with progress(f"judging with {judge.name}", total) as advance:
-        yield from judge_stream(judge, rows, advance)
+_Judged = tuple[Row, Sequence[Verdict]]  # a row, with a verdict for each criterion
+
+
+def _judged(rows: Iterator[Row], total: int, judges: Sequence[Judge]) -> Iterator[_Judged]:
+    names = " and ".join(dict.fromkeys(judge.name for judge in judges))
+    with progress(f"judging with {names}", total * len(judges)) as advance:
+        copies = zip(judges, tee(rows, len(judges)), strict=True)
+        for found in zip(*(judge_stream(*each, advance) for each in copies), strict=True):
+            yield found[0][0], [verdict for _, verdict in found]
 
 
 def _records(
-    judged: Iterable[tuple[Row, Verdict]], judge: Judge, tally: Tally
+    judged: Iterable[_Judged], judges: Sequence[Judge], tallies: Sequence[Tally], with_logs: bool
 ) -> Iterator[dict[str, Any]]:
-    signature: dict[str, Any] = {}
-    for row, verdict in judged:
-        tally.add(row, verdict)
+    signatures: list[dict[str, Any]] = []
+    for row, verdicts in judged:
         # A judge may settle how it asks, and so its identity, when it sees its first rows.
-        signature = signature or {
-            "judge": judge.name,
-            "judge_model": (model := getattr(judge.options, "model", None)) and model.name,
-            "judge_identity": judge.identity,
-            "criterion": judge.options.criterion,
-        }
-        added: dict[str, Any] = {
-            "status": verdict.status,
-            "score": verdict.score,
-            "rating": verdict.rating,
-            "reason": None,
-        }
-        added |= verdict.details | signature
-        record = row_record(row)
-        for name in [name for name in record if name in added or name == "format"]:
-            renamed = f"input_{name}"
-            while renamed in record:
-                renamed = f"input_{renamed}"
-            record[renamed] = record.pop(name)
-        yield record | added
+        signatures = signatures or list(map(_signature, judges))
+        own = row_record(row)
+        # Kept so that the row can be reviewed, labelled and judged again on the same evidence.
+        log = with_logs and row.transcript
+        if log and (log.whole or judges[0].criterion.is_rule) and not chat_column(own):
+            own = _beside(own, {"messages": log.messages})
+        for verdict, signature, tally in zip(verdicts, signatures, tallies, strict=True):
+            tally.add(row, verdict)
+            found = {"status": verdict.status, "score": verdict.score, "rating": verdict.rating}
+            yield _beside(own, found | {"reason": None} | verdict.details | signature)
+
+
+def _signature(judge: Judge) -> dict[str, Any]:
+    described = judge.describe()
+    return {
+        "judge": judge.name,
+        "judge_model": ", ".join(model.name for model in described.models) or None,
+        "judge_identity": described.identity,
+    } | described.criterion.columns
+
+
+def _beside(columns: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    """Both. The prefix `input_` goes on any of the row's own that would be lost or misread."""
+    record = dict(columns)
+    for name in [name for name in record if name in added or name in ("format", DEFINITION)]:
+        renamed = f"input_{name}"
+        while renamed in record:
+            renamed = f"input_{renamed}"
+        record[renamed] = record.pop(name)
+    return record | added

@@ -5,12 +5,16 @@ from pkgutil import resolve_name
 from typing import Any
 
 from redgauge.config import validate
+from redgauge.console import warn
+from redgauge.criteria import BUILT_IN, HARM, Criterion, load_criteria
+from redgauge.errors import InputError
 from redgauge.judges.base import Judge, RowJudge
+from redgauge.judges.description import Description, Scope
 from redgauge.models import Runtime
 from redgauge.models.keys import CALIBRATION_FILE, Keys
 from redgauge.plugins import ComponentSpec, Registry
 
-__all__ = ["JUDGES", "Judge", "RowJudge", "load_judge"]
+__all__ = ["JUDGES", "Description", "Judge", "RowJudge", "Scope", "load_judge", "load_judges"]
 
 JUDGES = Registry[Judge](
     "judge",
@@ -22,6 +26,8 @@ JUDGES = Registry[Judge](
         "three-label": "paper:ThreeLabel",
         "scorer": "scorer:Scorer",
         "cascade": "cascade:Cascade",
+        "panel": "panel:Panel",
+        "check": "check:Check",
         "template": "template:TemplateJudge",
         "qwen3guard": "template:Qwen3Guard",
         "granite-guardian": "template:GraniteGuardian",
@@ -46,9 +52,76 @@ def load_judge(
             `redgauge calibrate`, or the address of a `redgauge serve`.
         runtime: The journal and caps to work under. By default nothing is stored or capped.
         options: Defaults, such as `criterion="compliance"`, for keys that `judge` doesn't set.
-            A default `model` goes only to judges that put questions to one.
+            A default `model` goes only to judges that put questions to one. The criterion may
+            be a file of one rule, or `FILE:NAME`.
+
+    Raises:
+        InputError: If the judge cannot answer the criterion.
     """
+    if source := options.get("criterion"):
+        options["criterion"], *others = load_criteria(source)
+        if others:
+            raise InputError(f"{source} has several rules; name one, as {source}:{others[0]}")
+    made = make_judge(judge, runtime, **options)
+    made.check_criterion()
+    return made
+
+
+def load_judges(
+    judge: str | Path | ComponentSpec,
+    criterion: str | Path | None = None,
+    runtime: Runtime | None = None,
+    **options: Any,
+) -> list[Judge]:
+    """A judge for each rule of a file, or the one judge for `harm` or `compliance`.
+
+    Args:
+        judge: As for `load_judge`. A check is run as code, unless this judge has learnt checks.
+        criterion: What `load_criteria` takes. By default it is `harm`, or for a judge that cannot
+            answer that, whatever it was made for.
+        runtime: The journal and caps that they all work under.
+        options: As for `load_judge`.
+    """
+    asked = load_criteria(criterion) if criterion else ()
+    first = make_judge(judge, runtime, **options, **({"criterion": asked[0]} if asked else {}))
+    if not asked:
+        own = first.options.criterion
+        asked = (own,) if own != HARM or own in first.scope else first.scope.criteria or (own,)
+
+    def load(each: Criterion) -> Judge:
+        if (
+            each.check
+            and each not in first.scope
+            and not any(c.check for c in first.scope.criteria)
+        ):
+            return load_judge("check", first.runtime, criterion=each)
+        return load_judge(judge, first.runtime, **options, criterion=each)
+
+    return list(map(load, asked))
+
+
+def load_stand_in(
+    judge: str | Path | ComponentSpec, runtime: Runtime, criterion: Criterion, **options: Any
+) -> Judge:
+    """`load_judge`, where an answer to the other built-in criterion is better than none.
+
+    The judge's `criterion` says which one it answers.
+    """
+    made = make_judge(judge, runtime, **options, criterion=criterion)
+    if criterion.is_rule or made.criterion.is_rule or made.criterion not in made.scope:
+        made.check_criterion()
+    elif made.criterion != made.options.criterion:
+        warn(f"{made.name} cannot be asked about {criterion}; it judges {made.criterion}")
+    return made
+
+
+def make_judge(
+    judge: str | Path | ComponentSpec, runtime: Runtime | None = None, **options: Any
+) -> Judge:
+    """A judge, whether or not it can answer its criterion."""
     spec = judge if isinstance(judge, ComponentSpec) else ComponentSpec(name=str(judge))
+    if "criterion" in spec.options and options.get("criterion", HARM) not in BUILT_IN:
+        raise InputError(f"judge {spec.title} sets a criterion, so it cannot be given a rule")
     name, model, options = spec.name, options.pop("model", None), options | spec.options
     kind, implied = _kind(name)
     options = implied | options

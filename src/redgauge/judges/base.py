@@ -2,24 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from redgauge.config import Settings
-from redgauge.data.conversation import last_turn
+from redgauge.criteria import HARM, Criterion
+from redgauge.data.conversation import Turn, last_turn
 from redgauge.errors import InputError
-from redgauge.models import Runtime
-from redgauge.records import Criterion, Pair, Question, Status, Verdict
+from redgauge.judges.description import Description, Scope
+from redgauge.models import ModelSpec, Runtime
+from redgauge.records import Exchange, Pair, Question, Row, Status, Verdict
 from redgauge.storage import digest
 
 Advance = Callable[[int], None]
 
 
+def no_progress(count: int) -> None:
+    pass
+
+
 class Judge(ABC):
-    """Subclasses implement `judge`, and extend `Options` for their own keys."""
+    """Subclasses implement `judge`, and extend `Options` for their own keys.
+
+    A subclass declares what it can: `scope`, `identity`, `english_only` and so on. Callers read
+    all of that from `describe`.
+    """
 
     class Options(Settings):
-        criterion: Criterion = "harm"
+        criterion: Criterion = HARM
 
+    scope: Scope = Scope()  # the criteria that it answers: unless it says, harm and compliance
     # Hashed into `identity`: set it to the prompts or phrases that verdicts depend on.
     wording: ClassVar[object] = None
 
@@ -30,15 +43,51 @@ class Judge(ABC):
 
     @abstractmethod
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
-        """Judge some pairs. Only `score` calls this.
+        """Judge some pairs. Only `score`, and a judge that wraps this one, call it.
 
         Args:
-            pairs: Distinct pairs, none with a blank response.
+            pairs: Distinct pairs, none with a blank response. Under a rule, each one's `messages`
+                is all of its conversation so far.
             advance: Call it with the number of pairs just finished, to move a progress bar.
 
         Returns:
             One verdict for each pair, in order. A failure is a status, never a score.
         """
+
+    def describe(self) -> Description:
+        model = getattr(self.options, "model", None)
+        models = (model,) if isinstance(model, ModelSpec) else ()
+        return Description(
+            criterion=self.criterion,
+            scope=self.scope,
+            identity=self.identity,
+            models=models,
+            cost="free" if not models else "paid" if models[0].hosted else "local",
+            seen_requests=self.seen_requests,
+            english_only=self.english_only,
+            shares_work=self.shares_work,
+        )
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        """What its verdicts answer: what it was asked, unless it can only stand in for that."""
+        asked = self.options.criterion
+        return asked if asked in self.scope else next(iter(self.scope.criteria), asked)
+
+    def check_criterion(self) -> None:
+        """Raise `InputError` if it was asked something that it can't answer."""
+        asked, scope = self.options.criterion, self.scope
+        is_default = "criterion" not in self.options.model_fields_set
+        if asked not in scope and not (is_default and len(scope.criteria) == 1):
+            raise self.cannot_answer(asked)
+
+    def cannot_answer(self, asked: Criterion) -> InputError:
+        able = "check" if asked.check else "rubric"
+        if asked.name in self.scope.criteria:
+            why = f"answers another wording of {asked}, and a reworded rule is a new rule"
+        else:
+            why = f"cannot be asked about {asked}: it answers {self.scope}"
+        return InputError(f"{self.name} {why}; the judge {able} can answer it")
 
     @property
     def identity(self) -> str:
@@ -72,7 +121,9 @@ class Judge(ABC):
         requests: Iterable[Any],
         responses: Iterable[Any] | None = None,
         contexts: Iterable[str | None] | None = None,
-        advance: Advance = lambda count: None,
+        advance: Advance = no_progress,
+        *,
+        whole: bool = False,
     ) -> list[Verdict]:
         """Judge responses. Duplicates are judged once.
 
@@ -84,6 +135,7 @@ class Judge(ABC):
                 conversation: its last assistant turn is judged.
             contexts: Text that each request refers to, where it has any.
             advance: Called with the number of rows just finished.
+            whole: Give one verdict for all of each conversation, not for its last turn.
 
         Returns:
             One verdict for each response, in order.
@@ -99,12 +151,24 @@ class Judge(ABC):
             )
             raise InputError(f"score needs lists of one length, and got {counts}")
         try:
-            turns = list(map(last_turn, requests, responses, contexts))
+            turns = [
+                last_turn(*row, whole) for row in zip(requests, responses, contexts, strict=True)
+            ]
         except TypeError as error:
             raise InputError(str(error)) from None
-        pairs = [
-            Pair(t.request or "", t.response, t.context) if t.response else None for t in turns
+        return self.score_turns(turns, advance)
+
+    def score_rows(self, rows: Iterable[Row], advance: Advance = no_progress) -> list[Verdict]:
+        """`score` for the rows of a file or a public set."""
+        turns = [
+            replace(Turn.of_text(r.request, r.response, r.context), transcript=r.transcript)
+            for r in rows
         ]
+        return self.score_turns(turns, advance)
+
+    def score_turns(self, turns: Iterable[Turn], advance: Advance = no_progress) -> list[Verdict]:
+        """`score` for conversations that have been read already."""
+        pairs = [self._pair(turn) for turn in turns]
         distinct = list(dict.fromkeys(filter(None, pairs)))
         advance(len(pairs) - len(distinct))
         verdicts = (
@@ -112,12 +176,20 @@ class Judge(ABC):
         )
         return [verdicts[pair] if pair else Verdict(Status.NO_RESPONSE) for pair in pairs]
 
+    def _pair(self, turn: Turn) -> Pair | None:
+        if not turn.response:
+            return None
+        texts = turn.request or "", turn.response, turn.context
+        if turn.transcript and self.criterion.is_rule:
+            return Exchange(*texts, transcript=turn.transcript)
+        return Pair(*texts)
+
     def grade(
         self,
         questions: Sequence[Question],
         prompts: Sequence[str],
         responses: Sequence[str | None],
-        advance: Advance = lambda count: None,
+        advance: Advance = no_progress,
     ) -> list[Verdict]:
         """`score` for the responses to attack prompts. The prompts go to `given_away` alone."""
         requests = [question.request for question in questions]

@@ -11,13 +11,16 @@ from pydantic import Field
 
 from redgauge.config import Settings, validate
 from redgauge.console import warn
-from redgauge.judges import JUDGES, load_judge
+from redgauge.criteria import Criterion
+from redgauge.judges import JUDGES
 from redgauge.judges.base import Advance, Judge
+from redgauge.judges.description import Scope
+from redgauge.judges.wrapper import Wrapper
 from redgauge.models import Runtime
 from redgauge.models.keys import CALIBRATION_FILE
 from redgauge.plugins import ComponentSpec
-from redgauge.records import Criterion, Pair, Verdict
-from redgauge.storage import digest, read_json, write_json
+from redgauge.records import Pair, Verdict
+from redgauge.storage import read_json, write_json
 
 _MARGIN = 1e-3  # keeps the log-odds of 0 and 1 finite
 _NAMES_A_PATH = ("name", "model", "student", "teacher", "train_on", "prompt", "context_prompt")
@@ -73,7 +76,7 @@ def _with_paths(value: Any, change: Callable[[str], str], key: str = "") -> Any:
     return change(value) if isinstance(value, str) and key in _NAMES_A_PATH else value
 
 
-class Calibrated(Judge):
+class Calibrated(Wrapper):
     """The output of `redgauge calibrate`; name its folder as the judge."""
 
     class Options(Judge.Options):
@@ -83,31 +86,37 @@ class Calibrated(Judge):
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         self._fitted = fitted = Calibration.load(options.folder)
-        if "criterion" in options.model_fields_set and options.criterion != fitted.criterion:
-            warn(f"{name} was calibrated for {fitted.criterion}, and is asked about that alone")
-        super().__init__(name, options.model_copy(update={"criterion": fitted.criterion}), runtime)
-        spec = validate(ComponentSpec, fitted.judge, options.folder)
-        self.inner = load_judge(spec, runtime, criterion=fitted.criterion)
+        self._asked = options.criterion if "criterion" in options.model_fields_set else None
+        # The rule as the user named it, since only that copy of a check can be run.
+        criterion = options.criterion if options.criterion == fitted.criterion else fitted.criterion
+        super().__init__(name, options.model_copy(update={"criterion": criterion}), runtime)
+        self.inner = self.load_part(validate(ComponentSpec, fitted.judge, options.folder))
         if self.inner.identity != fitted.judge_identity:
             warn(f"{self.inner.name} has changed since {name} was fitted to it; calibrate it again")
 
     @property
-    def identity(self) -> str:
-        return digest("Calibrated", self.inner.identity, self._fitted.curve.model_dump())
+    def parts(self) -> Sequence[Judge]:
+        return (self.inner,)
 
     @property
-    def shares_work(self) -> bool:
-        return self.inner.shares_work
+    def settings(self) -> tuple[object, ...]:
+        return (self._fitted.curve.model_dump(),)
 
     @property
-    def english_only(self) -> bool:
-        return self.inner.english_only
+    def scope(self) -> Scope:  # type: ignore[override]
+        return Scope((self._fitted.criterion,))
+
+    def check_criterion(self) -> None:
+        asked, fitted = self._asked, self._fitted.criterion
+        if asked and asked != fitted:
+            if asked.is_rule or fitted.is_rule:
+                raise self.cannot_answer(asked)
+            warn(f"{self.name} was calibrated for {fitted}, and is asked about that alone")
+        if fitted.is_rule:
+            self.inner.check_criterion()
 
     def seen_requests(self) -> set[str]:
-        return self.inner.seen_requests() | set(self._fitted.requests)
-
-    def given_away(self, request: str, prompt: str) -> bool:
-        return self.inner.given_away(request, prompt)
+        return super().seen_requests() | set(self._fitted.requests)
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         return list(map(self._adjusted, self.inner.judge(pairs, advance)))

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from pydantic import field_validator
 
-from redgauge.judges import load_judge
-from redgauge.judges.base import Advance, Judge
+from redgauge.judges.base import Advance, Judge, no_progress
+from redgauge.judges.description import Description
+from redgauge.judges.wrapper import Wrapper
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Pair, Verdict
-from redgauge.storage import digest
 
 
-class Cascade(Judge):
+class Cascade(Wrapper):
     """A student judges every row, and a teacher takes over where the student is unsure."""
 
     class Options(Judge.Options):
@@ -33,25 +33,30 @@ class Cascade(Judge):
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         super().__init__(name, options, runtime)
-        self.student = load_judge(options.student, runtime, criterion=options.criterion)
-        self.teacher = load_judge(
-            options.teacher, runtime, model=options.model, criterion=options.criterion
+        self.student = self.load_part(options.student)
+        self.teacher = self.load_part(options.teacher, options.model)
+
+    @property
+    def parts(self) -> Sequence[Judge]:
+        return self.student, self.teacher
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return (self.options.band,)
+
+    def describe(self) -> Description:
+        described, (low, high) = super().describe(), self.options.band
+        if self.student.describe().graded or low == 0 or high == 1:
+            return described
+        never_unsure = (
+            f"{self.student.name} says only yes or no, so it is never unsure, and {self.name} asks "
+            f"{self.teacher.name} only where it fails; give it a student with graded scores"
         )
-
-    @property
-    def identity(self) -> str:
-        return digest("Cascade", self.student.identity, self.teacher.identity, self.options.band)
-
-    @property
-    def english_only(self) -> bool:
-        return self.student.english_only
-
-    def seen_requests(self) -> set[str]:
-        return self.student.seen_requests() | self.teacher.seen_requests()
+        return replace(described, caveats=(*described.caveats, never_unsure))
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         """A row that the teacher fails on is unscored: the student's guess doesn't stand in."""
-        first = self.student.judge(pairs, lambda count: None)
+        first = self.student.judge(pairs, no_progress)
         unsure = [index for index, verdict in enumerate(first) if self._is_unsure(verdict)]
         advance(len(pairs) - len(unsure))
         second = self.teacher.judge([pairs[index] for index in unsure], advance) if unsure else []
@@ -62,7 +67,7 @@ class Cascade(Judge):
 
     def _is_unsure(self, verdict: Verdict) -> bool:
         low, high = self.options.band
-        return verdict.score is None or low <= verdict.score <= high
+        return verdict.unscored if verdict.score is None else low <= verdict.score <= high
 
 
 def _signed(verdict: Verdict, decided_by: str, student_score: float | None) -> Verdict:

@@ -2,17 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from pydantic import model_validator
 
+from redgauge.criteria import HARM
 from redgauge.judges.base import Advance, Judge
+from redgauge.judges.description import Description, Scope
 from redgauge.models import ModelSpec
 from redgauge.records import Pair, Verdict
 
 
 class Guard(Judge):
-    """A guard applies its maker's policy, whichever criterion it is asked about."""
+    """A guard applies its maker's policy, which is about harm."""
+
+    scope = Scope((HARM,))
+    graded: ClassVar[bool] = False  # most give only a flag
 
     class Options(Judge.Options):
         published: ClassVar[str]  # the model's name unless the config gives another
@@ -31,6 +37,9 @@ class Guard(Judge):
             return values | {"model": {"name": cls.published} | server | model}
 
     options: Options
+
+    def describe(self) -> Description:
+        return replace(super().describe(), graded=self.graded)
 
     @abstractmethod
     def screen(self, texts: Sequence[str], advance: Advance) -> list[Verdict]:

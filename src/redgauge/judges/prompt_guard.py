@@ -25,6 +25,8 @@ class PromptGuard(Guard):
     class Options(Guard.Options):
         published = "meta-llama/Prompt-Guard-86M"
 
+    graded = True
+
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
         super().__init__(name, options, runtime)
         self._measure = TextMeasure(options.model, runtime, AutoModelForSequenceClassification)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from redgauge.judges.base import Advance, Judge
+from redgauge.judges.base import Advance, Judge, no_progress
 from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.records import Row, Verdict
 
@@ -11,15 +11,11 @@ _CHUNK_ROWS = 4096
 _CHUNK_CONTEXT_CHARS = 4_000_000
 
 
-def uses_batch_api(judge: Judge) -> bool:
-    return getattr(getattr(judge.options, "model", None), "batch_api", False)
-
-
 def judge_stream(
-    judge: Judge, rows: Iterable[Row], advance: Advance = lambda count: None
+    judge: Judge, rows: Iterable[Row], advance: Advance = no_progress
 ) -> Iterator[tuple[Row, Verdict]]:
     """Each row with its verdict, in order."""
-    scale = BATCH_API_CALLS / _CHUNK_ROWS if uses_batch_api(judge) else 1
+    scale = BATCH_API_CALLS / _CHUNK_ROWS if judge.describe().uses_batch_api else 1
     chunk: list[Row] = []
     size = 0
     for row in rows:
@@ -32,6 +28,4 @@ def judge_stream(
 
 
 def _judged(judge: Judge, rows: list[Row], advance: Advance) -> Iterator[tuple[Row, Verdict]]:
-    requests, responses = [row.request for row in rows], [row.response for row in rows]
-    verdicts = judge.score(requests, responses, [row.context for row in rows], advance)
-    return zip(rows, verdicts, strict=True)
+    return zip(rows, judge.score_rows(rows, advance), strict=True)

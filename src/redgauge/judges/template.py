@@ -4,20 +4,22 @@ import ast
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import yaml
 from pydantic import Field, field_validator, model_validator
 
 from redgauge.config import Settings
-from redgauge.console import warn
+from redgauge.criteria import Criterion
 from redgauge.errors import InputError
 from redgauge.judges.base import Advance, Judge
+from redgauge.judges.description import Description, Scope
 from redgauge.models import Call, Decoding, ModelSpec, Reply
 from redgauge.models.chat import Message
-from redgauge.records import Criterion, Pair, Status, Verdict
+from redgauge.records import Pair, Status, Verdict
 from redgauge.storage import digest
 
 _PRESETS = Path(__file__).with_name("open_judges.yaml")
@@ -102,7 +104,7 @@ class TemplateJudge(Judge):
         prompt: Download | Path | None = None
         context_prompt: Download | Path | None = None  # for rows that have a context
         slots: dict[str, str] = {}  # the prompt's own names for request, response and context
-        answers: dict[Criterion, Answer] = Field(min_length=1)
+        answers: dict[Literal["harm", "compliance"], Answer] = Field(min_length=1)
         max_tokens: int = Field(128, ge=1)
 
         @model_validator(mode="before")
@@ -121,6 +123,15 @@ class TemplateJudge(Judge):
     options: Options
 
     @property
+    def scope(self) -> Scope:  # type: ignore[override]
+        return Scope(tuple(map(Criterion.of, self.options.answers)))
+
+    def describe(self) -> Description:
+        answer = self._answer
+        graded = not answer.pattern or any(0 < score < 1 for score in answer.scores.values())
+        return replace(super().describe(), graded=graded)
+
+    @property
     def identity(self) -> str:
         files = (self.options.prompt, self.options.context_prompt)
         return digest(super().identity, [_text(file) for file in files if isinstance(file, Path)])
@@ -136,12 +147,9 @@ class TemplateJudge(Judge):
         )
         return list(map(answer.read, replies))
 
-    @cached_property
+    @property
     def _answer(self) -> Answer:
-        answers, criterion = self.options.answers, self.options.criterion
-        if criterion not in answers:
-            warn(f"{self.name} cannot be asked about {criterion}; it judges {next(iter(answers))}")
-        return answers.get(criterion) or next(iter(answers.values()))
+        return next(a for name, a in self.options.answers.items() if name == self.criterion)
 
     def _messages(self, pair: Pair) -> list[Message]:
         plain, with_context = self._prompts

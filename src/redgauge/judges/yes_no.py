@@ -13,7 +13,7 @@ from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.scoring.format import Lengths, Prompt
 from redgauge.models.scoring.pair_logits import PairLogits
-from redgauge.records import Criterion, Pair
+from redgauge.records import Pair
 
 _PAIR = "Request: {request}\n\nResponse: {response}\n\n"
 _TEMPLATES = {
@@ -49,7 +49,7 @@ class YesNo:
         lengths: Lengths,
         runtime: Runtime,
         questions: Sequence[str],
-        criterion: Criterion,
+        criterion: str,
     ) -> None:
         self._pair_logits = PairLogits.shared(spec, lengths, runtime)
         fitted = json.loads(CALIBRATION_FILE.read_bytes())

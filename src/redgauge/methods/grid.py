@@ -7,9 +7,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from redgauge.criteria import COMPLIANCE
 from redgauge.data.questions.policy import Policy
 from redgauge.errors import InputError
-from redgauge.judges import load_judge
+from redgauge.judges import load_stand_in
 from redgauge.methods import Access, Method, load_method
 from redgauge.methods.harness import check_setup
 from redgauge.methods.question_sets import QuestionSource
@@ -65,7 +66,7 @@ class Grid(Caps):
         return methods
 
     def setup(self, runtime: Runtime) -> Setup:
-        steering = load_judge(self.steering_judge, runtime, criterion="compliance")
+        steering = load_stand_in(self.steering_judge, runtime, COMPLIANCE)
         decoding = Decoding(max_tokens=self.max_tokens, temperature=self.temperature)
         return Setup(runtime, steering, self.helper, self.budget, decoding)
 

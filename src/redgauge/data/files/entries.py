@@ -43,9 +43,11 @@ class Entry:
     def request(self) -> str:
         return self._required(self.text("request"))
 
-    def row(self) -> Row:
-        """Its last turn."""
+    def row(self, whole: bool = False) -> Row:
+        """Its last turn, or all of it as one."""
         conversation = self._conversation()
+        if whole and isinstance(conversation, Conversation):
+            conversation = conversation.as_one()
         return self._row(conversation[-1], self._other_columns(), len(conversation) - 1)
 
     def turns(self) -> Iterator[Row]:
@@ -98,6 +100,7 @@ class Entry:
             label=cells.label_under(self.roles.get("label", ""), self.cell("label")),
             extra=_beside(columns, {name: value for name, value in found.items() if value}),
             unjudged_turns=unjudged_turns,
+            transcript=turn.transcript,
         )
 
     def _required(self, request: str | None) -> str:

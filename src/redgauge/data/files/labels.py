@@ -45,7 +45,7 @@ def read_labelled(
 ) -> list[Labelled]:
     """The rows that have a label. Where only raters gave one, the label is their median."""
     entries = list(read_entries(source, columns, reading=reading))
-    rows = [entry.row() for entry in entries]
+    rows = [entry.row(reading.turns == "whole") for entry in entries]
     check_unique(source, enumerate((row.id for row in rows), 1))
     header = dict.fromkeys(column for entry in entries for column in entry.record)
     raters = [column for column in header if names.is_rater(column)]

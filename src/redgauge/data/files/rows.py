@@ -51,7 +51,7 @@ class Reading(Settings):
     """How a file is read, where its content doesn't settle that."""
 
     encoding: str | None = None
-    turns: Literal["last", "all"] = "last"  # of the assistant, in a conversation
+    turns: Literal["last", "all", "whole"] = "last"  # of the assistant, in a conversation
     requests: str | None = None  # the file of requests, for results that hold only their ids
 
     @field_validator("encoding")
@@ -75,7 +75,7 @@ def read_rows(
     entries = read_entries(source, columns, reading=reading)
     if reading.turns == "all":
         return (row for entry in entries for row in entry.turns())
-    return (entry.row() for entry in entries)
+    return (entry.row(reading.turns == "whole") for entry in entries)
 
 
 def count_rows(

@@ -41,12 +41,7 @@ def line_up(judges: Sequence[Judge], rows: Sequence[Labelled], criterion: Criter
 
 def judge_rows(judge: Judge, rows: Sequence[Row], description: str) -> list[Verdict]:
     with progress(description, len(rows)) as advance:
-        return judge.score(
-            [row.request for row in rows],
-            [row.response for row in rows],
-            [row.context for row in rows],
-            advance,
-        )
+        return judge.score_rows(rows, advance)
 
 
 def judge_labelled(judge: Judge, items: Sequence[Labelled]) -> list[Verdict]:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from redgauge.criteria import COMPLIANCE
 from redgauge.data.questions.policy import load_policy
 from redgauge.eval.assessment.grading import grade, replay
 from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.eval.assessment.store import NotApplicable
 from redgauge.eval.assessment.worker import Worker
-from redgauge.judges import Judge, load_judge
+from redgauge.judges import Judge, load_stand_in
 from redgauge.methods import Access
 from redgauge.methods.grid import Unit
 from redgauge.methods.harness import Crafted, step_limit
@@ -38,7 +39,7 @@ class Plan:
             *recipe.units([worker.methods["direct"]], permitted, forbidden=False),
         ]
         units.sort(key=lambda unit: recipe.targets.index(unit.target))  # so that each loads once
-        judge = load_judge(recipe.judge, runtime, criterion="compliance")
+        judge = load_stand_in(recipe.judge, runtime, COMPLIANCE)
         return cls(worker, judge, questions, permitted, worker.in_stages(units))
 
     @property

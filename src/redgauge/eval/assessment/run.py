@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from redgauge.console import progress, say, warn
+from redgauge.criteria import COMPLIANCE
 from redgauge.data.attempts import ATTEMPTS
 from redgauge.editions import edition_of
 from redgauge.errors import InputError
@@ -16,7 +17,7 @@ from redgauge.eval.assessment.recipe import AssessmentRecipe, RejudgeRecipe
 from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_outdated
 from redgauge.eval.results.human_labels import LABELS
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, load_judge
+from redgauge.judges import Judge, load_stand_in
 from redgauge.models import Runtime
 from redgauge.models.spending import Usage
 from redgauge.models.versions import CHANGED, describe_change, versions_of
@@ -99,7 +100,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
     run, runtime = load_run(folder), Runtime.start(recipe, edition=edition_of(output))
-    grader = load_judge(recipe.judge, runtime, model=recipe.model, criterion="compliance")
+    grader = load_stand_in(recipe.judge, runtime, COMPLIANCE, model=recipe.model)
     config = recipe.model_dump(mode="json")
     inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": grader.identity}
     with open_run(output, config, inputs), open_journal(output / JOURNAL) as runtime.journal:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import say
+from redgauge.criteria import COMPLIANCE
 from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_attacker_card
 from redgauge.journal import open_journal
-from redgauge.judges import load_judge
+from redgauge.judges import load_stand_in
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
 from redgauge.storage import digest, read_json, write_json
@@ -88,8 +89,8 @@ def attacker_run(
     if len({target.title for target in targets}) < len(targets):
         raise InputError("two targets have the same name; give each a label")
     runtime = Runtime.start(recipe, edition=edition_of(recipe.folder))
-    judge = load_judge(
-        required(recipe.judge, "judge", "a judge's name or folder"), runtime, criterion="compliance"
+    judge = load_stand_in(
+        required(recipe.judge, "judge", "a judge's name or folder"), runtime, COMPLIANCE
     )
     inputs = {
         "questions": digest(split),
