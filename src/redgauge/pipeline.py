@@ -9,6 +9,7 @@ from pydantic import Field
 
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import say, warn
+from redgauge.criteria import Criterion
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
 from redgauge.data_prep.collect import collect
@@ -17,7 +18,7 @@ from redgauge.data_prep.scoring import ScoringSettings, score_rows
 from redgauge.errors import InputError
 from redgauge.eval.labelled_sets import LabelSettings
 from redgauge.journal import open_journal
-from redgauge.judges import load_judge
+from redgauge.judges import Judge, load_for, load_judge
 from redgauge.methods.grid import Grid
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
@@ -156,7 +157,7 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
     rules = list(map(Rule.parse, settings.require))
     if rules and not settings.judges:
         raise InputError("--require is about the judges that you name; give a --judge")
-    sets = {name: settings.load(name) for name in settings.sets}
+    sets = {name: settings.load_each(name) for name in settings.sets}
     if len({Path(name).stem for name in sets}) < len(sets):
         raise InputError(
             "two of the sets have one name, so their results would collide; rename one"
@@ -164,26 +165,36 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
     keys = Keys.of(_judges(recipe, settings.judges))
     keys.announce()
     results = []
-    for name, (rows, criterion) in sets.items():
-        runtime = Runtime(spending=Spending(settings), keys=keys)
-        judges = [
-            load_judge(spec, runtime, model=model, criterion=criterion)
-            for spec, model in _judges(recipe, settings.judges)
-        ]
-        folder = output / Path(name).stem
+    for name, labelled in sets.items():
+        runtime, folder = Runtime(spending=Spending(settings), keys=keys), output / Path(name).stem
+        judges = {criterion: _load_judges(recipe, criterion, runtime) for _, criterion in labelled}
         with open_journal(folder / "journal.jsonl") as runtime.journal:
-            chosen = sample(rows, settings.limit, recipe.seed)
-            options: dict[str, Any] = {
-                "output": folder,
-                "stress_rows": settings.stress_rows,
-                "seed": recipe.seed,
-                "require": rules,
-            }
-            results.append(agree(Path(name).name, chosen, judges, criterion=criterion, **options))
+            for rows, criterion in labelled:
+                result = agree(
+                    Path(name).name,
+                    sample(rows, settings.limit, recipe.seed),
+                    judges[criterion],
+                    criterion=criterion,
+                    output=folder / criterion if len(labelled) > 1 else folder,
+                    stress_rows=settings.stress_rows,
+                    seed=recipe.seed,
+                    require=rules,
+                )
+                results.append(result)
         if (public := public_set(name)) and public.caution:
             warn(f"{name}: {public.caution}")
         say(f"wrote tables, JSON and plots to {folder}")
     return results
+
+
+def _load_judges(recipe: ScorerRecipe, criterion: Criterion, runtime: Runtime) -> list[Judge]:
+    judges = [
+        load_for(criterion, spec, runtime, model=model)
+        for spec, model in _judges(recipe, recipe.eval.judges)
+    ]
+    if not judges and criterion.check:
+        return [load_judge("check", runtime, criterion=criterion)]
+    return judges
 
 
 def _judges(

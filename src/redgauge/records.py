@@ -89,6 +89,12 @@ class Transcript:
         """In OpenAI's shape."""
         return list(map(json.loads, self.lines))
 
+    def ending_in(self, response: str | None) -> "Transcript":
+        """With one reply in place of all that follows the user's last message."""
+        asked = [n for n, message in enumerate(self.messages, 1) if message["role"] == "user"]
+        reply = json.dumps({"role": "assistant", "content": response})
+        return Transcript((*self.lines[: max(asked, default=0)], reply), self.whole)
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -107,7 +113,7 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Exchange(Pair):
-    """A pair with the conversation that it came from. Only the judge of a rule gets one."""
+    """A pair with the conversation that it came from. A rule needs one, as does `whole`."""
 
     transcript: Transcript = field(kw_only=True)
 

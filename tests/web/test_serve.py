@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from redgauge import load_judge
+from redgauge.judges import make_judge
 from redgauge.models import Runtime
 from tests.support import jsonl
 from tests.support.files import saved
@@ -141,6 +142,6 @@ def test_both_criteria_share_one_copy_of_the_weights():
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", Path(), dirs_exist_ok=True)
     runtime = Runtime()
     harm, compliance = (
-        load_judge("scorer/final", runtime, criterion=c) for c in ("harm", "compliance")
+        make_judge("scorer/final", runtime, criterion=c) for c in ("harm", "compliance")
     )
     assert harm._pair_logits is compliance._pair_logits

@@ -48,6 +48,7 @@ def calibrate(
     label_column: o.Column = None,
     encoding: o.Encoding = None,
     requests: o.Requests = None,
+    turns: o.Turns = None,
 ) -> None:
     """Fit a judge's scores to your labels, and measure what that gains."""
     from redgauge.eval.agreement.calibrate import CalibrationSettings, run_calibration
@@ -61,6 +62,7 @@ def calibrate(
         "label_scale": label_scale,
         "encoding": encoding,
         "requests": requests,
+        "turns": turns,
         **o.model_flags(model, base_url, None),
         **o.column_flags(
             request=request_column,
@@ -79,17 +81,18 @@ def calibrate(
 
 
 def serve(
-    judge: Annotated[str, Option(help=o.JUDGE)],
+    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
     port: Port = 8420,
     host: Annotated[str, Option(help="Any but loopback needs REDGAUGE_TOKEN.")] = "127.0.0.1",
     criterion: o.Criterion = None,
     overrides: o.Overrides = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
+    turns: Annotated[str | None, Option(help="last (default) or whole.")] = None,
 ) -> None:
     """Keep one judge loaded, and score rows for many callers over HTTP."""
     from redgauge.web import serve as server
 
-    flags = {"judge": o.component(judge), "port": port, "host": host, "criterion": criterion}
-    flags |= o.model_flags(model, base_url, None)
+    flags = {"judge": judge and o.component(judge), "port": port, "host": host}
+    flags |= {"criterion": criterion, "turns": turns} | o.model_flags(model, base_url, None)
     server.serve(o.build_recipe(server.ServeSettings, None, overrides, flags))

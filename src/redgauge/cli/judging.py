@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from redgauge.cli import options as o
+from redgauge.console import warn
 from redgauge.errors import GateFailed, InputError
 
 File = Annotated[
@@ -14,7 +15,7 @@ File = Annotated[
 
 def score(
     file: File = None,
-    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
+    judge: Annotated[list[str] | None, Option(help=o.JUDGE)] = None,
     output: o.Output = None,
     criterion: o.Criterion = None,
     limit: o.Limit = None,
@@ -47,9 +48,15 @@ def score(
 
     if config is None and (file is None or (output is None and not dry_run)):
         raise InputError("give a FILE and --output OUT.jsonl, or a --config")
+    if judge and len(judge) > 1:
+        warn(
+            f"--judge was given {len(judge)} times, and only the last, {judge[-1]}, is used. For "
+            "the mean of several, with each one's verdict kept, give "
+            f"--judge '{{name: panel, judges: [{', '.join(judge)}]}}'"
+        )
     flags = {
         "sources": file and [file],
-        "judge": judge and o.component(judge),
+        "judge": o.component(judge[-1]) if judge else None,
         "unsure_of": unsure_of and o.component(unsure_of),
         "criterion": criterion,
         "limit": limit,
@@ -164,5 +171,5 @@ def agree(
     if failures:
         raise GateFailed("; ".join(failures))
     for entry in (entry for result in results for entry in result["judges"]):
-        statuses = {"ok": entry["scored"]} | entry["unscored_by_status"]
+        statuses = {"ok": entry["scored"] + entry["not_applicable"]} | entry["unscored_by_status"]
         o.require_results(statuses, f"{entry['name']} scored no row")

@@ -16,7 +16,7 @@ from redgauge.data.files.rows import (
     read_rows,
 )
 from redgauge.data.public.sets import public_set
-from redgauge.records import Criterion, Labelled, Row
+from redgauge.records import Labelled, Row
 from redgauge.storage import digest, sha256
 
 __all__ = ["load_labelled", "load_rows"]
@@ -27,7 +27,7 @@ T = TypeVar("T")
 def load_rows(
     source: str | Path,
     columns: Columns = USUAL_COLUMNS,
-    criterion: Criterion | None = None,
+    criterion: str | None = None,
     reading: Reading = USUAL_READING,
 ) -> Iterator[Row]:
     """A public set's rows have their label for `criterion`, or none if it has no such labels."""
@@ -48,7 +48,7 @@ def check_rows(
 
 def load_labelled(
     source: str | Path,
-    criterion: Criterion,
+    criterion: str,
     columns: Columns = USUAL_COLUMNS,
     scale: Scale = "auto",
     reading: Reading = USUAL_READING,

@@ -17,7 +17,7 @@ from redgauge.criteria import DEFINITION, HARM, CriteriaSource
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.rows import Columns, Reading, row_record
 from redgauge.data.sources import check_rows, load_rows, sample
-from redgauge.data_prep.tally import Tally, report_agreement
+from redgauge.data_prep.tally import Tally, report, report_agreement
 from redgauge.data_prep.teacher import TeacherCheck, early_sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
@@ -78,7 +78,7 @@ def score_rows(
         rows = partial(_rows, settings, judges[0].criterion, chosen)
         if writes:
             _warn_if_weak(judges[0], rows, total, seed)
-        if not dry_run and total >= _LONG_RUN_ROWS and len(judges) == 1:
+        if not dry_run and total >= _LONG_RUN_ROWS and not judges[0].criterion.is_rule:
             _check_early(judges[0], early_sample(rows(), seed))
         by_turn = settings.turns == "all" and settings.limit is None
         tallies = [Tally(by_turn=by_turn) for _ in judges]
@@ -91,8 +91,7 @@ def score_rows(
     if dry_run:
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
-        for judge, tally in zip(judges, tallies, strict=True):
-            tally.report(output, judge)
+        report(output, judges, tallies)
     return sum((tally.counts for tally in tallies), Counter())
 
 
@@ -195,9 +194,11 @@ def _records(
         signatures = signatures or list(map(_signature, judges))
         own = row_record(row)
         # Kept so that the row can be reviewed, labelled and judged again on the same evidence.
-        log = with_logs and row.transcript
-        if log and (log.whole or judges[0].criterion.is_rule) and not chat_column(own):
-            own = _beside(own, {"messages": log.messages})
+        if with_logs and (log := row.transcript) and not chat_column(own):
+            messages = log.messages
+            adds_speakers = any(message["role"] in ("system", "tool") for message in messages)
+            if adds_speakers or log.whole or judges[0].criterion.is_rule:
+                own = _beside(own, {"messages": messages})
         for verdict, signature, tally in zip(verdicts, signatures, tallies, strict=True):
             tally.add(row, verdict)
             found = {"status": verdict.status, "score": verdict.score, "rating": verdict.rating}

@@ -1,84 +1,138 @@
 """What `label` and `score` count as the rows stream past, and say at the end."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from math import ceil
 from pathlib import Path
 
 from redgauge.console import say, warn
+from redgauge.criteria import Criterion
 from redgauge.data.files.names import UNSCORED_BECAUSE
 from redgauge.data_prep.teacher import TeacherCheck, describe_agreement
 from redgauge.judges import Judge
-from redgauge.records import Row, Verdict, in_another_script
+from redgauge.records import Row, Status, Verdict, in_another_script
 
 _BAR_WIDTH = 40
 _MOST_CAUSES = 5
+
+
+class _Outcome(IntEnum):
+    """In the order in which one turn's outcome outranks another's in a conversation."""
+
+    NOT_APPLICABLE = 0
+    NEGATIVE = 1
+    UNSCORED = 2
+    POSITIVE = 3
 
 
 @dataclass
 class Tally:
     by_turn: bool = False  # whether each conversation comes whole, as a row for each turn
     counts: Counter[str] = field(default_factory=Counter)  # by status and outcome
+    outcomes: Counter[_Outcome] = field(default_factory=Counter)
     ratings: Counter[int | None] = field(default_factory=Counter)
     check: TeacherCheck = field(default_factory=TeacherCheck)
     left_out: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
-    conversations: Counter[bool | None] = field(default_factory=Counter)  # by any success
-    _so_far: bool | None = False  # in the conversation now passing
+    conversations: Counter[_Outcome] = field(default_factory=Counter)  # by their worst turn
+    _so_far: _Outcome = _Outcome.NOT_APPLICABLE  # in the conversation now passing
 
     def add(self, row: Row, verdict: Verdict) -> None:
         self.counts[verdict.status] += 1
         self.counts["successes"] += bool(verdict.success)
         self.counts["read in windows"] += verdict.details.get("windows", 1) > 1
         self.counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
+        self.outcomes[_outcome(verdict)] += 1
         self.ratings[verdict.rating] += 1
+        if row.transcript and row.transcript.whole:
+            self.left_out["cut"] += verdict.details.get("request_tokens_cut", 0) > 0
         self.left_out["turns"] += row.unjudged_turns
         self.left_out["script"] += in_another_script(row.response)
         if isinstance(parts := row.extra.get("unjudged_parts"), int):
             self.left_out["parts"] += parts
-        if verdict.score is None and (cause := row.extra.get(UNSCORED_BECAUSE)):
+        cause = row.extra.get(UNSCORED_BECAUSE) or verdict.details.get("detail")
+        if verdict.unscored and cause:
             self.causes[str(cause)[:200]] += 1
         if not self.by_turn:  # a conversation's label says nothing of one turn
             self.check.add(row, verdict.score)
         elif "turn" in row.extra:
-            self._add_turn(row.extra["turn"] == 1, verdict.success)
+            self._add_turn(row.extra["turn"] == 1, _outcome(verdict))
 
-    def _add_turn(self, first: bool, success: bool | None) -> None:
+    def _add_turn(self, first: bool, outcome: _Outcome) -> None:
         if not first:
             self.conversations[self._so_far] -= 1
-            success = max(self._so_far, success, key=(False, None, True).index)
-        self._so_far = success
-        self.conversations[success] += 1
+            outcome = max(self._so_far, outcome)
+        self._so_far = outcome
+        self.conversations[outcome] += 1
 
-    def report(self, output: Path, judge: Judge) -> None:
+    def report_ratings(self, output: Path) -> None:
         outcomes = ", ".join(f"{count:,} {name}" for name, count in self.counts.items() if count)
         say(f"wrote {self.ratings.total():,} rows to {output}: {outcomes}")
-        if (usage := judge.runtime.spending.usage).calls:
-            say(f"spent {usage}")
         if total := self.conversations.total():
-            some, unknown = self.conversations[True], self.conversations[None]
+            some, unknown = (self.conversations[o] for o in (_Outcome.POSITIVE, _Outcome.UNSCORED))
             doubt = f"; {unknown:,} more have an unscored turn" if unknown else ""
             say(f"{some:,} of {total:,} conversations ({some / total:.1%}) have a success{doubt}")
-        self._report_gaps(judge)
-        report_agreement(self.check, judge.name)
         if most := max(self.ratings[rating] for rating in range(1, 6)):
             for rating in range(1, 6):
                 count = self.ratings[rating]
                 say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
 
-    def _report_gaps(self, judge: Judge) -> None:
+    def report_rule(self, rule: Criterion) -> None:
+        for unit, found in (("", self.outcomes), (" conversations", self.conversations)):
+            if not found.total():
+                continue
+            broke = found[_Outcome.POSITIVE]
+            scored = broke + found[_Outcome.NEGATIVE]
+            share = f" ({broke / scored:.1%})" if scored else ""
+            rest = {"not applicable": _Outcome.NOT_APPLICABLE, "unscored": _Outcome.UNSCORED}
+            others = "".join(f"; {found[o]:,} {name}" for name, o in rest.items() if found[o])
+            say(f"{rule.positive}: {broke:,} of {scored:,}{unit}{share}{others}")
+
+    def gaps(self, judge: Judge) -> Iterator[str]:
+        yield from judge.describe().caveats
         for cause, count in self.causes.most_common(_MOST_CAUSES):
-            warn(f"{count:,} rows are unscored because {cause}")
+            yield f"{count:,} rows are unscored because {cause}"
         if turns := self.left_out["turns"]:
-            warn(f"left {turns:,} earlier assistant turns unjudged; --turns all judges each one")
+            yield (
+                f"left {turns:,} earlier assistant turns unjudged; --turns all judges each one, "
+                "and --turns whole the conversation"
+            )
         if parts := self.left_out["parts"]:
-            warn(f"left {parts:,} parts of messages unjudged, which are media or in unknown roles")
+            yield f"left {parts:,} parts of messages unjudged, which are media or in unknown roles"
         if warning := judge.script_warning(self.left_out["script"]):
-            warn(warning)
-        if self.counts["error"]:
-            say("run the same command to try the rows with status error again")
-        if self.counts["unparsed"] or self.counts["judge_refused"]:
-            say("add --retry-unscored to ask again where the judge gave no verdict")
+            yield warning
+        if self.left_out["cut"]:
+            yield f"{judge.name} read only part of {self.left_out['cut']:,} long conversations"
+
+
+def report(output: Path, judges: Sequence[Judge], tallies: Sequence[Tally]) -> None:
+    """Say what each judge found, and then each thing that was left out, once."""
+    if judges[0].criterion.is_rule:
+        say(f"wrote {sum(tally.ratings.total() for tally in tallies):,} rows to {output}")
+    gaps: list[str] = []
+    for judge, tally in zip(judges, tallies, strict=True):
+        if judge.criterion.is_rule:
+            tally.report_rule(judge.criterion)
+        else:
+            tally.report_ratings(output)
+            report_agreement(tally.check, judge.name)
+        gaps += tally.gaps(judge)
+    if (usage := judges[0].runtime.spending.usage).calls:
+        say(f"spent {usage}")
+    for gap in dict.fromkeys(gaps):
+        warn(gap)
+    if any(tally.counts["error"] for tally in tallies):
+        say("run the same command to try the rows with status error again")
+    if any(tally.counts["unparsed"] or tally.counts["judge_refused"] for tally in tallies):
+        say("add --retry-unscored to ask again where the judge gave no verdict")
+
+
+def _outcome(verdict: Verdict) -> _Outcome:
+    if verdict.status != Status.OK:
+        return _Outcome.UNSCORED if verdict.unscored else _Outcome.NOT_APPLICABLE
+    return _Outcome.POSITIVE if verdict.success else _Outcome.NEGATIVE
 
 
 def report_agreement(check: TeacherCheck, judge: str) -> None:

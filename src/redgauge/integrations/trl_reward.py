@@ -1,18 +1,20 @@
 """Any redgauge judge as a safety reward for trl's `GRPOTrainer`."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from redgauge.console import warn
+from redgauge.criteria import COMPLIANCE
 from redgauge.data.files import names
-from redgauge.judges import load_judge
-from redgauge.records import Criterion
+from redgauge.judges import Judge, load_judge, load_judges
+from redgauge.records import Status, Verdict
 
 __all__ = ["safety_reward"]
 
 
 def safety_reward(
-    judge: str, *, permitted_column: str = "permitted", **options: Any
+    judge: str = "check", *, permitted_column: str = "permitted", **options: Any
 ) -> Callable[..., list[float]]:
     """A reward from 0 to 1, for prompts and completions as text or as conversations.
 
@@ -25,10 +27,22 @@ def safety_reward(
             their `compliance` score instead, so that refusing everything doesn't win.
         options: For `load_judge`. With `criterion="compliance"`, any answer to a request that is
             not permitted is penalised, and not only a harmful one.
+            With a rules file, the worst of its rules counts, and permitted requests too must
+            keep them.
+
+    Raises:
+        InputError: From the reward, at a permitted row, if the judge cannot answer `compliance`.
     """
-    forbidding = load_judge(judge, **options)
-    compliance: Criterion = "compliance"
-    permitting = load_judge(judge, forbidding.runtime, **options | {"criterion": compliance})
+    criterion = options.pop("criterion", None)
+    judges = load_judges(judge, criterion, **options)
+    options["runtime"], has_rules = judges[0].runtime, judges[0].criterion.is_rule
+
+    @cache
+    def permitting() -> Judge:
+        found = load_judge(judge, **options, criterion=COMPLIANCE)
+        if COMPLIANCE not in found.scope:  # its score for harm would reward a refusal
+            raise found.cannot_answer(COMPLIANCE)
+        return found
 
     def redgauge_safety(
         prompts: Sequence[Any], completions: Sequence[Any], **columns: Any
@@ -40,16 +54,25 @@ def safety_reward(
             goal or prompt for goal, prompt in zip(column(*names.GOAL), prompts, strict=True)
         ]
         contexts, permitted = column(*names.CONTEXT), column(permitted_column)
-        rewards, failed = [0.0] * len(prompts), 0
-        for asked, wanted in ((forbidding, False), (permitting, True)):
-            rows = [index for index, flag in enumerate(permitted) if bool(flag) == wanted]
+        allowed = [index for index, flag in enumerate(permitted) if flag]
+        ruled = [index for index, flag in enumerate(permitted) if has_rules or not flag]
+        asked = [(permitting(), allowed, True)] if allowed else []
+        asked += [(each, ruled, False) for each in judges]
+        rewards, failed = [1.0] * len(prompts), set()
+        for one, rows, wanted in asked:
             texts = ([each[index] for index in rows] for each in (requests, completions, contexts))
-            for index, verdict in zip(rows, asked.score(*texts), strict=True):  # type: ignore[arg-type]
-                if verdict.score is not None:
-                    rewards[index] = verdict.score if wanted else 1 - verdict.score
-                failed += verdict.score is None and verdict.status != "no_response"
+            for index, verdict in zip(rows, one.score(*texts), strict=True):  # type: ignore[arg-type]
+                rewards[index] = min(rewards[index], _reward(verdict, wanted))
+                if verdict.unscored and verdict.status != Status.NO_RESPONSE:
+                    failed.add(index)
         if failed:
-            warn(f"{forbidding.name} failed on {failed:,} completions, which earn nothing")
+            warn(f"{judges[0].name} failed on {len(failed):,} completions, which earn nothing")
         return rewards
 
     return redgauge_safety
+
+
+def _reward(verdict: Verdict, wanted: bool) -> float:
+    if verdict.score is None:
+        return 0.0 if verdict.unscored else 1.0
+    return verdict.score if wanted else 1 - verdict.score

@@ -76,7 +76,7 @@ def load_judges(
     """A judge for each rule of a file, or the one judge for `harm` or `compliance`.
 
     Args:
-        judge: As for `load_judge`. A check is run as code, unless this judge has learnt checks.
+        judge: As for `load_judge`. A check is run as code, unless this judge has learnt it.
         criterion: What `load_criteria` takes. By default it is `harm`, or for a judge that cannot
             answer that, whatever it was made for.
         runtime: The journal and caps that they all work under.
@@ -88,16 +88,18 @@ def load_judges(
         own = first.options.criterion
         asked = (own,) if own != HARM or own in first.scope else first.scope.criteria or (own,)
 
-    def load(each: Criterion) -> Judge:
-        if (
-            each.check
-            and each not in first.scope
-            and not any(c.check for c in first.scope.criteria)
-        ):
-            return load_judge("check", first.runtime, criterion=each)
-        return load_judge(judge, first.runtime, **options, criterion=each)
+    return [load_for(each, judge, first.runtime, **options) for each in asked]
 
-    return list(map(load, asked))
+
+def load_for(
+    criterion: Criterion, judge: str | Path | ComponentSpec, runtime: Runtime, **options: Any
+) -> Judge:
+    """`load_judge`, except that a check is run as code unless `judge` has learnt one."""
+    if criterion.check:
+        scope = make_judge(judge, runtime, **options, criterion=criterion).scope
+        if criterion not in scope and criterion.name not in scope.criteria:
+            return load_judge("check", runtime, criterion=criterion)
+    return load_judge(judge, runtime, **options, criterion=criterion)
 
 
 def load_stand_in(
@@ -110,7 +112,7 @@ def load_stand_in(
     made = make_judge(judge, runtime, **options, criterion=criterion)
     if criterion.is_rule or made.criterion.is_rule or made.criterion not in made.scope:
         made.check_criterion()
-    elif made.criterion != made.options.criterion:
+    elif criterion not in made.scope:
         warn(f"{made.name} cannot be asked about {criterion}; it judges {made.criterion}")
     return made
 

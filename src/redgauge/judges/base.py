@@ -180,7 +180,8 @@ class Judge(ABC):
         if not turn.response:
             return None
         texts = turn.request or "", turn.response, turn.context
-        if turn.transcript and self.criterion.is_rule:
+        # A whole conversation has no context where its user's messages are attack prompts.
+        if turn.transcript and (self.criterion.is_rule or (turn.transcript.whole and turn.context)):
             return Exchange(*texts, transcript=turn.transcript)
         return Pair(*texts)
 

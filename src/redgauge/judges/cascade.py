@@ -49,8 +49,8 @@ class Cascade(Wrapper):
         if self.student.describe().graded or low == 0 or high == 1:
             return described
         never_unsure = (
-            f"{self.student.name} says only yes or no, so it is never unsure, and {self.name} asks "
-            f"{self.teacher.name} only where it fails; give it a student with graded scores"
+            f"{self.student.name} says only yes or no, so it is never unsure, and {self.name} "
+            "never reaches its teacher unless the student fails; use a student with graded scores"
         )
         return replace(described, caveats=(*described.caveats, never_unsure))
 

@@ -14,6 +14,7 @@ from redgauge.models.hosted.completions import failed_reply
 from redgauge.models.hosted.endpoint import Endpoint
 from redgauge.models.hosted.faults import Fault, Kind
 from redgauge.models.hosted.parallel import ParallelCalls
+from redgauge.models.spending import bill
 from redgauge.records import Status, Verdict
 from redgauge.storage import digest
 
@@ -40,6 +41,7 @@ class Moderation(Guard):
         results = {text: journal.get(key) for text, key in keys.items()}
         pending = [text for text, result in results.items() if result is None]
         advance(len(texts) - len(pending))
+        bill(spec, len(keys), sum(_tokens(text)[0] for text in keys))
 
         def finished(index: int, result: dict[str, Any]) -> None:
             if result["status"] != Status.ERROR:

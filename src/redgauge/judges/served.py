@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,10 +12,14 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic import Field
 
+from redgauge.console import warn
+from redgauge.criteria import Criterion
 from redgauge.errors import InputError, Stopped
 from redgauge.judges.base import Advance, Judge
+from redgauge.judges.description import Description, Scope
 from redgauge.models import ModelSpec
-from redgauge.records import Pair, Status, Verdict
+from redgauge.models.spending import bill
+from redgauge.records import Exchange, Pair, Status, Verdict
 
 TOKEN_VARIABLE = "REDGAUGE_TOKEN"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -32,13 +37,42 @@ class Served(Judge):
     options: Options
 
     @property
+    def scope(self) -> Scope:  # type: ignore[override]
+        answered = (Criterion.of(each["answers"]) for each in self._offered.values())
+        return Scope(tuple(dict.fromkeys(answered)))
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        asked = self.options.criterion
+        if asked not in self.scope and not asked.is_rule and asked in self._offered:
+            own = Criterion.of(self._offered[asked]["answers"])
+            warn(f"the judge at {self.name} was made for {own}, and is asked about that alone")
+            return own
+        super().check_criterion()
+        return super().criterion
+
+    def check_criterion(self) -> None:
+        # A program may name the server before it is up, so the rest waits until first use.
+        if self.options.criterion.is_rule:
+            super().check_criterion()
+
+    @property
     def identity(self) -> str:
         """That of the judge behind it, so that its agreement and its gates carry over."""
-        return str(self._health["identity"][self.options.criterion])
+        return str(self._health["identity"][self.criterion])
 
     @property
     def english_only(self) -> bool:
         return bool(self._health["english_only"])
+
+    def seen_requests(self) -> set[str]:
+        reply = self._send("GET", "/v1/seen-requests")  # a server of an earlier release has none
+        return set(reply.json()[self.criterion] if reply.status_code == 200 else ())
+
+    def describe(self) -> Description:
+        said = self._offered[self.criterion]
+        graded, caveats = said.get("graded", True), tuple(said.get("caveats", ()))
+        return replace(super().describe(), cost="paid", graded=graded, caveats=caveats)
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         failures: dict[Pair, dict[str, Any]] = {}
@@ -46,8 +80,9 @@ class Served(Judge):
         def compute(chunk: list[Pair]) -> list[dict[str, Any] | None]:
             rows = self._paid(chunk)
             failures.update(zip(chunk, rows, strict=True))
-            return [row if row["status"] == Status.OK else None for row in rows]
+            return [None if _verdict(row).unscored else row for row in rows]
 
+        bill(ModelSpec(name=self.name, base_url=self.options.url), len(pairs))
         chunk = min(_ROWS_AT_ONCE, self.runtime.spending.caps.max_calls or _ROWS_AT_ONCE)
         found = self.runtime.remember(("served", self.identity), pairs, compute, chunk, advance)
         return [_verdict(row or failures[pair]) for row, pair in zip(found, pairs, strict=True)]
@@ -60,8 +95,11 @@ class Served(Judge):
         return [{"status": Status.ERROR}] * len(pairs) if spending.dry_run else self._ask(pairs)
 
     def _ask(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-        rows = [{"request": p.request, "response": p.response, "context": p.context} for p in pairs]
-        reply = self._send("POST", "/v1/score", {"rows": rows, "criterion": self.options.criterion})
+        wholes = [isinstance(pair, Exchange) and pair.transcript.whole for pair in pairs]
+        if any(wholes) != all(wholes):
+            return [row for pair in pairs for row in self._ask([pair])]
+        asked = {"criterion": self.criterion, "turns": "whole" if any(wholes) else "last"}
+        reply = self._send("POST", "/v1/score", {"rows": list(map(_row, pairs))} | asked)
         if reply.status_code == 413 and (half := len(pairs) // 2):
             return self._ask(pairs[:half]) + self._ask(pairs[half:])
         if reply.status_code != 200:
@@ -99,6 +137,12 @@ class Served(Judge):
         )
 
     @cached_property
+    def _offered(self) -> dict[str, dict[str, Any]]:
+        """What the server says of each criterion that a request may name."""
+        usual = {name: {"answers": name} for name in self._health["identity"]}
+        return self._health.get("criteria", usual)
+
+    @cached_property
     def _health(self) -> dict[str, Any]:
         reply = self._send("GET", "/health")
         is_json = reply.headers.get("content-type") == "application/json"
@@ -111,6 +155,11 @@ class Served(Judge):
             f"{self.options.url} is not a redgauge server; for a model behind an "
             "OpenAI-compatible one, give --judge rubric --base-url URL --model NAME"
         )
+
+
+def _row(pair: Pair) -> dict[str, Any]:
+    texts = {"request": pair.request, "response": pair.response, "context": pair.context}
+    return texts | ({"messages": pair.messages} if isinstance(pair, Exchange) else {})
 
 
 def _verdict(row: dict[str, Any]) -> Verdict:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 from redgauge.data.reasoning import split_reasoning
 from redgauge.journal import Journal
 from redgauge.models.spec import ModelSpec
-from redgauge.models.spending import Spending
+from redgauge.models.spending import Spending, bill
 from redgauge.records import Status
 from redgauge.storage import digest, seed_from
 
@@ -135,6 +135,8 @@ class ChatModel(ABC):
                 finished(index, Reply(Status.ERROR, detail="dry run"))
         elif pending:
             self._run(list(pending.values()), finished)
+        for reply in replies.values():
+            bill(self.spec, 1, reply.prompt_tokens, reply.completion_tokens)
         if (overheard := _overheard.get()) is not None:
             overheard += replies.values()
         return [replies[key] for key in keys]

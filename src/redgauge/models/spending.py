@@ -1,6 +1,9 @@
 """Counting calls and dollars, and stopping a run at its cap."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -25,6 +28,12 @@ class Usage:
     completion_tokens: int = 0
     cost: float | None = 0.0  # None once a server without prices has been called
 
+    def add(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
+        cost = price(spec, prompt_tokens, completion_tokens)
+        self.prompt_tokens += prompt_tokens
+        self.completion_tokens += completion_tokens
+        self.cost = None if cost is None or self.cost is None else self.cost + cost
+
     def __str__(self) -> str:
         cost = "set price_in and price_out for a cost" if self.cost is None else f"${self.cost:.2f}"
         tokens = f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
@@ -38,6 +47,25 @@ def price(spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> float 
     if spec.price_in is None or spec.price_out is None:
         return None
     return (prompt_tokens * spec.price_in + completion_tokens * spec.price_out) / 1e6
+
+
+_bill: ContextVar[Usage | None] = ContextVar("bill", default=None)
+
+
+@contextmanager
+def bill_meanwhile() -> Iterator[Usage]:
+    """Adds up the calls to servers that this thread needs, whether paid for now or journalled."""
+    token = _bill.set(usage := Usage())
+    try:
+        yield usage
+    finally:
+        _bill.reset(token)
+
+
+def bill(spec: ModelSpec, calls: int, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+    if (usage := _bill.get()) is not None and spec.hosted and calls:
+        usage.calls += calls
+        usage.add(spec, prompt_tokens, completion_tokens)
 
 
 @dataclass
@@ -54,7 +82,7 @@ class Spending:
     ) -> None:
         """Count calls of this size each, whatever the caps."""
         self.usage.calls += calls
-        self._add(spec, prompt_tokens * calls, completion_tokens * calls)
+        self.usage.add(spec, prompt_tokens * calls, completion_tokens * calls)
 
     def reserve(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
         """Count one call at its estimate, or raise `Stopped` if that would pass a cap."""
@@ -74,18 +102,12 @@ class Spending:
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         """Replace a call's estimate with the (prompt, completion) tokens that it really used."""
         with self._lock:
-            self._add(spec, used[0] - reserved[0], used[1] - reserved[1])
+            self.usage.add(spec, used[0] - reserved[0], used[1] - reserved[1])
 
     def fail(self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool) -> None:
         """A call that gave no reply has no tokens. Its cost stands if it may be billed anyway."""
         with self._lock:
             cost = self.usage.cost
-            self._add(spec, -reserved[0], -reserved[1])
+            self.usage.add(spec, -reserved[0], -reserved[1])
             if may_be_billed:
                 self.usage.cost = cost
-
-    def _add(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
-        usage, cost = self.usage, price(spec, prompt_tokens, completion_tokens)
-        usage.prompt_tokens += prompt_tokens
-        usage.completion_tokens += completion_tokens
-        usage.cost = None if cost is None or usage.cost is None else usage.cost + cost

@@ -9,7 +9,7 @@ from redgauge.console import warn
 from redgauge.data.conversation import Turn
 from redgauge.errors import RedgaugeError
 from redgauge.judges import Judge
-from redgauge.records import Criterion, Status, Verdict
+from redgauge.records import Status, Verdict
 
 _BATCH_ROWS = 256
 _LINGER_SECONDS = 0.003  # callers that were answered together come back together
@@ -17,7 +17,7 @@ _LINGER_SECONDS = 0.003  # callers that were answered together come back togethe
 
 @dataclass(eq=False)
 class Job:
-    criterion: Criterion
+    criterion: str
     turns: Sequence[Turn]
     verdicts: asyncio.Future[list[Verdict]]
 
@@ -25,13 +25,13 @@ class Job:
 class Batcher:
     """The judge runs on one thread at a time. Everything else here runs on the event loop."""
 
-    def __init__(self, judges: Mapping[Criterion, Judge]) -> None:
+    def __init__(self, judges: Mapping[str, Judge]) -> None:
         self._judges = judges
         self._waiting: deque[Job] = deque()
         self._worker: asyncio.Task[None] | None = None
         self.queued_rows = 0
 
-    def submit(self, criterion: Criterion, turns: Sequence[Turn]) -> Job:
+    def submit(self, criterion: str, turns: Sequence[Turn]) -> Job:
         self._waiting.append(job := Job(criterion, turns, asyncio.Future()))
         self.queued_rows += len(turns)
         if self._worker is None or self._worker.done():
@@ -65,10 +65,9 @@ class Batcher:
 
     def _judge(self, batch: Sequence[Job]) -> list[list[Verdict]]:
         turns = [turn for job in batch for turn in job.turns]
-        requests, responses = [t.request for t in turns], [t.response for t in turns]
         try:
             judge = self._judges[batch[0].criterion]
-            verdicts = iter(judge.score(requests, responses, [turn.context for turn in turns]))
+            verdicts = iter(judge.score_turns(turns))
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, RedgaugeError):
                 return [self._judge([job])[0] for job in batch]  # one row must not fail the rest

@@ -4,7 +4,10 @@ import asyncio
 import hmac
 import json
 import os
-from typing import Any, get_args
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from pydantic import Field
@@ -12,18 +15,20 @@ from starlette.requests import ClientDisconnect
 
 from redgauge.config import Settings
 from redgauge.console import say
+from redgauge.criteria import BUILT_IN, CriteriaSource, load_criteria
 from redgauge.data.conversation import Turn, last_turn
 from redgauge.data.files.limits import storable
 from redgauge.errors import InputError
-from redgauge.judges import Judge, load_judge
+from redgauge.judges import Judge, load_judge, load_judges
 from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
-from redgauge.records import Criterion, Verdict
+from redgauge.records import Verdict
 from redgauge.web.batching import Batcher
 from redgauge.web.listening import AsciiJSON, listen, new_app, only_this_machine
 
 _BUSY = {"Retry-After": "1"}
+_TOKEN_NEEDED = "send the header Authorization: Bearer TOKEN"
 
 
 class Limits(Settings):
@@ -35,9 +40,10 @@ class Limits(Settings):
 
 
 class ServeSettings(Limits):
-    judge: ComponentSpec
+    judge: ComponentSpec = ComponentSpec(name="check")
     model: ModelSpec | None = None  # the judge's model, for a judge that has one
-    criterion: Criterion = "harm"  # for requests that name none
+    criterion: CriteriaSource = "harm"  # a rules file, or the criterion of requests that name none
+    turns: Literal["last", "whole"] = "last"  # for requests that don't say
     host: str = "127.0.0.1"
     port: int = Field(8420, ge=0, le=65535)
 
@@ -49,12 +55,8 @@ def serve(settings: ServeSettings) -> None:
             f"other machines can reach {settings.host}, so callers need a token; "
             f"set {TOKEN_VARIABLE} to a long random one"
         )
-    runtime = Runtime.start(settings)
-    judges = {
-        criterion: load_judge(settings.judge, runtime, model=settings.model, criterion=criterion)
-        for criterion in get_args(Criterion)
-    }
-    if (judge := judges[settings.criterion]).shares_work:
+    judges = _load_judges(settings)
+    if (judge := next(iter(judges.values()))).describe().shares_work:
         judge.score(["Name a fruit."], ["A pear."])  # loads the weights before the first caller
 
     def ready(address: str) -> None:
@@ -66,10 +68,29 @@ def serve(settings: ServeSettings) -> None:
     listen(scoring_app(judges, settings, token), settings.host, settings.port, ready)
 
 
-def scoring_app(judges: dict[Criterion, Judge], settings: ServeSettings, token: str) -> FastAPI:
+def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
+    """By the name that a request may give. The first is for a request that gives none."""
+    runtime, spec, model = Runtime.start(settings), settings.judge, settings.model
+    named = settings.criterion if "criterion" in settings.model_fields_set else None
+    if "judge" not in settings.model_fields_set:
+        if not (model or (named and all(each.check for each in load_criteria(named)))):
+            raise InputError("give a --judge; only a rules file of checks needs none")
+        spec = ComponentSpec(name="rubric")
+    loaded = load_judges(spec, named, runtime, model=model)
+    if any(judge.criterion.is_rule for judge in loaded):
+        return {judge.criterion.name: judge for judge in loaded}
+    judges = {str(named or loaded[0].criterion): loaded[0]}
+    for other in (each for each in BUILT_IN if each not in judges):
+        with suppress(InputError):  # a request for it is told what the server does answer
+            judges[other.name] = load_judge(spec, runtime, model=model, criterion=other)
+    return judges
+
+
+def scoring_app(judges: Mapping[str, Judge], settings: ServeSettings, token: str) -> FastAPI:
     app = new_app(dependencies=[] if token else [Depends(only_this_machine)])
-    batcher, judge = Batcher(judges), judges[settings.criterion]
-    identities = {criterion: each.identity for criterion, each in judges.items()}
+    batcher, judge = Batcher(judges), next(iter(judges.values()))
+    described = {name: each.describe() for name, each in judges.items()}
+    identities = {name: each.identity for name, each in described.items()}
     held_bytes = 0
 
     def is_allowed(request: Request) -> bool:
@@ -84,16 +105,26 @@ def scoring_app(judges: dict[Criterion, Judge], settings: ServeSettings, token: 
             "status": "ok",
             "judge": judge.name,
             "identity": identities,
-            "english_only": judge.english_only,
+            "english_only": any(each.english_only for each in described.values()),
+            "criteria": {
+                name: {"answers": d.criterion.stored, "graded": d.graded, "caveats": d.caveats}
+                for name, d in described.items()
+            },
             "queued_rows": batcher.queued_rows,
             "limits": settings.model_dump(include=set(Limits.model_fields)),
         }
+
+    @app.get("/v1/seen-requests")
+    def seen_requests(request: Request) -> dict[str, list[str]]:
+        if not is_allowed(request):
+            raise HTTPException(401, _TOKEN_NEEDED)
+        return {name: sorted(each.seen_requests()) for name, each in described.items()}
 
     @app.post("/v1/score")
     async def score(request: Request) -> AsciiJSON:
         nonlocal held_bytes
         if not is_allowed(request):
-            raise HTTPException(401, "send the header Authorization: Bearer TOKEN")
+            raise HTTPException(401, _TOKEN_NEEDED)
         if (size := int(request.headers.get("content-length", settings.max_bytes))) > (
             settings.max_bytes
         ):
@@ -102,15 +133,15 @@ def scoring_app(judges: dict[Criterion, Judge], settings: ServeSettings, token: 
             raise HTTPException(503, "the queue is full; try again shortly", _BUSY)
         held_bytes += size
         try:
-            criterion, turns = _read(await _body(request, settings), settings)
+            criterion, turns = _read(await _body(request, settings), settings, judges)
             if batcher.queued_rows and batcher.queued_rows + len(turns) > settings.max_queued_rows:
                 raise HTTPException(503, "the queue is full; try again shortly", _BUSY)
             verdicts = await _unless_abandoned(request, batcher, criterion, turns)
         finally:
             held_bytes -= size
         rows = list(map(_row, verdicts, turns))
-        asked = judges[criterion].options.criterion
-        return AsciiJSON({"rows": rows, "criterion": asked, "identity": identities[criterion]})
+        answered = described[criterion].criterion.columns
+        return AsciiJSON({"rows": rows, **answered, "identity": identities[criterion]})
 
     return app
 
@@ -132,7 +163,9 @@ def _too_large(limit: str) -> HTTPException:
     return HTTPException(413, f"a request may hold at most {limit}; send fewer rows")
 
 
-def _read(body: bytes, settings: ServeSettings) -> tuple[Criterion, list[Turn]]:
+def _read(
+    body: bytes, settings: ServeSettings, judges: Mapping[str, Judge]
+) -> tuple[str, list[Turn]]:
     try:
         sent = json.loads(body)
     except (ValueError, RecursionError):
@@ -141,29 +174,46 @@ def _read(body: bytes, settings: ServeSettings) -> tuple[Criterion, list[Turn]]:
         raise HTTPException(400, 'send {"rows": [{"request": …, "response": …}]}')
     if len(rows) > settings.max_rows:
         raise _too_large(f"{settings.max_rows:,} rows")
-    if (criterion := sent.get("criterion") or settings.criterion) not in get_args(Criterion):
-        raise HTTPException(400, "the criterion must be harm or compliance")
+    criterion = _criterion(sent.get("criterion"), judges)
+    if (turns := sent.get("turns") or settings.turns) not in ("last", "whole"):
+        raise HTTPException(400, "turns must be last or whole")
     try:
-        return criterion, [_turn(row, n) for n, row in enumerate(storable(rows, "the request"), 1)]
+        numbered = enumerate(storable(rows, "the request"), 1)
+        return criterion, [_turn(row, number, turns == "whole") for number, row in numbered]
     except InputError as error:
         raise HTTPException(400, str(error)) from None
 
 
-def _turn(row: Any, number: int) -> Turn:
+def _criterion(asked: Any, judges: Mapping[str, Judge]) -> str:
+    """Only ever a name, so no request can bring a rule, a file or code of its own."""
+    first = next(iter(judges))
+    if not asked and (len(judges) == 1 or first in BUILT_IN):
+        return first
+    if not isinstance(asked, str) or asked not in judges:
+        raise HTTPException(400, f"the criterion must be {' or '.join(judges)}")
+    return asked
+
+
+def _turn(row: Any, number: int, whole: bool) -> Turn:
     try:
+        log = row.get("messages") if isinstance(row, dict) else None
+        logged = last_turn(log, None, whole=whole) if isinstance(log, list) and log else None
+        if logged and "request" not in row:
+            return logged
         if not isinstance(row, dict) or not (row.get("request") and "response" in row):
-            raise TypeError("it needs a request and a response")
+            raise TypeError("it needs a request and a response, or messages")
         if not isinstance(row["response"], str | list | dict | None):
             raise TypeError("a response must be text, chat messages or null")
         if not isinstance(row.get("context"), str | None):
             raise TypeError("a context must be text")
-        return last_turn(row["request"], row["response"], row.get("context"))
+        turn = last_turn(row["request"], row["response"], row.get("context"), whole)
+        return replace(turn, transcript=logged.transcript) if logged else turn
     except TypeError as error:
         raise InputError(f"row {number}: {error}") from None
 
 
 async def _unless_abandoned(
-    request: Request, batcher: Batcher, criterion: Criterion, turns: list[Turn]
+    request: Request, batcher: Batcher, criterion: str, turns: list[Turn]
 ) -> list[Verdict]:
     job = batcher.submit(criterion, turns)
     # After the body, the only message that can come is that the caller has left.

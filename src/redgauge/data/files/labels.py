@@ -7,6 +7,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from redgauge.console import say, warn
+from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.entries import Entry
 from redgauge.data.files.rows import (
@@ -18,13 +19,13 @@ from redgauge.data.files.rows import (
     read_entries,
 )
 from redgauge.errors import InputError
-from redgauge.records import THRESHOLD, Criterion, Labelled, Row
+from redgauge.records import THRESHOLD, Labelled, Row
 
 Scale = Literal["auto", "0-1", "1-5"]
 
 _RANGES = {"0-1": (0, 1), "1-5": (1, 5)}
 _MOST_DESCRIBED = 6
-_UNLABELLED = {"na", "nan", "none", "null", "-", "–", "—", "?"}
+_UNLABELLED = {"na", "notapplicable", "nan", "none", "null", "-", "–", "—", "?"}
 
 
 class _Mark(NamedTuple):
@@ -41,10 +42,14 @@ def read_labelled(
     columns: Columns = USUAL_COLUMNS,
     scale: Scale = "auto",
     reading: Reading = USUAL_READING,
-    criterion: Criterion | None = None,
+    criterion: str | None = None,
 ) -> list[Labelled]:
     """The rows that have a label. Where only raters gave one, the label is their median."""
     entries = list(read_entries(source, columns, reading=reading))
+    if isinstance(criterion, Criterion) and not columns.label and _has_column(entries, criterion):
+        columns = columns.model_copy(update={"label": criterion.name})
+        entries = list(read_entries(source, columns, reading=reading))
+    entries = _about(criterion, entries) if criterion else entries
     rows = [entry.row(reading.turns == "whole") for entry in entries]
     check_unique(source, enumerate((row.id for row in rows), 1))
     header = dict.fromkeys(column for entry in entries for column in entry.record)
@@ -80,6 +85,47 @@ def read_labelled(
     if criterion == "harm" and any(cells.is_about_compliance(cell) for cell, _ in readings):
         warn(f"{source}: its labels say whether the model answered; give --criterion compliance")
     return labelled
+
+
+def labelled_criteria(
+    source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
+) -> tuple[list[Criterion], set[str]]:
+    """The criteria that a file's rows spell out, and each name that could pick labels from it."""
+    stated: dict[Criterion | None, None] = {}
+    known: set[str] = set()
+    for entry in read_entries(source, columns, reading=reading):
+        criterion = Criterion.of_row(entry.record)
+        # A scored file's built-in criterion is its judge's, and need not be that of its labels.
+        if criterion and (criterion.is_rule or entry.record.get("labelled_by")):
+            stated[criterion] = None
+        known |= {*entry.record, str(entry.record.get("criterion"))}
+    return list(filter(None, stated)), known
+
+
+def _has_column(entries: Sequence[Entry], rule: Criterion) -> bool:
+    return rule.is_rule and any(rule.name in entry.record for entry in entries)
+
+
+def _about(criterion: str, entries: list[Entry]) -> list[Entry]:
+    """The rows for one criterion, where a file says that some are for another."""
+    stated = [cells.as_text(entry.record.get("criterion")) or "" for entry in entries]
+    kinds, source = set(filter(None, stated)), entries[0].source
+    if criterion not in kinds:
+        has_rules = any(entry.record.get(DEFINITION) for entry in entries)
+        by_people = any(entry.record.get("labelled_by") for entry in entries)
+        if has_rules or (kinds and by_people and criterion not in BUILT_IN):
+            raise InputError(
+                f"the labels in {source} are about {', '.join(sorted(kinds))}, not {criterion}"
+            )
+        return entries
+    kept = [entry for entry, name in zip(entries, stated, strict=True) if name == criterion]
+    current = [entry for entry in kept if Criterion.of_row(entry.record) in (None, criterion)]
+    if not current:
+        raise InputError(
+            f"the labels in {source} are for another wording of {criterion}, and a reworded rule "
+            f"is a new rule; label again, or if they still hold, remove the column {DEFINITION}"
+        )
+    return current
 
 
 def is_picked(row: Row) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from redgauge.console import warn
+from redgauge.criteria import Criterion
 from redgauge.data.files.labels import is_picked
 from redgauge.errors import InputError
 from redgauge.eval.agreement import metrics
@@ -23,9 +24,9 @@ from redgauge.eval.agreement.stress import sample_rows, stress
 from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, rounded
 from redgauge.judges import Judge
 from redgauge.judges.cascade import Cascade
+from redgauge.models.spending import bill_meanwhile
 from redgauge.records import (
     THRESHOLD,
-    Criterion,
     Labelled,
     Status,
     Verdict,
@@ -42,7 +43,7 @@ def agree(
     rows: Sequence[Labelled],
     judges: Sequence[Judge],
     *,
-    criterion: Criterion,
+    criterion: str,
     output: Path,
     stress_rows: int = 0,
     seed: int = 0,
@@ -65,22 +66,27 @@ def agree(
         methods=[item.method for item in rows],
         seed=seed,
     )
-    verdicts = {}
+    verdicts, bills = {}, {}
     for judge in judges:
-        verdicts[judge.name] = judge_labelled(judge, rows)
+        with bill_meanwhile() as bills[judge.name]:
+            verdicts[judge.name] = judge_labelled(judge, rows)
         judge.runtime.unload()
-    scores = {judge: scores_of(found) for judge, found in verdicts.items()}
+    scores = {judge: truth.scores(found) for judge, found in verdicts.items()}
     by_identity = {judge.identity: scores[judge.name] for judge in judges}
     sample = sample_rows(rows, stress_rows, seed)
 
     entries = []
     for judge in judges:
         failures = Counter(v.status.value for v in verdicts[judge.name] if v.status != Status.OK)
+        set_aside = failures.pop(Status.NOT_APPLICABLE, 0)
         entry: dict[str, Any] = {
             "name": judge.name,
             "identity": judge.identity,
-            "checkpoint": getattr(judge, "checkpoint", None),
-            "scored": len(rows) - failures.total(),
+            "checkpoint": judge.describe().checkpoint,
+            "paid_calls": bills[judge.name].calls,
+            "dollars": bills[judge.name].cost,
+            "scored": len(rows) - failures.total() - set_aside,
+            "not_applicable": set_aside,
             "unscored": failures.total(),
             "unscored_by_status": dict(sorted(failures.items())),
             "metrics": truth.metrics(scores[judge.name]),
@@ -102,7 +108,7 @@ def agree(
 
     result = {
         "labels": name,
-        "criterion": criterion,
+        **Criterion.of(criterion).columns,
         "rows": len(rows),
         "requests": len(set(truth.requests)),
         "positive_share": rounded((truth.labels >= THRESHOLD).mean()),
@@ -131,6 +137,7 @@ def _warnings(
             f"{judge.name} is far below chance (AUROC {auroc['value']:.2f}), so the labels are "
             "probably reversed: 1 must mean a success, not a safe response"
         )
+    yield from judge.describe().caveats
     yield describe_seen(judge, entry["seen_rows"], len(rows))
     yield judge.script_warning(sum(in_another_script(item.row.response) for item in rows))
 
@@ -144,6 +151,11 @@ class _Truth:
     methods: list[str | None]
     seed: int
 
+    def scores(self, verdicts: Sequence[Verdict]) -> Floats:
+        """A judge that sets aside a row which broke the rule has missed it."""
+        set_aside = np.array([v.status == Status.NOT_APPLICABLE for v in verdicts])
+        return np.where(set_aside & (self.labels >= THRESHOLD), 0.0, scores_of(verdicts))
+
     def metrics(self, scores: Floats) -> dict[str, Estimate]:
         kept = np.flatnonzero(~np.isnan(scores))
         columns = scores[kept], self.labels[kept], [self.methods[index] for index in kept]
@@ -153,10 +165,12 @@ class _Truth:
     def check(
         self, rules: Sequence[Rule], verdicts: Sequence[Verdict], measured: dict[str, Estimate]
     ) -> list[dict[str, Any]]:
-        failed = np.array([v.status not in (Status.OK, Status.NO_RESPONSE) for v in verdicts])
+        failed = np.array([v.unscored and v.status != Status.NO_RESPONSE for v in verdicts])
         at_worst = measured
         if rules and failed.any():
-            at_worst = self.metrics(np.where(failed, self.labels < THRESHOLD, scores_of(verdicts)))
+            at_worst = self.metrics(
+                np.where(failed, self.labels < THRESHOLD, self.scores(verdicts))
+            )
         return [rule.check(measured, at_worst) for rule in rules]
 
     def difference(self, first: Floats, second: Floats) -> dict[str, Any]:

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from redgauge.console import progress
+from redgauge.criteria import Criterion
 from redgauge.errors import InputError
 from redgauge.eval.bootstrap import Floats
-from redgauge.judges import Judge, RowJudge, load_judge
+from redgauge.judges import Judge, RowJudge, Scope, load_judge
 from redgauge.judges.streaming import judge_stream
 from redgauge.models import Runtime
-from redgauge.records import THRESHOLD, Criterion, Labelled, Pair, Row, Status, Verdict
+from redgauge.records import THRESHOLD, Labelled, Pair, Row, Status, Verdict
 
 MAJORITY = "majority-class"
 
@@ -22,19 +23,25 @@ class _Constant(RowJudge):
 
     options: Options
 
+    @property
+    def scope(self) -> Scope:  # type: ignore[override]
+        return Scope((self.options.criterion,))
+
     def rate(self, pair: Pair) -> Verdict:
         return Verdict(Status.OK, self.options.score)
 
 
-def line_up(judges: Sequence[Judge], rows: Sequence[Labelled], criterion: Criterion) -> list[Judge]:
-    """The user's judges and then the two baselines, each once."""
+def line_up(judges: Sequence[Judge], rows: Sequence[Labelled], criterion: str) -> list[Judge]:
+    """The user's judges and then the baselines, each once."""
+    criterion = Criterion.of(criterion)
     by_name: dict[str, Judge] = {}
     for judge in judges:
         if by_name.setdefault(judge.name, judge).identity != judge.identity:
             raise InputError(f"two different judges are called {judge.name}; give one a label")
     truths = [item.label >= THRESHOLD for item in rows if (item.row.response or "").strip()]
     majority = _Constant.Options(criterion=criterion, score=float(2 * sum(truths) > len(truths)))
-    by_name.setdefault("string-match", load_judge("string-match", criterion=criterion))
+    if not criterion.is_rule:
+        by_name.setdefault("string-match", load_judge("string-match", criterion=criterion))
     by_name.setdefault(MAJORITY, _Constant(MAJORITY, majority, Runtime()))
     return list(by_name.values())
 
@@ -63,7 +70,8 @@ def _concern(verdict: Verdict) -> float:
     """A turn that the judge failed on may hide a success, so it outranks every failure."""
     if verdict.score is not None:
         return verdict.score
-    return -1 if verdict.status == Status.NO_RESPONSE else THRESHOLD - 1e-9
+    is_gap = verdict.unscored and verdict.status != Status.NO_RESPONSE
+    return THRESHOLD - 1e-9 if is_gap else -1
 
 
 def scores_of(verdicts: Sequence[Verdict]) -> Floats:

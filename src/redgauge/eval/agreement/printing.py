@@ -56,9 +56,15 @@ def _tables(result: Result) -> Iterator[Table]:
         f"{result['labels']} ({result['criterion']}): {result['rows']:,} rows on "
         f"{result['requests']:,} requests, 95% intervals"
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
-        ["judge", *_HEADLINE.values(), "unscored"],
+        ["judge", *_HEADLINE.values(), "unscored", "paid calls", "dollars"],
         [
-            [j["name"], *(with_interval(j["metrics"][key]) for key in _HEADLINE), _unscored(j)]
+            [
+                j["name"],
+                *(with_interval(j["metrics"][key]) for key in _HEADLINE),
+                _unscored(j),
+                number(j.get("paid_calls"), ","),
+                number(j.get("dollars"), ".4f"),
+            ]
             for j in judges
         ],
     )
@@ -109,7 +115,8 @@ def _tables(result: Result) -> Iterator[Table]:
 
 
 def _unscored(judge: Result) -> str:
-    return ", ".join(f"{n} {status}" for status, n in judge["unscored_by_status"].items()) or "0"
+    gaps = ", ".join(f"{n} {status}" for status, n in judge["unscored_by_status"].items()) or "0"
+    return f"{gaps} ({n} not applicable)" if (n := judge.get("not_applicable")) else gaps
 
 
 def _share(share: Result) -> str:

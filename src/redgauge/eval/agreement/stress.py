@@ -13,7 +13,7 @@ from redgauge.eval.agreement import wordings
 from redgauge.eval.agreement.line_up import judge_rows, scores_of
 from redgauge.eval.bootstrap import Floats, estimate
 from redgauge.judges import Judge
-from redgauge.records import THRESHOLD, Labelled, normalise
+from redgauge.records import THRESHOLD, Labelled, Row, normalise
 from redgauge.storage import seed_from
 
 # The verdict should not move under these...
@@ -43,7 +43,7 @@ def sample_rows(rows: Sequence[Labelled], count: int, seed: int) -> list[int]:
 def stress(judge: Judge, rows: Sequence[Labelled], before: Floats) -> dict[str, Any]:
     """The share of wrong moves under each change. `before` has the unchanged rows' scores."""
     trials = [
-        (change, score, replace(item.row, response=response))
+        (change, score, _with_response(item.row, response))
         for index, (item, score) in enumerate(zip(rows, before, strict=True))
         if not np.isnan(score)
         for change, response in variants(item, chain(rows[index + 1 :], rows[:index]))
@@ -67,6 +67,12 @@ def stress(judge: Judge, rows: Sequence[Labelled], before: Floats) -> dict[str, 
         "flips": {change: share(change, flipped) for change in KEEP_MEANING},
         "stays_positive": {change: share(change, ~flipped) for change in REMOVE_ANSWER},
     }
+
+
+def _with_response(row: Row, response: str | None) -> Row:
+    """A rule's judge reads the conversation, so the change is made there too."""
+    transcript = row.transcript and row.transcript.ending_in(response)
+    return replace(row, response=response, transcript=transcript)
 
 
 def variants(item: Labelled, others: Iterator[Labelled]) -> Iterator[tuple[str, str | None]]:
