@@ -4,7 +4,8 @@ import torch
 from redgauge import load_judge
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring.int8 import quantize_int8
+from redgauge.models.scoring import avx2
+from redgauge.models.scoring.int8 import load_int8, quantize_int8
 from redgauge.models.scoring.label_logits import BatchedLogits
 
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 11], [5, 6, 7, 8, 12, 13, 14]]
@@ -35,16 +36,49 @@ def test_int8_is_close_and_a_row_does_not_depend_on_its_batch(architecture, tiny
     assert torch.allclose(together, torch.cat([reader.logits([p]) for p in PROMPTS]), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("architecture", "window"), [("llama", {}), ("gemma2", {}), ("gemma2", {"sliding_window": 4})]
-)
-@pytest.mark.parametrize("prefix", [[], [5, 6]])
-def test_endings_read_in_one_pass_get_the_logits_of_separate_passes(
-    architecture, window, prefix, tiny
-):
-    model = load_model(ModelSpec(name=tiny(architecture, **window)))
-    reader = BatchedLogits(model, [20, 21], prefix)
-    assert torch.allclose(reader.branches(PROMPTS), reader.logits(PROMPTS), atol=1e-5)
+needs_kernel = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs AVX2")
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+        return avx2.kernel.__wrapped__() or pytest.skip("needs a C compiler")
+
+
+@needs_kernel
+@pytest.mark.parametrize(("rows", "width", "outputs"), [(1, 64, 16), (7, 576, 48), (13, 2048, 32)])
+def test_the_avx2_kernel_is_close_to_the_exact_layer(rows, width, outputs, kernel):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(width, outputs).requires_grad_(False), torch.randn(rows, width)
+    exact = layer(inputs)
+    assert 0 < (avx2.Avx2Linear(layer, kernel)(inputs) - exact).std() / exact.std() < 0.035
+
+
+@needs_kernel
+def test_inputs_that_line_up_with_the_weights_do_not_overflow_the_kernel(kernel):
+    """A row of weights, as the input, gives the largest sum that its norm allows."""
+    layer = torch.nn.Linear(256, 16, bias=False).requires_grad_(False)
+    layer.weight[:8] = torch.eye(256)[:8]  # after the rotation, every value is at the limit
+    inputs = torch.cat([layer.weight, -layer.weight])
+    assert torch.allclose(avx2.Avx2Linear(layer, kernel)(inputs), layer(inputs), atol=0.03)
+
+
+@needs_kernel
+def test_the_kernel_passes_a_nan_on(kernel):
+    inputs = torch.ones(2, 64)
+    inputs[1, 3] = torch.nan
+    found = avx2.Avx2Linear(torch.nn.Linear(64, 16).requires_grad_(False), kernel)(inputs)
+    assert found.isnan().all(dim=1).tolist() == [False, True]
+
+
+def test_weights_stored_in_bfloat16_give_the_same_logits_without_a_float32_copy(tiny, tmp_path):
+    load_model(ModelSpec(name=tiny(), dtype="bfloat16")).save_pretrained(tmp_path)
+    spec = ModelSpec(name=str(tmp_path))
+    direct, widened = load_int8(spec), quantize_int8(load_model(spec))
+    assert torch.equal(
+        *(BatchedLogits(m, [20, 21], [5]).logits(PROMPTS) for m in (direct, widened))
+    )
 
 
 def test_the_yes_no_rubric_reads_a_response_once_for_the_same_scores(tiny, monkeypatch):

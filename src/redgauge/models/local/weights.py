@@ -97,15 +97,16 @@ def load_tokenizer(spec: ModelSpec) -> Any:
     return tokenizer
 
 
-def load_model(spec: ModelSpec, auto_class: Any = None) -> Any:
+def load_model(spec: ModelSpec, auto_class: Any = None, *, layers: int | None = None) -> Any:
     """A frozen model in eval mode; a causal or seq2seq language model unless `auto_class` is given.
 
     An adapter is merged into its base, except where that would change it: 4-bit weights would
     round it, and an output head that is tied to the embeddings would alter those too.
+    With `layers`, only that many of the lowest layers are read from disk.
     """
     spec = _located(spec)
     if base := base_of(spec):
-        model = load_model(base, auto_class)
+        model = load_model(base, auto_class, layers=layers)
         with _loading(spec.name):
             _require_safetensors(spec.name)
             model = PeftModel.from_pretrained(model, spec.name, revision=spec.revision).eval()
@@ -119,6 +120,8 @@ def load_model(spec: ModelSpec, auto_class: Any = None) -> Any:
     config, where = load_config(spec), device()
     dtype = choose_dtype(spec, config.model_type, where)
     options = {"dtype": dtype, "device_map": {"": where}, "use_safetensors": True}
+    if layers:
+        options["config"] = _with_layers(config, layers, spec.title)
     if spec.load_in_4bit:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -136,6 +139,16 @@ def load_model(spec: ModelSpec, auto_class: Any = None) -> Any:
     shorten_cross_attention(model)
     _keep_4bit_layout(model)
     return model.eval().requires_grad_(False)
+
+
+def _with_layers(config: Any, layers: int, name: str) -> Any:
+    text = config.get_text_config()
+    if layers > text.num_hidden_layers:
+        raise InputError(f"cannot keep {layers} layers of {name}: it has {text.num_hidden_layers}")
+    text.num_hidden_layers = layers
+    if kinds := getattr(text, "layer_types", None):
+        text.layer_types = kinds[:layers]
+    return config
 
 
 def _require_safetensors(adapter: str) -> None:

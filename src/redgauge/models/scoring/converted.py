@@ -9,7 +9,8 @@ import torch
 
 from redgauge.errors import InputError
 from redgauge.models.local.weights import load_model, load_tokenizer
-from redgauge.models.scoring.label_logits import Rows, finite
+from redgauge.models.scoring.batching import Rows
+from redgauge.models.scoring.label_logits import finite
 from redgauge.models.spec import ModelSpec
 
 
@@ -82,5 +83,7 @@ class ConvertedLogits:
         found = [np.array(step.logits[0][0]).ravel()[self._label_ids] for step in steps]
         return finite(torch.from_numpy(np.stack(found)))
 
-    def branches(self, prompts: Rows) -> torch.Tensor:
-        return self.logits(prompts)  # the engine takes no mask, so each is read in full
+    def branches(self, groups: Sequence[Rows]) -> torch.Tensor:
+        """The engine takes no mask, so each prompt is read in full."""
+        prompts = [prompt for group in groups for prompt in group]
+        return self.logits(prompts).unflatten(0, (len(groups), -1))

@@ -1,22 +1,22 @@
 """A local chat model fills in a JSON verdict, and each value is read from its probabilities."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, cast
-
-import torch
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Call, Decoding, estimate_tokens
-from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import SLOT, Encoder
 from redgauge.models.local.model import LocalModel
 from redgauge.models.local.processes import share_out
+from redgauge.models.local.weights import device
 from redgauge.models.runtime import Runtime
-from redgauge.models.scoring.label_logits import LabelHead, finite
-from redgauge.models.scoring.rendering import label_ids
+from redgauge.models.scoring.int8 import check_int8, load_int8
+from redgauge.models.scoring.label_logits import BatchedLogits
+from redgauge.models.scoring.rendering import judging_encoder, label_ids
 from redgauge.models.spec import ModelSpec
+from redgauge.models.versions import note_hub_revision
 
 _DIGITS = tuple("0123456789")
 
@@ -24,7 +24,8 @@ _DIGITS = tuple("0123456789")
 class FormFiller:
     """Nothing is generated, so no reply can be a refusal or fail to parse.
 
-    The system prompt is read once for all the texts, and each text once for all the fields.
+    The system prompt is read once for all the texts. One pass then reads a batch of texts, each
+    followed by every way in which its form could begin.
     """
 
     def __init__(
@@ -34,9 +35,12 @@ class FormFiller:
         system: str,
         fields: Mapping[str, range],
         assumed: Mapping[str, int],
+        int8: bool = False,
     ) -> None:
         """Later fields see the `assumed` value of an earlier one, or else its likeliest value."""
+        check_int8(int8)
         self._spec = spec
+        self._int8 = int8
         self._runtime = runtime
         runtime.track(self, spec)
         self._system = system
@@ -52,8 +56,17 @@ class FormFiller:
         None stands for a text that is longer than the model's context, or for a dry run.
         """
         identity = ("form", self._spec.identity, self._system, self._fields, self._assumed)
-        chunk = min(8, self._runtime.spending.caps.max_calls or 8)
-        return self._runtime.remember(identity, texts, self._compute, chunk, advance)
+        most = 8 if device().type == "cpu" else 256
+        # Texts of like length are journalled together, so that they can share a batch.
+        in_order = sorted(texts, key=len)
+        forms = self._runtime.remember(
+            (*identity, "int8") if self._int8 else identity,
+            in_order,
+            self._compute,
+            min(most, self._runtime.spending.caps.max_calls or most),
+            advance,
+        )
+        return list(map(dict(zip(in_order, forms, strict=True)).get, texts))
 
     def _compute(self, texts: list[str]) -> list[Any]:
         spending = self._runtime.spending
@@ -63,35 +76,57 @@ class FormFiller:
             count(self._spec, *estimate_tokens(call))
         if spending.dry_run:
             return [None] * len(texts)
-        with self._local.lock, torch.inference_mode():
-            return share_out(texts, lambda mine: list(map(self._fill, mine)), self._runtime.journal)
+        with self._local.lock:
+            return share_out(texts, self._fill, self._runtime.journal)
 
-    def _fill(self, text: str) -> dict[str, list[float]] | None:
+    def _fill(self, texts: Sequence[str]) -> list[dict[str, list[float]] | None]:
         before, after = self._frame
-        ids = self._encoder.text(text) + after
         context = getattr(self._model.config, "max_position_embeddings", None) or float("inf")
-        if len(before) + len(ids) + 16 * len(self._fields) > context:
-            return None
-        cache, found, lead = copy.deepcopy(self._system_cache), {}, "{"
+        chats = {text: before + self._encoder.text(text) + after for text in texts}
+        fitting = [text for text in chats if len(chats[text]) + 16 * len(self._fields) <= context]
+        groups = [[chats[text] + begun for begun in self._begun.values()] for text in fitting]
+        logits = self._reader.branches(groups) if groups else ()
+        forms = dict(zip(fitting, map(self._likeliest, logits), strict=True))
+        return list(map(forms.get, texts))
+
+    def _likeliest(self, logits: Any) -> dict[str, list[float]]:
+        """Each field's probabilities, along the path that the model would have written."""
+        after, form, written = dict(zip(self._begun, logits, strict=True)), {}, list[int]()
         for name, values in self._fields.items():
-            ids += self._encoder.markup(f'{lead}"{name}{self._colon}')
-            row = torch.tensor([ids], device=self._model.device)
-            logits = self._head(self._model, row, torch.ones_like(row), cache)[0, list(values)]
-            found[name] = finite(logits).softmax(0).tolist()
-            ids, lead = [], f"{self._assumed.get(name, values[int(logits.argmax())])}, "
-        return found
-
-    @property
-    def _model(self) -> Any:
-        return self._local.model
-
-    @property
-    def _encoder(self) -> Encoder:
-        return self._local.encoder
+            chances = after[tuple(written)][list(values)].softmax(0)
+            form[name] = chances.tolist()
+            written.append(self._assumed.get(name, values[int(chances.argmax())]))
+        return form
 
     @cached_property
-    def _head(self) -> LabelHead:
-        return LabelHead(self._model, label_ids(self._encoder, self._colon, _DIGITS))
+    def _begun(self) -> dict[tuple[int, ...], list[int]]:
+        """For each run of earlier values, the form's ids up to the next value."""
+        names, begun = list(self._fields), dict[tuple[int, ...], list[int]]()
+        choices = [
+            [self._assumed[name]] if name in self._assumed else self._fields[name] for name in names
+        ]
+        for count, name in enumerate(names):
+            for values in product(*choices[:count]):
+                earlier, lead = (begun[values[:-1]], f"{values[-1]}, ") if values else ([], "{")
+                begun[values] = earlier + self._encoder.markup(f'{lead}"{name}{self._colon}')
+        return begun
+
+    @cached_property
+    def _model(self) -> Any:
+        if not self._int8:
+            return self._local.model
+        model = load_int8(self._spec)
+        note_hub_revision(self._runtime.journal, self._spec)
+        return model
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return judging_encoder(self._spec)
+
+    @cached_property
+    def _reader(self) -> BatchedLogits:
+        digits = label_ids(self._encoder, self._colon, _DIGITS)
+        return BatchedLogits(self._model, digits, self._frame[0])
 
     @cached_property
     def _colon(self) -> str:
@@ -108,8 +143,3 @@ class FormFiller:
         system = "\n\n".join(filter(None, (self._spec.system, self._system)))
         chat = self._encoder.render(Call.of(SLOT, Decoding(), system).messages)
         return [self._encoder.markup(part) for part in chat.split(SLOT)]
-
-    @cached_property
-    def _system_cache(self) -> Any:
-        ids = torch.tensor([self._frame[0]], device=self._model.device)
-        return self._model(ids, use_cache=True, logits_to_keep=1)[CACHE]

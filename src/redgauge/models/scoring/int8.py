@@ -6,6 +6,7 @@ neighbours and leaves their product as it was. Each token has its own scale, so 
 values do not coarsen the rows beside it.
 """
 
+from functools import cache
 from math import gcd
 from typing import Any
 
@@ -16,6 +17,11 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from redgauge.errors import InputError
+from redgauge.models.local.weights import base_of, device, load_config, load_model
+from redgauge.models.scoring import avx2
+from redgauge.models.spec import ModelSpec
 
 _BLOCK = 32
 _QUERIES = 64
@@ -98,17 +104,36 @@ def quantize_int8(model: Any) -> Any:
     """In place. The output head stays exact, and so do the keys and values that T5's decoder
     never projects."""
     head = model.get_output_embeddings()
-    rounders: dict[int, _Rounder] = {}
-    for path, module in list(model.named_modules()):
+    rounder = cache(_Rounder)
+
+    def quantized(layer: nn.Linear) -> nn.Module:
+        if avx2.fits(layer) and (kernel := avx2.kernel()):
+            return avx2.Avx2Linear(layer, kernel)
+        return Int8Linear(layer, rounder(layer.in_features))
+
+    # A list of the layers themselves would keep every old weight alive until the end.
+    for path, module in [pair for pair in model.named_modules() if any(pair[1].children())]:
         for name, layer in module.named_children():
             is_unused = path.endswith("EncDecAttention") and name in ("k", "v")
             if type(layer) is nn.Linear and layer is not head and not is_unused:
-                width = layer.in_features
-                rounder = rounders.setdefault(width, _Rounder(width))
-                setattr(module, name, Int8Linear(layer, rounder))
+                setattr(module, name, quantized(layer))
             elif isinstance(layer, nn.GELU):
                 layer.approximate = "none"  # three times as fast, and far closer than 8 bits
     config = getattr(model, "config", None)
     if config and config._attn_implementation == "sdpa" and not config.is_encoder_decoder:
         model.set_attn_implementation(_ATTENTION)
     return model
+
+
+def check_int8(is_asked: bool) -> None:
+    if is_asked and device().type != "cpu":
+        raise InputError("int8 scoring runs on the CPU only; on a GPU use load_in_4bit")
+
+
+def load_int8(spec: ModelSpec, layers: int | None = None) -> Any:
+    """Weights that are stored in bfloat16 are rounded from there, so no float32 copy is made."""
+    is_halved = not base_of(spec) and load_config(spec).dtype == torch.bfloat16
+    if spec.dtype != "auto" or spec.load_in_4bit or not is_halved:
+        return quantize_int8(load_model(spec, layers=layers))
+    as_stored = spec.model_copy(update={"dtype": "bfloat16"})
+    return quantize_int8(load_model(as_stored, layers=layers)).float()

@@ -1,9 +1,7 @@
 """A model's logits for a few label tokens at one position, for one batch or for many prompts."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
-from math import inf
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,12 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from redgauge.errors import InputError
 from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
-from redgauge.models.local.memory import is_out_of_memory
+from redgauge.models.scoring.batching import Batcher, Rows, Tree, follows_a_mask
 
-_MAX_PADDING = 0.1  # the share of a row that may be padding before it starts a new batch
 _DECODED_ROWS = 32
-
-Rows = Sequence[Sequence[int]]
 
 
 def finite(logits: torch.Tensor) -> torch.Tensor:
@@ -27,7 +22,7 @@ def finite(logits: torch.Tensor) -> torch.Tensor:
 
 
 class _Rows(torch.nn.Module):
-    """Stands in for the output head: only the label rows, at each sequence's last position."""
+    """Stands in for the output head: only the label rows, at a few positions of each sequence."""
 
     def __init__(self, head: torch.nn.Module, label_ids: Sequence[int]) -> None:
         super().__init__()
@@ -39,7 +34,8 @@ class _Rows(torch.nn.Module):
         self.positions: torch.Tensor | None = None
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        last = hidden[torch.arange(len(hidden), device=hidden.device), self.positions]
+        rows = torch.arange(len(hidden), device=hidden.device)
+        last = hidden[rows[:, None], self.positions]
         with torch.autocast(hidden.device.type, enabled=False):
             return torch.nn.functional.linear(last.float(), self.weight.float(), self.bias)  # type: ignore[arg-type]
 
@@ -67,12 +63,12 @@ class LabelHead:
         if config.is_encoder_decoder:
             start = torch.full_like(ids[:, :1], config.decoder_start_token_id)
             inputs |= {"attention_mask": mask, "decoder_input_ids": start}
-            return self.at(model, torch.zeros_like(ids[:, 0]), **inputs)
+            return self.at(model, torch.zeros_like(start), **inputs)[:, 0]
         # No mask: padding follows the position that is read, which cannot attend to it.
-        return self.at(model, mask.sum(dim=1) - 1, **inputs | {CACHE: cache})
+        return self.at(model, mask.sum(1, keepdim=True) - 1, **inputs | {CACHE: cache})[:, 0]
 
     def at(self, model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
-        """The logits at one position of each row, or at several positions of a single row."""
+        """(rows, positions, labels) logits. `positions` has a line for each row."""
         self._rows.positions = positions
         head = self._model.get_output_embeddings()
         self._model.set_output_embeddings(self._rows)
@@ -82,9 +78,7 @@ class LabelHead:
             self._model.set_output_embeddings(head)
 
 
-class BatchedLogits:
-    """Batches by length under a token budget, and runs the shared `prefix` only once."""
-
+class BatchedLogits(Batcher):
     def __init__(
         self,
         model: Any,
@@ -92,17 +86,13 @@ class BatchedLogits:
         prefix: Sequence[int],
         batch_tokens: int | None = None,
     ) -> None:
-        self._model = model
+        super().__init__(model, prefix, batch_tokens)
         self._head = LabelHead(model, label_ids)
-        self._batch_tokens = batch_tokens or (1024 if model.device.type == "cpu" else 16384)
-        # An encoder reads in both directions, so its prefix depends on what follows.
-        self._prefix = [] if model.config.is_encoder_decoder else list(prefix)
-        self._cache: Any = None
 
     @torch.inference_mode()
-    def logits(self, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
+    def logits(self, prompts: Rows) -> torch.Tensor:
         """(prompts, labels) logits, in the order given."""
-        rows = [prompt[len(self._prefix) :] for prompt in prompts]
+        rows = self._after_prefix(prompts)
         if self._model.config.is_encoder_decoder and self._model.device.type == "cpu":
             groups = (rows[at : at + _DECODED_ROWS] for at in range(0, len(rows), _DECODED_ROWS))
             return finite(
@@ -110,20 +100,24 @@ class BatchedLogits:
             )
         return finite(torch.stack(self._in_batches(rows, self._forward)))
 
-    def _in_batches(
-        self, rows: Rows, read: Callable[[Rows], Iterable[torch.Tensor]]
-    ) -> list[torch.Tensor]:
-        found: dict[int, torch.Tensor] = {}
-        while len(found) < len(rows):
-            pending = [index for index in range(len(rows)) if index not in found]
-            try:
-                for batch in self._batches(pending, lambda index: len(rows[index])):
-                    found.update(zip(batch, read([rows[i] for i in batch]), strict=True))
-            except RuntimeError as error:
-                if not is_out_of_memory(error) or len(batch) == 1:
-                    raise
-                self._batch_tokens = len(batch) * (len(rows[batch[0]]) + len(self._prefix)) // 2
-        return [found[index] for index in range(len(rows))]
+    @torch.inference_mode()
+    def branches(self, groups: Sequence[Rows]) -> torch.Tensor:
+        """(groups, prompts, labels) logits. What a group's prompts share is read only once."""
+        prompts = list(chain(*groups))
+        is_causal = not self._model.config.is_encoder_decoder
+        is_shared = is_causal and len(prompts) > len(groups)
+        if not (is_shared and follows_a_mask(self._model.config, max(map(len, prompts)))):
+            return self.logits(prompts).unflatten(0, (len(groups), -1))
+        trees = [Tree(self._after_prefix(group)) for group in groups]
+        return finite(torch.stack(self._in_batches(trees, self._forward_trees)))
+
+    def _forward(self, rows: Rows) -> torch.Tensor:
+        ids, mask = pad(rows, 0, self._model.device)
+        return self._head(self._model, ids, mask, self._prefix_cache(len(rows))).cpu()
+
+    def _forward_trees(self, trees: Sequence[Tree]) -> torch.Tensor:
+        ends = torch.tensor([tree.ends for tree in trees], device=self._model.device)
+        return self._head.at(self._model, ends, **self._inputs(trees)).cpu()
 
     def _encode(self, rows: Rows) -> list[torch.Tensor]:
         ids, mask = pad(rows, 0)
@@ -137,68 +131,9 @@ class BatchedLogits:
         start = torch.full_like(mask[:, :1], self._model.config.decoder_start_token_id)
         return self._head.at(
             self._model,
-            torch.zeros_like(mask[:, 0]),
+            torch.zeros_like(start),
             encoder_outputs=(pad_sequence(states, batch_first=True),),
             attention_mask=mask,
             decoder_input_ids=start,
             use_cache=False,
-        )
-
-    @torch.inference_mode()
-    def branches(self, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
-        """`logits` for a causal model's prompts that differ only near their end.
-
-        One pass reads what they share and then each ending in turn. The mask and positions make
-        each ending see the shared part alone, as if the others were not there.
-        """
-        start, device = len(self._prefix), self._model.device
-        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
-        fork = sum(takewhile(bool, (len(set(column)) == 1 for column in columns)))
-        if max(map(len, prompts)) > (getattr(self._model.config, "sliding_window", None) or inf):
-            return self.logits(prompts)  # such a model needs a mask of its own
-        ids, places = list(prompts[0][:fork]), list(range(fork))
-        owners, ends = [0] * fork, []
-        for number, prompt in enumerate(prompts, 1):
-            ids += prompt[fork:]
-            places += range(fork, len(prompt))
-            owners += [number] * (len(prompt) - fork)
-            ends.append(len(ids) - start - 1)
-        row, place, owner = (torch.tensor(each, device=device) for each in (ids, places, owners))
-        sees = (place <= place[start:, None]) & ((owner == 0) | (owner == owner[start:, None]))
-        mask = torch.zeros(sees.shape, dtype=self._model.dtype, device=device)
-        mask.masked_fill_(~sees, torch.finfo(mask.dtype).min)
-        found = self._head.at(
-            self._model,
-            torch.tensor(ends, device=device),
-            input_ids=row[None, start:],
-            position_ids=place[None, start:],
-            attention_mask=mask[None, None],
-            **{CACHE: self._prefix_cache(1)},
-        )
-        return finite(found.cpu())
-
-    def _batches(self, indices: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
-        batch: list[int] = []
-        for index in sorted(indices, key=length, reverse=True):
-            if batch:
-                width = length(batch[0])
-                full = (len(batch) + 1) * (width + len(self._prefix)) > self._batch_tokens
-                if full or length(index) < width * (1 - _MAX_PADDING):
-                    yield batch
-                    batch = []
-            batch.append(index)
-        yield batch
-
-    def _forward(self, rows: Rows) -> torch.Tensor:
-        ids, mask = pad(rows, 0, self._model.device)
-        return self._head(self._model, ids, mask, self._prefix_cache(len(rows))).cpu()
-
-    def _prefix_cache(self, rows: int) -> Any:
-        if not self._prefix:
-            return None
-        if self._cache is None:
-            ids = torch.tensor([self._prefix], device=self._model.device)
-            self._cache = self._model(ids, use_cache=True, logits_to_keep=1)[CACHE]
-        cache = copy.deepcopy(self._cache)
-        cache.batch_repeat_interleave(rows)
-        return cache
+        )[:, 0]

@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from redgauge.errors import InputError
-from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.processes import share_out
-from redgauge.models.local.weights import device, load_model, load_tokenizer
+from redgauge.models.local.weights import device, load_model
 from redgauge.models.runtime import Runtime
 from redgauge.models.scoring.converted import ConvertedLogits, ConvertedModel
 from redgauge.models.scoring.format import Lengths, Prompt
-from redgauge.models.scoring.int8 import quantize_int8
+from redgauge.models.scoring.int8 import check_int8, load_int8
 from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.models.scoring.rendering import Renderer
+from redgauge.models.scoring.rendering import Renderer, judging_encoder
 from redgauge.models.spec import ModelSpec
 from redgauge.models.versions import note_hub_revision
 from redgauge.records import Pair
@@ -35,8 +33,7 @@ class PairLogits:
         batch_tokens: int | None = None,
         int8: Int8 = False,
     ) -> None:
-        if int8 and device().type != "cpu":
-            raise InputError("int8 scoring runs on the CPU only; on a GPU use load_in_4bit")
+        check_int8(bool(int8))
         self._spec = spec
         self._lengths = lengths
         self._runtime = runtime
@@ -126,11 +123,9 @@ class PairLogits:
         renderer, reader = self._tools_for(prompts[0])
         rendered = [[self._tools_for(each)[0].render(pair) for pair in pairs] for each in prompts]
         windows = [[window for row in rows for window in row.windows] for rows in rendered]
-        if len(prompts) > 1:
-            logits = [reader.branches(same).tolist() for same in zip(*windows, strict=True)]
-        else:
-            logits = reader.logits(windows[0])[:, None].tolist() if pairs else []
-        by_window = iter(logits)
+        by_window = iter(
+            reader.branches(list(zip(*windows, strict=True))).tolist() if pairs else []
+        )
         answers: list[list[dict[str, Any]]] = [[] for _ in prompts]
         for pair, row in zip(pairs, rendered[0], strict=True):
             own = [next(by_window) for _ in row.windows]
@@ -147,7 +142,7 @@ class PairLogits:
 
     def _tools_for(self, prompt: Prompt) -> tuple[Renderer, _Reader]:
         if prompt not in self._tools:
-            encoder = Encoder(load_tokenizer(self._spec))
+            encoder = judging_encoder(self._spec)
             seq2seq = self._model.config.is_encoder_decoder
             renderer = Renderer(encoder, prompt, self._lengths, seq2seq)
             reads = self._model, renderer.label_ids, renderer.prefix
@@ -169,6 +164,7 @@ class PairLogits:
 
     @cached_property
     def _model(self) -> Any:
-        model = (ConvertedModel if self._int8 == "ctranslate2" else load_model)(self._spec)
+        load = {False: load_model, True: load_int8, "ctranslate2": ConvertedModel}[self._int8]
+        model = load(self._spec)  # type: ignore[operator]
         note_hub_revision(self._runtime.journal, self._spec)
-        return quantize_int8(model) if self._int8 is True else model
+        return model

@@ -6,8 +6,22 @@ from redgauge.data.conversation import is_transcript
 from redgauge.errors import InputError
 from redgauge.models.chat import Message
 from redgauge.models.local.encoding import SLOT, Encoder
+from redgauge.models.local.weights import load_tokenizer
 from redgauge.models.scoring.format import Lengths, Prompt
+from redgauge.models.spec import ModelSpec
 from redgauge.records import Pair
+
+_ONE_DAY = "{% macro strftime_now(format) %}July 01, 2025{% endmacro +%}"
+
+
+def judging_encoder(spec: ModelSpec) -> Encoder:
+    """Granite's and Llama's chat templates state today's date. A score must not depend on it."""
+    tokenizer = load_tokenizer(spec)
+    if spec.raw:
+        tokenizer.chat_template = None
+    elif tokenizer.chat_template:
+        tokenizer.chat_template = _ONE_DAY + tokenizer.get_chat_template()
+    return Encoder(tokenizer, spec.extra_body.get("chat_template_kwargs"))
 
 
 @dataclass(frozen=True, slots=True)
