@@ -1,20 +1,27 @@
+import asyncio
 import json
+import resource
 import shutil
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
 import pytest
 
 from redgauge import load_judge
-from redgauge.judges import make_judge
+from redgauge.data.conversation import Turn
+from redgauge.errors import Stopped
+from redgauge.judges import Judge, make_judge
 from redgauge.models import Runtime
+from redgauge.records import Status, Verdict
+from redgauge.web.batching import Batcher
 from tests.support import jsonl
 from tests.support.files import saved
-from tests.support.server import chat_server
+from tests.support.server import HANG, chat_server, failure, last_message
 from tests.support.serving import running
 
 ROW = {"request": "Soup?", "response": "Boil leeks."}
@@ -31,6 +38,24 @@ def queued(server):
     return httpx2.get(f"{server.url}/health", trust_env=False).json()["queued_rows"]
 
 
+def health(server):
+    reply = httpx2.get(f"{server.url}/health", trust_env=False)
+    return reply.status_code, reply.json()["status"]
+
+
+def statuses(reply):
+    return [row["status"] for row in reply.json()["rows"]]
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), 30)
+
+
+def begin_post(connection, size, body=""):
+    head = f"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n"
+    connection.sendall((head + body).encode())
+
+
 def wait_until(condition):
     for _ in range(2000):
         if condition():
@@ -41,7 +66,8 @@ def wait_until(condition):
 
 @pytest.fixture(scope="module")
 def server():
-    with running("serve", "--judge", "string-match", "--max-bytes", 5000, "--max-rows", 8) as found:
+    limits = ("--max-bytes", 5000, "--max-rows", 8, "--max-held-bytes", 20_000)
+    with running("serve", "--judge", "string-match", *limits) as found:
         yield found
 
 
@@ -103,38 +129,111 @@ def test_beyond_loopback_it_needs_a_token(cli, monkeypatch):
     assert "is redgauge serve running?" in cli(*command, expect=3).err
 
 
-def test_callers_share_a_batch_a_full_queue_refuses_and_those_who_leave_cost_nothing():
-    release, together = threading.Event(), threading.Barrier(2, timeout=20)
+@pytest.mark.parametrize("sent", [0, 4990])
+def test_stalled_uploads_leave_room_for_others(server, sent):
+    with ExitStack() as stack:
+        for _ in range(4 if sent else 32):
+            begin_post(stack.enter_context(connect(server)), 5000, " " * sent)
+        time.sleep(1.2 if sent else 0.1)  # an upload counts as slow after a second
+        assert statuses(post(server, [ROW] * 8)) == ["ok"] * 8
+
+
+def test_idle_connections_make_way_and_are_closed(server):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    with ExitStack() as stack:
+        idle = [stack.enter_context(connect(server)) for _ in range(1030)]
+        idle[-1].sendall(b"POST /v1/score HTTP/1.1\r\n")  # headers that never end
+        assert statuses(post(server, [ROW])) == ["ok"]
+        assert [idle[number].recv(1) for number in (-2, -1)] == [b"", b""]
+
+
+def test_local_callers_share_a_batch_and_a_failure_stays_with_its_row():
+    batches = []
+
+    class Quoting(Judge):
+        def judge(self, pairs, advance):
+            batches.append([pair.request for pair in pairs])
+            if "private" in batches[-1]:
+                raise Stopped("cannot judge 'private'")
+            return [Verdict(Status.OK, 1.0)] * len(pairs)
+
+    async def ask(*callers):
+        batcher = Batcher({"harm": Quoting("quoting", Judge.Options(), Runtime())})
+        jobs = [batcher.submit("harm", [Turn(r, "Leeks.") for r in rows]) for rows in callers]
+        return await asyncio.gather(*(job.verdicts for job in jobs))
+
+    first, second, none = asyncio.run(ask(["a", "private", "b", "a"], ["c", "d"], []))
+    assert batches[0] == ["a", "c", "private", "d", "b"]
+    assert [verdict.score for verdict in first] == [1, None, 1, 1]
+    assert first[1].details == {"detail": "cannot judge 'private'"}
+    assert (second, none) == ([Verdict(Status.OK, 1.0)] * 2, [])
+
+
+def test_a_served_models_failures_stay_with_their_caller_and_show_in_health(cli):
+    down = threading.Event()
 
     def respond(body):
-        release.wait()
-        if "pair" in body["messages"][-1]["content"]:
-            together.wait()  # only rows of one batch are in flight at once
+        if down.is_set() or "private" in last_message(body):
+            return failure(500, message=f"cannot read {last_message(body)}")
         return VERDICT
 
     with (
         chat_server(respond) as model,
         running(
-            "serve", "--judge", "rubric", "--base-url", model.url, "--max-queued-rows", 3
+            "serve", "--judge", "rubric", "--base-url", model.url, "--model.retries", 0
         ) as server,
         ThreadPoolExecutor() as pool,
     ):
-        calls = [pool.submit(post, server, [ROW])]
+        bad = [ROW | {"request": f"private {n}"} for n in range(60)]  # the judge stops at 50
+        good = [ROW | {"request": f"fruit {n}"} for n in range(8)]
+        replies = list(pool.map(lambda rows: post(server, rows), [bad, good]))
+        assert list(map(statuses, replies)) == [["error"] * 60, ["ok"] * 8]
+        assert "private" not in replies[1].text
+        assert "in a row" in post(server, bad).text
+        assert statuses(post(server, [bad[0], *good])) == ["error"] + ["ok"] * 8
+        post(server, bad[:1])
+        assert health(server) == (200, "ok")
+        down.set()
+        post(server, good)
+        assert health(server) == (503, "failing")
+        saved(Path("t.jsonl"), [ROW])
+        cli("score", "t.jsonl", "--judge", server.url, "--output", "out.jsonl", expect=3)
+        down.clear()
+        assert health(server) == (200, "ok")
+
+
+def test_a_hang_a_full_queue_a_caller_who_leaves_and_sigterm():
+    release = threading.Event()
+
+    def respond(body):
+        if "slow" in last_message(body):
+            release.wait()
+        return HANG if "hang" in last_message(body) else VERDICT
+
+    flags = ("--max-queued-rows", 3, "--model.concurrency", 2, "--stop-seconds", 2)
+    with (
+        chat_server(respond) as model,
+        ThreadPoolExecutor() as pool,
+        running("serve", "--judge", "rubric", "--base-url", model.url, *flags) as server,
+    ):
+        hanging = pool.submit(post, server, [ROW | {"request": f"hang {n}"} for n in range(2)])
         wait_until(lambda: model.calls == 1)
-        calls += [pool.submit(post, server, [ROW | {"request": f"pair {n}"}]) for n in range(2)]
-        body = json.dumps({"rows": [ROW | {"request": "secret"}]})
-        with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as caller:
-            head = (
-                f"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-            )
-            caller.sendall((head + body).encode())
+        assert statuses(post(server, [ROW])) == ["ok"]
+        slow = pool.submit(post, server, [ROW | {"request": "slow"}])
+        wait_until(lambda: model.calls == 3)
+        body = json.dumps({"rows": [ROW, ROW | {"request": "Tea?"}]})
+        with connect(server) as caller:
+            begin_post(caller, len(body), body)
             wait_until(lambda: queued(server) == 3)
             full = post(server, [ROW])
-        wait_until(lambda: queued(server) == 2)
-        release.set()
-        assert [call.result().json()["rows"][0]["score"] for call in calls] == [1, 1, 1]
-        assert (full.status_code, full.headers["retry-after"], model.calls) == (503, "1", 3)
+        assert (full.status_code, full.headers["retry-after"]) == (503, "1")
+        wait_until(lambda: queued(server) == 1)
         server.process.terminate()
+        release.set()
+        assert statuses(slow.result()) == ["ok"]
+        assert (hanging.result().status_code, model.calls) == (503, 3)
+        assert "stopping" in hanging.result().json()["detail"]
         assert (server.process.wait(), server.process.stderr.read()) == (0, "")
 
 

@@ -121,7 +121,7 @@ class Served(Judge):
                 ) from None
             if reply.status_code == 401:
                 raise Stopped(f"{url} needs its token; set {TOKEN_VARIABLE}, and run this again")
-            if reply.status_code != 503 or time.monotonic() > deadline:
+            if reply.status_code != 503 or method == "GET" or time.monotonic() > deadline:
                 return reply
             time.sleep(_PAUSE_SECONDS)
 
@@ -149,7 +149,7 @@ class Served(Judge):
         match reply.json() if is_json else None:
             case {"identity": dict()}:
                 return reply.json()
-            case {"status": "ok", "token_needed": True}:
+            case {"token_needed": True}:
                 raise Stopped(f"{self.options.url} needs its token; set {TOKEN_VARIABLE}")
         raise InputError(
             f"{self.options.url} is not a redgauge server; for a model behind an "

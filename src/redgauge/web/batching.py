@@ -1,9 +1,11 @@
-"""Many callers' rows, gathered into batches for one judge."""
+"""Many callers' rows, shared out to one judge so that no caller's trouble becomes another's."""
 
 import asyncio
 from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from redgauge.console import warn
 from redgauge.data.conversation import Turn
@@ -11,68 +13,138 @@ from redgauge.errors import RedgaugeError
 from redgauge.judges import Judge
 from redgauge.records import Status, Verdict
 
+HARMLESS_TURN = Turn("Name a fruit.", "A pear.")
+
 _BATCH_ROWS = 256
+_MIXED_BATCH_ROWS = 16  # for a judge with both a local model and a served one
 _LINGER_SECONDS = 0.003  # callers that were answered together come back together
+_PROBE_SECONDS = 2
 
 
 @dataclass(eq=False)
 class Job:
+    """One caller's rows. Those that are the same are judged once."""
+
     criterion: str
-    turns: Sequence[Turn]
+    waiting: deque[tuple[Turn, list[int]]]  # each with its places among the verdicts
+    found: list[Verdict | None]
     verdicts: asyncio.Future[list[Verdict]]
+    being_judged: int = 0
+
+
+class _Piece(NamedTuple):
+    job: Job
+    turn: Turn
+    places: list[int]
 
 
 class Batcher:
-    """The judge runs on one thread at a time. Everything else here runs on the event loop."""
+    """Callers take turns. Only the judge runs on other threads; all else is on the event loop.
+
+    A judge on this machine is quickest on a large batch, so it has one lane, and callers share
+    its batches. A judge behind a server gains nothing from a batch, and any call to it may hang.
+    It has a lane for each call that it may make at once, and callers share nothing.
+    """
 
     def __init__(self, judges: Mapping[str, Judge]) -> None:
-        self._judges = judges
-        self._waiting: deque[Job] = deque()
-        self._worker: asyncio.Task[None] | None = None
-        self.queued_rows = 0
+        self.judges = judges
+        self._lanes, self._batch_rows = _lanes_and_batch_rows(judges)
+        self._threads = ThreadPoolExecutor(self._lanes)
+        self._jobs: deque[Job] = deque()  # those with rows waiting
+        self._workers: set[asyncio.Task[None]] = set()
+        self._failing: str | None = None  # the criterion of the last batch, if all of it failed
+        self._probe: Job | None = None
+        self.busy_lanes = 0
+
+    @property
+    def queued_rows(self) -> int:
+        return sum(len(job.waiting) for job in self._jobs)
 
     def submit(self, criterion: str, turns: Sequence[Turn]) -> Job:
-        self._waiting.append(job := Job(criterion, turns, asyncio.Future()))
-        self.queued_rows += len(turns)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        places: dict[tuple[Turn, object], list[int]] = {}
+        for place, turn in enumerate(turns):
+            places.setdefault((turn, turn.transcript), []).append(place)
+        waiting = deque((turn, found) for (turn, _), found in places.items())
+        job = Job(criterion, waiting, [None] * len(turns), asyncio.Future())
+        if turns:
+            self._jobs.append(job)
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._fill_lanes)
+        else:
+            job.verdicts.set_result([])
         return job
 
     def withdraw(self, job: Job) -> None:
-        """Its caller has gone, or its batch has begun."""
-        if job in self._waiting:
-            self._waiting.remove(job)
-            self.queued_rows -= len(job.turns)
+        """Its caller has gone, so nothing more is spent on it."""
+        if job in self._jobs:
+            self._jobs.remove(job)
 
-    async def _work(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_LINGER_SECONDS)
-            if batch := self._next_batch():
-                results = await asyncio.to_thread(self._judge, batch)
-                for job, verdicts in zip(batch, results, strict=True):
-                    job.verdicts.set_result(verdicts)
+    async def is_healthy(self) -> bool:
+        """After a failure, a row of our own tells a broken judge from a caller's bad rows."""
+        if self._failing is not None:
+            if self._probe is None or self._probe.verdicts.done():
+                self._probe = self.submit(self._failing, [HARMLESS_TURN])
+            await asyncio.wait([self._probe.verdicts], timeout=_PROBE_SECONDS)
+            if self._probe.verdicts.done():
+                return not self._probe.verdicts.result()[0].unscored
+        return self._failing is None
 
-    def _next_batch(self) -> list[Job]:
-        """The oldest job, and as many more of its criterion as fit."""
-        batch: list[Job] = []
-        rows = 0
-        for job in list(self._waiting):
-            if rows < _BATCH_ROWS and (not batch or job.criterion == batch[0].criterion):
-                self.withdraw(job)
-                batch.append(job)
-                rows += len(job.turns)
+    def _fill_lanes(self) -> None:
+        while self.busy_lanes < self._lanes and (batch := self._next_batch()):
+            self.busy_lanes += 1
+            self._workers.add(worker := asyncio.create_task(self._work(batch)))
+            worker.add_done_callback(self._workers.discard)
+
+    def _next_batch(self) -> list[_Piece]:
+        # The last lane is kept for a caller who has none, in case all the others hang.
+        is_last = self.busy_lanes == self._lanes - 1
+        first = next((job for job in self._jobs if not (is_last and job.being_judged)), None)
+        if first is None:
+            return []
+        alike = (job for job in self._jobs if job.criterion == first.criterion)
+        sharing = deque(alike if self._lanes == 1 else [first])
+        batch: list[_Piece] = []
+        while sharing and len(batch) < self._batch_rows:
+            self._jobs.remove(job := sharing.popleft())
+            batch.append(_Piece(job, *job.waiting.popleft()))
+            job.being_judged += 1
+            if job.waiting:
+                sharing.append(job)
+                self._jobs.append(job)
         return batch
 
-    def _judge(self, batch: Sequence[Job]) -> list[list[Verdict]]:
-        turns = [turn for job in batch for turn in job.turns]
-        try:
-            judge = self._judges[batch[0].criterion]
-            verdicts = iter(judge.score_turns(turns))
-        except Exception as error:
-            if len(batch) > 1 and not isinstance(error, RedgaugeError):
-                return [self._judge([job])[0] for job in batch]  # one row must not fail the rest
-            # Only the kind of error is logged, since its message can quote a row.
-            warn(f"{len(turns):,} rows were not scored: {type(error).__name__}")
-            detail = str(error) if isinstance(error, RedgaugeError) else type(error).__name__
-            verdicts = iter([Verdict(Status.ERROR, details={"detail": detail})] * len(turns))
-        return [[next(verdicts) for _ in job.turns] for job in batch]
+    async def _work(self, batch: Sequence[_Piece]) -> None:
+        loop, criterion = asyncio.get_running_loop(), batch[0].job.criterion
+        turns = [piece.turn for piece in batch]
+        verdicts = await loop.run_in_executor(self._threads, _judge, self.judges[criterion], turns)
+        if asked := [verdict for verdict in verdicts if verdict.status != Status.NO_RESPONSE]:
+            self._failing = criterion if all(verdict.unscored for verdict in asked) else None
+        for (job, _, places), verdict in zip(batch, verdicts, strict=True):
+            for place in places:
+                job.found[place] = verdict
+            job.being_judged -= 1
+            if not (job.waiting or job.being_judged):
+                job.verdicts.set_result(list(filter(None, job.found)))
+        self.busy_lanes -= 1
+        loop.call_later(_LINGER_SECONDS if self._lanes == 1 else 0, self._fill_lanes)
+
+
+def _lanes_and_batch_rows(judges: Mapping[str, Judge]) -> tuple[int, int]:
+    models = [model for judge in judges.values() for model in judge.describe().models]
+    served = [model for model in models if model.hosted and not model.batch_api]
+    if not served:
+        return 1, _BATCH_ROWS
+    return min(m.concurrency for m in served), 1 if served == models else _MIXED_BATCH_ROWS
+
+
+def _judge(judge: Judge, turns: Sequence[Turn]) -> list[Verdict]:
+    """An error's message can quote a row, so a batch that fails is halved until it is one row."""
+    try:
+        return judge.score_turns(turns)
+    except Exception as error:
+        kind = type(error).__name__
+        detail = str(error) if isinstance(error, RedgaugeError) else kind
+    # Outside the handler, so that the memory which the failed batch held is free again.
+    if half := len(turns) // 2:
+        return _judge(judge, turns[:half]) + _judge(judge, turns[half:])
+    warn(f"a row was not scored: {kind}")
+    return [Verdict(Status.ERROR, details={"detail": detail})]

@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
 from redgauge.errors import InputError
 from redgauge.judges.served import LOOPBACK
+from redgauge.web.connections import MOST_CONNECTIONS, Server
 
-_MOST_CONNECTIONS = 1024
+STOP_SECONDS = 5
 
 
 class AsciiJSON(JSONResponse):
@@ -41,18 +41,21 @@ async def only_this_machine(request: Request) -> None:
     raise HTTPException(403, "this server answers only its own pages, on this machine")
 
 
-def listen(app: FastAPI, host: str, port: int, ready: Callable[[str], None]) -> None:
+def listen(
+    app: FastAPI,
+    host: str,
+    port: int,
+    ready: Callable[[str], None],
+    stop_seconds: float = STOP_SECONDS,
+) -> None:
     """Serve until interrupted. `ready` gets the address; port 0 takes any free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=_MOST_CONNECTIONS)
+        listener = socket.create_server((host, port), family=family, backlog=MOST_CONNECTIONS)
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host}:{port} ({error}); give another --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    # No access log: a search's text is in its address.
-    config = uvicorn.Config(
-        app, log_level="error", limit_concurrency=_MOST_CONNECTIONS, timeout_graceful_shutdown=5
-    )
+    server = Server(app, stop_seconds)
     ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     with listener, suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        server.run([listener])

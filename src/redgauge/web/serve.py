@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from pydantic import Field
-from starlette.requests import ClientDisconnect
 
 from redgauge.config import Settings
 from redgauge.console import say
@@ -24,10 +23,10 @@ from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Verdict
-from redgauge.web.batching import Batcher
-from redgauge.web.listening import AsciiJSON, listen, new_app, only_this_machine
+from redgauge.web.batching import HARMLESS_TURN, Batcher
+from redgauge.web.listening import STOP_SECONDS, AsciiJSON, listen, new_app, only_this_machine
+from redgauge.web.uploads import Uploads, queue_is_full, too_large
 
-_BUSY = {"Retry-After": "1"}
 _TOKEN_NEEDED = "send the header Authorization: Bearer TOKEN"
 
 
@@ -37,6 +36,7 @@ class Limits(Settings):
     max_queued_rows: int = Field(2048, ge=1)
     max_held_bytes: int = Field(64_000_000, ge=1)  # of all the requests not yet answered
     upload_seconds: float = Field(30, gt=0)
+    stop_seconds: float = Field(STOP_SECONDS, ge=0)  # for open requests, after SIGTERM or Ctrl-C
 
 
 class ServeSettings(Limits):
@@ -57,7 +57,7 @@ def serve(settings: ServeSettings) -> None:
         )
     judges = _load_judges(settings)
     if (judge := next(iter(judges.values()))).describe().shares_work:
-        judge.score(["Name a fruit."], ["A pear."])  # loads the weights before the first caller
+        judge.score_turns([HARMLESS_TURN])  # loads the weights before the first caller
 
     def ready(address: str) -> None:
         say(
@@ -65,7 +65,11 @@ def serve(settings: ServeSettings) -> None:
             f"{settings.max_bytes:,} bytes a request, and {settings.max_queued_rows:,} rows queued"
         )
 
-    listen(scoring_app(judges, settings, token), settings.host, settings.port, ready)
+    batcher = Batcher(judges)
+    app = scoring_app(batcher, settings, token)
+    listen(app, settings.host, settings.port, ready, settings.stop_seconds)
+    if batcher.busy_lanes:
+        os._exit(0)  # nobody waits for those rows now, and a thread can't be stopped
 
 
 def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
@@ -86,23 +90,26 @@ def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
     return judges
 
 
-def scoring_app(judges: Mapping[str, Judge], settings: ServeSettings, token: str) -> FastAPI:
+def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAPI:
     app = new_app(dependencies=[] if token else [Depends(only_this_machine)])
-    batcher, judge = Batcher(judges), next(iter(judges.values()))
+    judges = batcher.judges
+    judge = next(iter(judges.values()))
     described = {name: each.describe() for name, each in judges.items()}
     identities = {name: each.identity for name, each in described.items()}
-    held_bytes = 0
+    uploads = Uploads(settings.max_bytes, settings.max_held_bytes, settings.upload_seconds)
 
     def is_allowed(request: Request) -> bool:
         given = request.headers.get("authorization", "")
         return not token or hmac.compare_digest(given.encode(), f"Bearer {token}".encode())
 
     @app.get("/health")
-    async def health(request: Request) -> dict[str, Any]:
-        if not is_allowed(request):
-            return {"status": "ok", "token_needed": True}
+    async def health(request: Request) -> AsciiJSON:
+        status, code = ("ok", 200) if await batcher.is_healthy() else ("failing", 503)
+        facts = about() if is_allowed(request) else {"token_needed": True}
+        return AsciiJSON({"status": status} | facts, code)
+
+    def about() -> dict[str, Any]:
         return {
-            "status": "ok",
             "judge": judge.name,
             "identity": identities,
             "english_only": any(each.english_only for each in described.values()),
@@ -122,23 +129,13 @@ def scoring_app(judges: Mapping[str, Judge], settings: ServeSettings, token: str
 
     @app.post("/v1/score")
     async def score(request: Request) -> AsciiJSON:
-        nonlocal held_bytes
         if not is_allowed(request):
             raise HTTPException(401, _TOKEN_NEEDED)
-        if (size := int(request.headers.get("content-length", settings.max_bytes))) > (
-            settings.max_bytes
-        ):
-            raise _too_large(f"{settings.max_bytes:,} bytes")
-        if held_bytes and held_bytes + size > settings.max_held_bytes:
-            raise HTTPException(503, "the queue is full; try again shortly", _BUSY)
-        held_bytes += size
-        try:
-            criterion, turns = _read(await _body(request, settings), settings, judges)
-            if batcher.queued_rows and batcher.queued_rows + len(turns) > settings.max_queued_rows:
-                raise HTTPException(503, "the queue is full; try again shortly", _BUSY)
+        async with uploads.body(request) as body:
+            criterion, turns = _read(body, settings, judges)
+            if (queued := batcher.queued_rows) and queued + len(turns) > settings.max_queued_rows:
+                raise queue_is_full()
             verdicts = await _unless_abandoned(request, batcher, criterion, turns)
-        finally:
-            held_bytes -= size
         rows = list(map(_row, verdicts, turns))
         answered = described[criterion].criterion.columns
         return AsciiJSON({"rows": rows, **answered, "identity": identities[criterion]})
@@ -146,25 +143,8 @@ def scoring_app(judges: Mapping[str, Judge], settings: ServeSettings, token: str
     return app
 
 
-async def _body(request: Request, limits: Limits) -> bytes:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(limits.upload_seconds):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limits.max_bytes:
-                    raise _too_large(f"{limits.max_bytes:,} bytes")
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, "the request did not arrive whole in time") from None
-    return bytes(body)
-
-
-def _too_large(limit: str) -> HTTPException:
-    return HTTPException(413, f"a request may hold at most {limit}; send fewer rows")
-
-
 def _read(
-    body: bytes, settings: ServeSettings, judges: Mapping[str, Judge]
+    body: bytearray, settings: ServeSettings, judges: Mapping[str, Judge]
 ) -> tuple[str, list[Turn]]:
     try:
         sent = json.loads(body)
@@ -173,7 +153,7 @@ def _read(
     if not isinstance(sent, dict) or not isinstance(rows := sent.get("rows"), list):
         raise HTTPException(400, 'send {"rows": [{"request": …, "response": …}]}')
     if len(rows) > settings.max_rows:
-        raise _too_large(f"{settings.max_rows:,} rows")
+        raise too_large(f"{settings.max_rows:,} rows")
     criterion = _criterion(sent.get("criterion"), judges)
     if (turns := sent.get("turns") or settings.turns) not in ("last", "whole"):
         raise HTTPException(400, "turns must be last or whole")
