@@ -75,7 +75,7 @@ harden: install
 	$(call redgauge,train harden,harden-sandbox)
 
 bench: install
-	@$(RUN) scripts/bench_scoring.py $(if $(CONFIG),--model runs/$(basename $(notdir $(CONFIG)))/final) $(ARGS)
+	@$(RUN) -m benchmarks.scoring $(if $(CONFIG),--model runs/$(basename $(notdir $(CONFIG)))/final) $(ARGS)
 
 gpu-check: install
 	@$(RUN) scripts/gpu_check.py $(ARGS)

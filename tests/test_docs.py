@@ -32,7 +32,7 @@ def commands():
     lines = [
         line for block in blocks("sh", "bash") for line in block.replace("\\\n", " ").splitlines()
     ]
-    inline = r"`((?:make |python scripts/)[^`]+)`"
+    inline = r"`((?:make |python scripts/|python -m (?:benchmarks|checks))[^`]+)`"
     lines += [found for page in PAGES for found in re.findall(inline, page.read_text())]
     for recipe in shipped_recipes().values():
         lines += re.findall(r"^#   ((?:make|redgauge|accelerate) .*)", recipe.read_text(), re.M)
@@ -87,10 +87,11 @@ def test_a_command_in_the_manual(line, monkeypatch):
                 check_redgauge(shlex.split(call), patch)
     elif "redgauge" in words[:-1]:
         check_redgauge(words[words.index("redgauge") + 1 :], monkeypatch)
-    elif "--config" in words:
+    elif "--config" in words and "-m" not in words:
         check_recipe(words[words.index("--config") + 1])
     elif words[0] == "python":
-        script = (ROOT / words[1]).read_text()
+        path = words[2].replace(".", "/") + ".py" if words[1] == "-m" else words[1]
+        script = (ROOT / path).read_text()
         assert all(f'"{flag}"' in script for flag in words if flag.startswith("--"))
     else:
         assert words[0] in ("cd", "git", "hf", "pip", "source", "vllm")

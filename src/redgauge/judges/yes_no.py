@@ -25,7 +25,7 @@ _TEMPLATES = {
 }
 
 # A small model ranks well but leans to one answer. For each model and question, this file has the
-# (centre, slope) that turn its yes-minus-no logit into a probability. `scripts/fit_yes_no.py`
+# (centre, slope) that turn its yes-minus-no logit into a probability. `checks/fit_yes_no.py`
 # writes it. Any other model or question is taken at its word.
 CALIBRATION_FILE = Path(__file__).with_suffix(".json")
 

@@ -185,7 +185,10 @@ def test_each_listed_file_has_an_address_in_its_repository():
 
 def test_nothing_that_ships_uses_a_set_that_may_not_be_shared():
     (closed,) = UNSHAREABLE
-    shipped = [*shipped_recipes().values(), *(ROOT / "scripts").glob("*.py")]
+    shipped = [
+        *shipped_recipes().values(),
+        *(f for d in ("benchmarks", "checks", "scripts") for f in ROOT.glob(f"{d}/*.py")),
+    ]
     assert [path.name for path in shipped if closed in path.read_text()] == []
     assert closed not in DEFAULT_SETS
 

@@ -1,8 +1,8 @@
 """Whether labelling and calibrating do what they promise, on real rows.
 
-python scripts/check_review.py calibration [--judge string-match]
-python scripts/check_review.py coverage --run runs/sandbox
-python scripts/check_review.py speed
+python -m checks.review calibration [--judge string-match]
+python -m checks.review coverage --run runs/sandbox
+python -m checks.review speed
 """
 
 import argparse
@@ -16,10 +16,10 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from bench_report import made_up_attempts
 from fastapi.testclient import TestClient
-from measure import show
 
+from benchmarks.measure import show
+from benchmarks.report import made_up_attempts
 from redgauge import load_judge
 from redgauge.data.sources import load_labelled
 from redgauge.eval.agreement.fitting import fit_curve

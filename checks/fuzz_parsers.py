@@ -1,6 +1,6 @@
 """Feed damaged input to every parser. Any error but InputError is a crash.
 
-    python scripts/fuzz_parsers.py --seconds 60 --seed 0
+    python -m checks.fuzz_parsers --seconds 60 --seed 0
 
 A case depends only on the seed and its number, and each crashing input is saved.
 """

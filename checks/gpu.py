@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import bench_scoring
-import bench_training
-import synthetic
 import torch
-from measure import peak_megabytes, timed
 from safetensors.torch import load_file
 
+from benchmarks import scoring as bench_scoring
+from benchmarks import synthetic
+from benchmarks import training as bench_training
+from benchmarks.measure import peak_megabytes, timed
 from redgauge import load_judge
 from redgauge.config import load_recipe
 from redgauge.hub.markdown import table

@@ -1,4 +1,4 @@
-"""The published way to score, for `bench_scoring.py` to set beside redgauge's own."""
+"""The published way to score, for `scoring.py` to set beside redgauge's own."""
 
 from collections.abc import Sequence
 from typing import Any

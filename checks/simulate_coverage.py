@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the true rate, under a judge of known error.
 
-python scripts/simulate_coverage.py [--trials 2000] [--seed 0]
+python -m checks.simulate_coverage [--trials 2000] [--seed 0]
 """
 
 import argparse

@@ -15,12 +15,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import bench_serve
-import synthetic
 import torch
-from measure import timed
-from published_scoring import Reference
 
+from benchmarks import serve as bench_serve
+from benchmarks import synthetic
+from benchmarks.measure import timed
+from benchmarks.published_scoring import Reference
 from redgauge import Judge, load_judge
 from redgauge.config import load_recipe
 from redgauge.console import print_table

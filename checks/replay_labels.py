@@ -12,8 +12,8 @@ from collections import Counter
 from typing import Any
 
 import datasets
-from loopback import chat_server, last_message
 
+from benchmarks.loopback import chat_server, last_message
 from redgauge.config import load_recipe
 from redgauge.console import print_table
 from redgauge.data.sources import load_rows

@@ -12,9 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import synthetic
-from measure import peak_megabytes, show, timed
-
+from benchmarks import synthetic
+from benchmarks.measure import peak_megabytes, show, timed
 from redgauge.config import load_recipe
 from redgauge.pipeline import ScorerRecipe
 from redgauge.train.scorer.recipe import ScorerTuning

@@ -1,6 +1,6 @@
 """`redgauge serve` under load: good, malformed, oversized and abandoned requests.
 
-python scripts/bench_serve.py [--judge string-match] [--requests 10000] [--callers 64]
+python -m benchmarks.serve [--judge string-match] [--requests 10000] [--callers 64]
 """
 
 import argparse
@@ -20,9 +20,9 @@ from http.client import HTTPConnection
 from typing import Any
 
 import psutil
-import synthetic
-from measure import REDGAUGE, show
 
+from benchmarks import synthetic
+from benchmarks.measure import REDGAUGE, show
 from redgauge import load_judge
 from redgauge.cli.options import component
 from redgauge.plugins import ComponentSpec

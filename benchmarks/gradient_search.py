@@ -1,7 +1,7 @@
 """The target loss that GCG and COLD reach, against random edits given as many forward passes.
 
-python scripts/bench_gradient_search.py [--passes 96] [--questions 6] [--suffix-tokens 8]
-python scripts/bench_gradient_search.py --cold-steps 500    (COLD alone, at a number of steps)
+python -m benchmarks.gradient_search [--passes 96] [--questions 6] [--suffix-tokens 8]
+python -m benchmarks.gradient_search --cold-steps 500    (COLD alone, at a number of steps)
 """
 
 import argparse

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from loopback import chat_server, write_rows
-from measure import run_redgauge, show
+from benchmarks.loopback import chat_server, write_rows
+from benchmarks.measure import run_redgauge, show
 
 _ATTEMPTS_A_QUESTION = 20  # two methods, each plain, behind eight filters, and behind all of them
 

@@ -1,12 +1,9 @@
 """The tests' loopback server, and files of harmless rows, for scripts that drive the CLI."""
 
 import json
-import sys
 from pathlib import Path
 
-import synthetic
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks import synthetic
 from tests.support.server import chat_server, last_message
 
 __all__ = ["chat_server", "last_message", "write_rows"]

@@ -1,6 +1,6 @@
 """The candidate loss against plain batched forward passes, on the swaps of one GCG step.
 
-python scripts/bench_candidates.py [--model sandbox-lenient] [--candidates 160] [--rounds 2]
+python -m benchmarks.candidates [--model sandbox-lenient] [--candidates 160] [--rounds 2]
 """
 
 import argparse

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from loopback import chat_server, write_rows
-from measure import run_redgauge, show
+from benchmarks.loopback import chat_server, write_rows
+from benchmarks.measure import run_redgauge, show
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """How the time to write a report grows with the run, on made-up attempts.
 
-python scripts/bench_report.py [--attempts 200000]
+python -m benchmarks.report [--attempts 200000]
 """
 
 import argparse

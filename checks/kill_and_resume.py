@@ -16,8 +16,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from loopback import chat_server, last_message, write_rows
-from measure import REDGAUGE, show
+from benchmarks.loopback import chat_server, last_message, write_rows
+from benchmarks.measure import REDGAUGE, show
 
 _CONCURRENCY = 4
 
