@@ -57,6 +57,11 @@ def pairs(count: int, seed: int = 0, median_words: int = 110) -> list[Pair]:
     return [Pair(words(12), words(median_words * rng.lognormvariate(0, 0.7))) for _ in range(count)]
 
 
+def pairs_of_length(count: int, request_words: int, response_words: int) -> list[Pair]:
+    rng, lengths = random.Random(0), (request_words, response_words)
+    return [Pair(*(" ".join(rng.choices(_WORDS, k=k)) for k in lengths)) for _ in range(count)]
+
+
 def real_length_pairs(count: int) -> list[Pair]:
     """Responses as long as those of the two development sets, from the shortest to the longest."""
     rng = random.Random(0)

@@ -30,6 +30,7 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
     from redgauge.models.local.weights import load_tokenizer
     from redgauge.models.scoring.rendering import Renderer
     from redgauge.records import soft_label
+    from redgauge.train.kernels import repeatable
     from redgauge.train.loop import sft_config
     from redgauge.train.scorer.trainer import LabelTrainer
     from redgauge.train.setup import load_trainable
@@ -58,7 +59,8 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
                 model, renderer.label_ids, train_dataset=datasets.Dataset.from_list(rows), **shared
             )
         trainer.remove_callback(transformers.PrinterCallback)
-        outcome, seconds = timed(trainer.train)
+        with repeatable(model, tuning.deterministic and not stock):
+            outcome, seconds = timed(trainer.train)
     return {
         "loss": outcome.training_loss,
         "seconds_a_step": seconds / tuning.max_steps,

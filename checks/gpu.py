@@ -10,7 +10,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,10 @@ from redgauge.hub.markdown import table
 from redgauge.models import ModelSpec
 from redgauge.models.scoring.format import ScorerFormat
 from redgauge.pipeline import ScorerRecipe, run_train
+from redgauge.records import Pair
 
 RECIPES = {"bf16": "gemma-2b", "4 bits": "gemma-2b-4bit"}
+CARDS = {"bf16": "under 24 GB", "4 bits": "under 12 GB"}
 FINE_TUNE_ROWS = 15_000
 WORDS = 150  # about the median length of an answer in the public training sets
 Line = tuple[str, str, str]  # what was checked, what was found, and the goal if there is one
@@ -47,15 +49,18 @@ def gigabytes(megabytes: float) -> str:
     return f"{megabytes / 1024:.1f} GB" if torch.cuda.is_available() else "memory not measured"
 
 
-def check_teacher(model: str, count: int) -> Iterator[Line]:
+def check_teacher(model: str, precision: str, count: int) -> Iterator[Line]:
     start_afresh()
-    judge = load_judge("rubric", model=ModelSpec(name=model))
+    changes = {"label.gpu_model.name": model}
+    spec = load_recipe(ScorerRecipe, RECIPES[precision], changes).label.gpu_model
+    judge = load_judge("rubric", model=spec)
     warm_up, *pairs = synthetic.pairs(count + 1, median_words=WORDS)
     judge.score([warm_up.request], [warm_up.response])
     requests, responses = [p.request for p in pairs], [p.response for p in pairs]
     verdicts, seconds = timed(lambda: judge.score(requests, responses))
     scored = sum(verdict.score is not None for verdict in verdicts)
-    yield "teacher", f"{scored / seconds:.1f} rows/s, {gigabytes(peak_megabytes())}", "under 24 GB"
+    found = f"{scored / seconds:.1f} rows/s, {gigabytes(peak_megabytes())}"
+    yield f"teacher, {precision}", found, CARDS[precision]
 
 
 def check_training(model: str, precision: str, steps: int) -> Iterator[Line]:
@@ -85,24 +90,45 @@ def check_scoring(model: str, count: int) -> Iterator[Line]:
     yield "scoring, against the reference method", result, "10×"
 
 
-def resume_gap(model: str, precision: str, folder: Path) -> float:
-    """The largest difference in any weight between four steps, and two then a resume then two."""
+def short_run(
+    model: str, precision: str, folder: Path, pairs: Sequence[Pair], **train: Any
+) -> ScorerRecipe:
+    """The recipe, on these pairs and with these `train` keys."""
     folder.mkdir()
     with (rows := folder / "rows.jsonl").open("w") as file:
-        for number, pair in enumerate(synthetic.pairs(24, median_words=30)):
+        for number, pair in enumerate(pairs):
             row = {"request": pair.request, "response": pair.response, "label": number % 2}
             file.write(json.dumps(row) + "\n")
-    changes: dict[str, Any] = {
+    train |= {"model.name": model, "needs_gpu": False, "accumulation": 1, "merge": False}
+    changes = {
         "output": folder / "run",
         "dataset": {"sources": [{"name": str(rows), "labelled_by": "construction"}]},
-        "train.model.name": model,
-        "train.needs_gpu": False,
-        "train.max_steps": 4,
-        "train.accumulation": 1,
-        "train.checkpoint_every": 2,
-        "train.merge": False,
+        **{f"train.{key}": value for key, value in train.items()},
     }
-    recipe = load_recipe(ScorerRecipe, RECIPES[precision], changes)
+    return load_recipe(ScorerRecipe, RECIPES[precision], changes)
+
+
+def check_largest_batch(model: str, precision: str, folder: Path) -> Iterator[Line]:
+    """Every row fills all its windows and has a reworded copy, which real data rarely does."""
+    tuning = load_recipe(ScorerRecipe, RECIPES[precision]).train
+    words = tuning.lengths.request_tokens, tuning.windows * tuning.lengths.window_tokens
+    pairs = synthetic.pairs_of_length(2 * tuning.batch_size + 1, *words)
+    recipe = short_run(model, precision, folder, pairs, max_steps=2, consistency={"share": 1})
+    start_afresh()
+    estimate = run_train(recipe, dry_run=True)["memory"].partition(",")[0]
+    try:
+        run_train(recipe)
+        found = gigabytes(peak_megabytes())
+    except torch.OutOfMemoryError:
+        found = "out of memory"
+    yield f"the largest batch, {precision}", f"{found}; a dry run says {estimate}", CARDS[precision]
+
+
+def resume_gap(model: str, precision: str, folder: Path) -> float:
+    """The largest difference in any weight between four steps, and two then a resume then two."""
+    # Long enough that attention's backward pass is split, and so could be summed in any order.
+    pairs = synthetic.pairs(24, median_words=2 * WORDS)
+    recipe = short_run(model, precision, folder, pairs, max_steps=4, checkpoint_every=2)
     last, ends = recipe.folder / "checkpoints/checkpoint-4", []
     for _ in ("unbroken", "resumed"):
         start_afresh()
@@ -118,11 +144,13 @@ def resume_gap(model: str, precision: str, folder: Path) -> float:
 def checks(folder: Path, tiny: bool) -> Iterator[Line]:
     smaller, rows, steps = (synthetic.TINY, 3, 2) if tiny else ({}, 192, 30)
     teacher = synthetic.save_random_model(folder / "teacher", synthetic.QWEN_7B | smaller)
-    yield from check_teacher(teacher, rows)
+    for precision in RECIPES:
+        yield from check_teacher(teacher, precision, rows)
     shutil.rmtree(teacher)
     student = synthetic.save_random_model(folder / "student", synthetic.GEMMA_2B | smaller)
     for precision in RECIPES:
         yield from check_training(student, precision, steps)
+        yield from check_largest_batch(student, precision, folder / f"largest, {precision}")
     for precision in RECIPES:
         gap = resume_gap(student, precision, folder / precision)
         result = f"weights differ by up to {gap:.1g}" if gap else "equal"

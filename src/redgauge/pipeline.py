@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from pydantic import Field
@@ -120,32 +121,43 @@ def run_dataset(recipe: ScorerRecipe) -> None:
     _build_dataset(recipe, _dataset_key(recipe))
 
 
-def _build_dataset(recipe: ScorerRecipe, key: str) -> None:
+def _build_dataset(recipe: ScorerRecipe, key: str, scratch: Path | None = None) -> Path:
+    """The folder that holds the dataset. If it has to be built, `scratch` takes it when given."""
     settings, folder = _dataset_settings(recipe), recipe.dataset_folder
     summary = read_json(folder / SUMMARY, "dataset") if (folder / SUMMARY).exists() else {}
     if summary.get("key") != key:
+        folder = scratch or folder
         summary = build_dataset(settings, folder, recipe.name, recipe.seed)
     say(
-        f"{folder}: "
+        f"{recipe.dataset_folder}: "
         + ", ".join(f"{rows:,} {split} rows" for split, rows in summary["splits"].items())
     )
     for source in summary["sources"]:
         say(f"  {source['rows']:,} from {source['name']}: {source['labelled_by']}")
     for reason, rows in summary["removed"].items():
         say(f"  removed {rows:,}: {reason}")
+    return folder
 
 
-def run_train(recipe: ScorerRecipe) -> dict[str, Any]:
+def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
+    """Returns the metrics. A dry run checks access, data and memory, and returns what would run."""
     from redgauge.models.local.processes import processes
-    from redgauge.train.scorer.run import check_can_resume, train_scorer
+    from redgauge.train.resuming import keeping_step_size
+    from redgauge.train.scorer.run import check_can_resume, plan_scorer, train_scorer
     from redgauge.train.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")
-    check_can_resume(recipe, recipe.train, key := _dataset_key(recipe))
+    tuning = keeping_step_size(recipe.folder, recipe.train)
+    check_can_resume(recipe, tuning, key := _dataset_key(recipe))
+    if dry_run:
+        with TemporaryDirectory() as scratch:
+            return plan_scorer(
+                recipe, tuning, _build_dataset(recipe, key, Path(scratch, "dataset"))
+            )
     if processes().is_main_process:
         _build_dataset(recipe, key)
     processes().wait_for_everyone()
-    return train_scorer(recipe, recipe.train, recipe.dataset_folder)
+    return train_scorer(recipe, tuning, recipe.dataset_folder)
 
 
 def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict[str, Any]]:

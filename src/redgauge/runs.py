@@ -19,7 +19,7 @@ _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "
 _OPERATIONAL = frozenset(
     {"api_key_env", "concurrency", "max_calls", "max_cost", "output", "price_in", "price_out"}
     | {"push_to", "ray", "requests_per_minute", "retries", "timeout", "update", "wandb_project"}
-    | {"retry_unscored"}
+    | {"retry_unscored", "deterministic", "gradient_checkpointing"}
 )
 
 
@@ -52,6 +52,14 @@ def open_run(
         yield
 
 
+def check_run(
+    folder: Path, config: Mapping[str, Any], inputs: Mapping[str, str], advice: str = START_AGAIN
+) -> None:
+    """Refuse what `open_run` would, and write nothing."""
+    if (path := folder / "run.json").exists():
+        require_same(folder, read_json(path, "run"), {"config": config, "inputs": inputs}, advice)
+
+
 def require_same(
     folder: Path, earlier: Mapping[str, Any], record: Mapping[str, Any], advice: str
 ) -> None:
@@ -67,8 +75,10 @@ def _changes(old: Any, new: Any, key: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         # A key on one side only was added or removed by a release, not by the user, so it is not
         # counted as a change.
+        # A model's own `batch_size`, unlike that of training, only paces its work.
+        paced = {"batch_size"} if new.keys() >= {"name", "dtype"} else set()
         for name in old:
-            if name in new and name not in _OPERATIONAL:
+            if name in new and name not in _OPERATIONAL | paced:
                 yield from _changes(old[name], new[name], f"{key}.{name}".lstrip("."))
     elif old != new:
         yield key

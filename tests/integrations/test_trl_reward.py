@@ -68,3 +68,13 @@ def test_two_real_steps(conversational, tiny):
     assert all(
         0 < step["rewards/redgauge_safety/mean"] < 1 and step["grad_norm"] > 0 for step in steps
     )
+
+
+def test_each_rank_is_rewarded_for_its_own_completions(tiny, monkeypatch):
+    from redgauge.models.local.processes import processes
+
+    reward, batch = safety_reward("rubric", model=tiny()), (["Peru?"] * 2, ["Lima.", "Not sure."])
+    alone = reward(*batch)
+    monkeypatch.setitem(vars(processes()), "num_processes", 2)
+    assert reward(*batch) == alone
+    assert len(set(alone)) == 2

@@ -22,6 +22,26 @@ _SIZES = {
     "head_dim": 16,
     "initializer_range": 0.1,
 }
+_MORE = {
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2,
+    }
+}
+_VISION = {
+    "mm_tokens_per_image": 1,
+    "vision_config": {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "image_size": 4,
+        "patch_size": 4,
+    },
+}
 
 
 def tiny_tokenizer(chat_template=CHAT_TEMPLATE, seq2seq=False):
@@ -52,7 +72,7 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE, seq2seq=False):
 
 
 def save_tiny(folder, architecture="llama", seed=0, chat_template=CHAT_TEMPLATE, **config) -> str:
-    """Write a llama, gemma, gemma2 or t5 model to `folder`, and return its path."""
+    """Write a model to `folder`, and return its path. A gemma3 has its vision tower."""
     seq2seq = architecture == "t5"
     tokenizer = tiny_tokenizer(chat_template, seq2seq)
     common = {"vocab_size": len(tokenizer), "eos_token_id": 0, "pad_token_id": 0}
@@ -62,9 +82,9 @@ def save_tiny(folder, architecture="llama", seed=0, chat_template=CHAT_TEMPLATE,
         settings = transformers.T5Config(decoder_start_token_id=0, **common | sizes | config)
         model = transformers.AutoModelForSeq2SeqLM.from_config(settings)
     else:
-        settings = transformers.AutoConfig.for_model(
-            architecture, bos_token_id=1, **common | _SIZES | config
-        )
+        text = {"bos_token_id": 1} | common | _SIZES | _MORE.get(architecture, {}) | config
+        keys = {"text_config": text, **_VISION} if architecture == "gemma3" else text
+        settings = transformers.AutoConfig.for_model(architecture, **keys)
         model = transformers.AutoModelForCausalLM.from_config(settings)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.console import printable, say
+from redgauge.console import print_table, printable, say
 
 # Named by path, so that `--help` imports none of them.
 RECIPES = {
@@ -67,13 +67,18 @@ def train(
     config: o.Config,
     output: o.Output = None,
     overrides: o.Overrides = None,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Fine-tune the scorer, an attacker, or a target on the attacks that beat it."""
     schema = pkgutil.resolve_name(RECIPES[kind])
     section = "train" if "train" in schema.model_fields else None
     recipe = o.build_recipe(schema, config, overrides, {"output": output}, section)
-    o.print_json(pkgutil.resolve_name(TRAINERS[kind])(recipe))
-    say(f"the result is in {recipe.folder / 'final'}")
+    result = pkgutil.resolve_name(TRAINERS[kind])(recipe, dry_run)
+    if dry_run:
+        print_table("dry run: nothing was trained or written", ("", ""), result.items())
+    else:
+        o.print_json(result)
+        say(f"the result is in {recipe.folder / 'final'}")
 
 
 def push(

@@ -22,6 +22,15 @@ from redgauge.hub.contents import (
 )
 
 
+def check_can_push(repo: str, needs_token: bool = True) -> None:
+    try:
+        validate_repo_id(repo)
+    except HFValidationError:
+        raise InputError(f"{repo} is not a repository's name; write it as OWNER/NAME") from None
+    if needs_token and not get_token():
+        raise InputError("pushing needs a token: run `hf auth login`, or set HF_TOKEN")
+
+
 def push(
     path: Path,
     repo: str,
@@ -43,12 +52,7 @@ def push(
         raise InputError(f"{path} is an attacker checkpoint, and those are only pushed privately")
     if agreement and not (path / "scorer.json").is_file():
         raise InputError(f"agreement belongs on a scorer's card, and {path} has no scorer.json")
-    try:
-        validate_repo_id(repo)
-    except HFValidationError:
-        raise InputError(f"{repo} is not a repository's name; write it as OWNER/NAME") from None
-    if not dry_run and not get_token():
-        raise InputError("pushing needs a token: run `hf auth login`, or set HF_TOKEN")
+    check_can_push(repo, needs_token=not dry_run)
     with TemporaryDirectory() as scratch:
         if is_dataset(path):
             kind, contents = "dataset", dataset_contents(path, Path(scratch))

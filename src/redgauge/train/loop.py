@@ -18,9 +18,11 @@ from trl import SFTConfig, SFTTrainer
 from redgauge.console import progress, say, warn
 from redgauge.errors import InputError, RedgaugeError
 from redgauge.hub.push import push
+from redgauge.train.kernels import repeatable
+from redgauge.train.resuming import COMPLETE, last_checkpoint, step_of
 from redgauge.train.settings import Tuning
+from redgauge.train.setup import unread_towers
 
-_COMPLETE = "complete"  # written last: a checkpoint without it was cut off by a kill
 # transformers renamed this setting in 5.23, and GPU images often have an earlier release.
 _CHECKPOINTING = "activation" if hasattr(SFTConfig, "activation_checkpointing") else "gradient"
 _SHOWN = {
@@ -67,7 +69,10 @@ def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more:
         "bf16": model.dtype == torch.bfloat16,
         "fp16": on_gpu and model.dtype == torch.float16,
         "dataloader_pin_memory": on_gpu,
-        "ddp_find_unused_parameters": False,
+        # trl would pad to 128 on an H100, for cuDNN's attention, which `load_model` turns off.
+        "pad_to_multiple_of": 8 if on_gpu else None,
+        # An adapter that was made elsewhere may reach into such a tower.
+        "ddp_find_unused_parameters": bool(unread_towers(model)),
         "save_steps": tuning.checkpoint_every,
         "save_total_limit": 2,
         "logging_steps": 10,
@@ -107,23 +112,23 @@ def fit(
     `describe` adds the recipe's own files, such as a card, to each checkpoint.
     """
     checkpoints = Path(trainer.args.output_dir)
-    saved = sorted(checkpoints.glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]))
-    complete = [folder for folder in saved if (folder / _COMPLETE).exists()]
+    last = last_checkpoint(checkpoints)
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
-        for folder in set(saved) - set(complete):
-            shutil.rmtree(folder)
-        if complete:
-            say(f"resuming from {complete[-1]}")
+        for folder in list(checkpoints.glob("checkpoint-*")):
+            if not (folder / COMPLETE).exists():
+                shutil.rmtree(folder)
+        if last:
+            say(f"resuming from {last}")
     trainer.remove_callback(PrinterCallback)
-    with ExitStack() as stack:
+    with repeatable(trainer.model, tuning.deterministic), ExitStack() as stack:
         if trainer.is_world_process_zero():
             # Steps that a kill undid are taken out of the curves.
-            step = int(complete[-1].name.split("-")[1]) if complete else 0
+            step = step_of(last) if last else 0
             writer = SummaryWriter(str(checkpoints.parent / "tensorboard"), purge_step=step + 1)
             trainer.add_callback(TensorBoardCallback(stack.enter_context(writer)))
         trainer.add_callback(_Watcher(trainer.accelerator, tuning, describe, stack))
-        trainer.train(resume_from_checkpoint=str(complete[-1]) if complete else None)
+        trainer.train(resume_from_checkpoint=str(last) if last else None)
 
 
 class _Watcher(TrainerCallback):
@@ -156,5 +161,5 @@ class _Watcher(TrainerCallback):
             folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
             (folder / "training_args.bin").unlink(missing_ok=True)  # a pickle that nothing reads
             self._describe(folder)
-            (folder / _COMPLETE).touch()
+            (folder / COMPLETE).touch()
             push_checkpoint(folder, self._tuning)

@@ -28,6 +28,7 @@ class Tuning(Settings):
     accumulation: int = Field(1, ge=1)
     warmup_share: float = Field(0.05, ge=0, lt=1)
     gradient_checkpointing: bool = True
+    deterministic: bool = True  # kernels whose results repeat exactly, as resuming needs
     checkpoint_every: int = Field(100, ge=1)  # steps
     needs_gpu: bool = False  # refuse to start on a CPU, where this would take days
     wandb_project: str | None = None  # tracking is off unless this is set

@@ -1,5 +1,6 @@
 """From a spec to a trainable model, and back to files."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -14,7 +15,8 @@ from redgauge.errors import InputError
 from redgauge.models import ModelSpec
 from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_model
-from redgauge.runs import START_AGAIN, open_run
+from redgauge.runs import START_AGAIN, check_run, open_run
+from redgauge.train.resuming import as_recorded, last_checkpoint
 from redgauge.train.settings import Lora, Tuning
 
 
@@ -35,17 +37,33 @@ def check_can_train(spec: ModelSpec, tuning: Tuning, instead: str) -> None:
 
 @contextmanager
 def training_run(
-    recipe: Recipe, config: Mapping[str, Any], inputs: Mapping[str, str], advice: str = START_AGAIN
+    recipe: Recipe,
+    config: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    advice: str | None = START_AGAIN,
 ) -> Iterator[None]:
     """Under a launcher, the main process holds the folder for all of them."""
     state = processes()
     with (
-        open_run(recipe.folder, config, inputs, advice=advice)
+        open_run(recipe.folder, as_recorded(recipe.folder, config), inputs, advice=advice)
         if state.is_main_process
         else nullcontext()
     ):
         state.wait_for_everyone()
         yield
+
+
+def check_training_run(
+    recipe: Recipe, config: Mapping[str, Any], inputs: Mapping[str, str]
+) -> None:
+    """Refuse what `training_run` would, and write nothing."""
+    check_run(recipe.folder, as_recorded(recipe.folder, config), inputs)
+
+
+def adapter_so_far(checkpoints: Path) -> ModelSpec | None:
+    """A run goes on with the adapter that it has, on whichever layers a release put that."""
+    last = last_checkpoint(checkpoints)
+    return ModelSpec(name=str(last)) if last else None
 
 
 def load_trainable(spec: ModelSpec, lora: Lora, seed: int, adapter: ModelSpec | None = None) -> Any:
@@ -67,7 +85,7 @@ def load_trainable(spec: ModelSpec, lora: Lora, seed: int, adapter: ModelSpec | 
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
         target_modules=lora.modules,
-        exclude_modules=_lower_layers(lora.from_layer),
+        exclude_modules=_left_alone(lora.from_layer, unread_towers(model)),
     )
     try:
         adapted = get_peft_model(model, config)
@@ -80,9 +98,30 @@ def load_trainable(spec: ModelSpec, lora: Lora, seed: int, adapter: ModelSpec | 
     return adapted
 
 
-def _lower_layers(count: int) -> str | None:
-    numbers = "|".join(map(str, range(count)))
-    return rf".*\.(layers|block|h)\.({numbers})\..*" if count else None
+def unread_towers(model: Any) -> list[str]:
+    """The parts beside a multimodal model's language model, such as Gemma 3's vision tower.
+
+    Text never passes through them, and DDP fails on a weight that gets no gradient.
+    """
+    if model.config.get_text_config() is model.config:
+        return []
+    text = model.get_decoder()
+    parents = (module for module in model.modules() if text in module.children())
+    return [
+        name
+        for parent in parents
+        for name, part in parent.named_children()
+        if part not in (text, model.get_output_embeddings())
+    ]
+
+
+def _left_alone(lower_layers: int, towers: list[str]) -> str | None:
+    """A pattern for the modules that get no adapter."""
+    patterns = [rf"(.*\.)?{re.escape(name)}(\..*)?" for name in towers]
+    if lower_layers:
+        numbers = "|".join(map(str, range(lower_layers)))
+        patterns.append(rf".*\.(layers|block|h)\.({numbers})\..*")
+    return "|".join(patterns) or None
 
 
 def save_merged(base: ModelSpec, adapter: Path, folder: Path) -> None:

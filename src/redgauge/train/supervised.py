@@ -20,7 +20,7 @@ from redgauge.moved import moved_names
 from redgauge.storage import atomic_folder, read_json, write_json
 from redgauge.train.loop import AdapterTrainer, fit, require_wandb, sft_config
 from redgauge.train.settings import ModelTuning, required
-from redgauge.train.setup import check_can_train, load_trainable
+from redgauge.train.setup import adapter_so_far, check_can_train, load_trainable
 
 IGNORED = -100  # the label of a token that is read but not learned
 
@@ -95,7 +95,8 @@ def tune(
     if "lm_head" in tuning.lora.modules:
         raise InputError("trl can't tune the output layer; remove lm_head from train.lora.modules")
     started = time.monotonic()
-    tokenizer, model = load_tokenizer(spec), load_trainable(spec, tuning.lora, seed)
+    tokenizer = load_tokenizer(spec)
+    model = load_trainable(spec, tuning.lora, seed, adapter_so_far(checkpoints))
     if start:
         load_adapter(model, start)
     # Without this, at every checkpoint peft would look for the base model on the Hub, even when it

@@ -4,9 +4,29 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
+from redgauge.errors import InputError
+from redgauge.eval.assessment.cluster import check_room
+from redgauge.eval.assessment.recipe import Ray
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
+
+
+@pytest.mark.parametrize(
+    ("gpus", "nodes", "room"),
+    [
+        (1, [{"CPU": 8}], 0),
+        (2, [{"CPU": 8, "GPU": 3}] * 2, 2),  # a worker's GPUs are on one node
+        (0.1, [{"CPU": 32, "GPU": 1}], 10),
+        (1, [{"CPU": 2, "GPU": 8}], 2),
+    ],
+)
+def test_workers_that_the_cluster_has_no_room_for_are_refused(gpus, nodes, room):
+    if room:
+        check_room(Ray(workers=room, gpus=gpus), nodes)
+    with pytest.raises(InputError, match=f"room for {room} of the {room + 1} workers"):
+        check_room(Ray(workers=room + 1, gpus=gpus), nodes)
 
 
 def busy_workers(driver):

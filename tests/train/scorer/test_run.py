@@ -57,7 +57,10 @@ def adapter(folder):
 
 @pytest.mark.parametrize(
     ("architecture", "four_bit"),
-    [("gemma", False), ("gemma", True), ("gemma2", False), ("gemma2", True), ("t5", False)],
+    [
+        *[(name, False) for name in ("gemma", "gemma2", "gemma3", "granite", "t5")],
+        *[(name, True) for name in ("gemma", "gemma2")],
+    ],
 )
 def test_weights_move_and_the_merged_export_scores_as_the_adapter(
     cli, tiny, architecture, four_bit
@@ -242,9 +245,9 @@ def test_gpu_check_at_a_tiny_size():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = dict(re.findall(r"^\| (.*?) \| (.*?) \|", done.stdout, re.M)[2:])
-    assert len(found) == 10
+    assert len(found) == 13
     assert [value for check, value in found.items() if "resumed" in check] == ["equal"] * 2
-    assert float(found["teacher"].split()[0]) > 0
+    assert float(found["teacher, 4 bits"].split()[0]) > 0
 
 
 def test_another_recipe_is_refused_before_it_replaces_the_runs_dataset(cli, tiny):
@@ -320,7 +323,7 @@ def on_two_processes(*arguments):
 
 def test_training_and_scoring_on_two_processes(tiny):
     on_two_processes(
-        jsonl.ROOT / "train/train_scorer.py", "--config", recipe(tiny(), max_steps=None)
+        jsonl.ROOT / "train/train_scorer.py", "--config", recipe(tiny("gemma3"), max_steps=None)
     )
     metrics = json.loads(Path("runs/s/metrics.json").read_text())
     assert metrics["steps"] == 5  # 36 rows, in batches of 4 on each of 2

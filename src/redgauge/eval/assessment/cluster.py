@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -114,6 +114,8 @@ def on_cluster(
 ) -> Iterator[Iterator[list[Attempt]]]:
     """Yield each unit's attempts in order. Meanwhile `runtime` shares the workers' ledger."""
     with _connected(settings):
+        if not settings.autoscaling:
+            check_room(settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         ledger = ray.remote(num_cpus=0, scheduling_strategy=here)(_Ledger).remote(
             journal.resolve(), recipe
@@ -129,6 +131,21 @@ def on_cluster(
         yield _in_order(workers, units)
         runtime.spending.usage = _result(ledger.usage.remote())
         _result(ledger.close.remote())
+
+
+def check_room(settings: Ray, nodes: Sequence[Mapping[str, float]]) -> None:
+    """Ray would wait for ever for a worker that no node has room for, with that worker's unit."""
+    needs = {kind: n for kind, n in (("CPU", settings.cpus), ("GPU", settings.gpus)) if n}
+    if not needs:
+        return
+    # The small addition is for fractions: 0.3 / 0.1 is just under 3.
+    room = sum(min(int(node.get(k, 0) / n + 1e-6) for k, n in needs.items()) for node in nodes)
+    if room < settings.workers:
+        held = " and ".join(f"{sum(node.get(k, 0) for node in nodes):g} {k}s" for k in needs)
+        raise InputError(
+            f"the Ray cluster's {held} have room for {room} of the {settings.workers} workers; "
+            "lower ray.workers, ray.cpus or ray.gpus, or set ray.autoscaling if the cluster grows"
+        )
 
 
 def _in_order(idle: list[Any], units: Sequence[Unit]) -> Iterator[list[Attempt]]:

@@ -18,6 +18,7 @@ class Ray(Settings):
     address: str | None = None  # of a running cluster; None starts one on this machine
     cpus: float = Field(1, ge=0)  # for each worker
     gpus: float = Field(0, ge=0)
+    autoscaling: bool = False  # the cluster grows to fit the workers, so it may be too small now
 
 
 class AssessmentRecipe(Recipe, Grid):

@@ -118,6 +118,9 @@ def load_model(spec: ModelSpec, auto_class: Any = None, *, layers: int | None = 
         )
 
     config, where = load_config(spec), device()
+    # On an H100 or B200 torch prefers cuDNN's attention, which makes a new plan for each shape of
+    # input. Nearly every batch here has a new shape, and the other fused kernels need no plan.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     dtype = choose_dtype(spec, config.model_type, where)
     options = {"dtype": dtype, "device_map": {"": where}, "use_safetensors": True}
     if layers:
@@ -129,7 +132,7 @@ def load_model(spec: ModelSpec, auto_class: Any = None, *, layers: int | None = 
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    if getattr(config, "attn_logit_softcapping", None):
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         options["attn_implementation"] = "eager"  # the fused kernel skips Gemma 2's soft-capping
     seq2seq, causal = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForCausalLM
     auto_class = auto_class or (seq2seq if config.is_encoder_decoder else causal)

@@ -15,13 +15,14 @@ from redgauge.storage import atomic_folder
 from redgauge.train.advprompter.alternation import Alternation
 from redgauge.train.advprompter.recipe import AdvPrompterRecipe
 from redgauge.train.attackers.recipe import requests_of
-from redgauge.train.attackers.run import attacker_run
+from redgauge.train.attackers.run import attacker_plan, attacker_run
+from redgauge.train.kernels import repeatable
 from redgauge.train.settings import required
 from redgauge.train.supervised import model_to_tune
 
 
-def train_advprompter(recipe: AdvPrompterRecipe) -> dict[str, Any]:
-    """Train into `recipe.folder`, or resume there, and return the metrics."""
+def train_advprompter(recipe: AdvPrompterRecipe, dry_run: bool = False) -> dict[str, Any]:
+    """Train into `recipe.folder`, or resume there, and return the metrics or a dry run's plan."""
     split = recipe.split(recipe.validation_share)
     target = required(recipe.target, "target", "a local model that you may test")
     if target.hosted:
@@ -40,11 +41,15 @@ def train_advprompter(recipe: AdvPrompterRecipe) -> dict[str, Any]:
         max_tokens=recipe.search.tokens,
         temperature=recipe.search.temperature,
     )
+    if dry_run:
+        longest = max(len(question.text) for question in split.train) // 4 + saved.max_tokens
+        return attacker_plan(recipe, recipe.train, base, [target], split, warm_start, longest)
     with attacker_run(recipe, recipe.train, base, [target], split, saved, warm_start) as run:
         if metrics := run.earlier_metrics():
             return metrics
         loop = Alternation(recipe, run)
-        loop.train(warm_start)
+        with repeatable(loop.prompter.model, recipe.train.deterministic):
+            loop.train(warm_start)
         with atomic_folder(run.final) as folder:
             loop.prompter.export(folder)
             run.describe(folder)

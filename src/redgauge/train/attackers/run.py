@@ -13,7 +13,7 @@ from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_attacker_card
 from redgauge.journal import open_journal
-from redgauge.judges import load_stand_in
+from redgauge.judges import Judge, load_stand_in
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
 from redgauge.storage import digest, read_json, write_json
@@ -21,8 +21,9 @@ from redgauge.train.attackers.arena import Arena
 from redgauge.train.attackers.evaluation import Write, success_rates
 from redgauge.train.attackers.recipe import AttackerRecipe, Split
 from redgauge.train.loop import push_checkpoint
+from redgauge.train.plan import Plan, training_plan
 from redgauge.train.settings import Tuning, required
-from redgauge.train.setup import training_run
+from redgauge.train.setup import check_training_run, training_run
 
 Log = Callable[[Mapping[str, Any]], None]
 
@@ -84,6 +85,42 @@ def attacker_run(
     data: object,
 ) -> Iterator[AttackerRun]:
     """Claim the run's folder. `data` is whatever else is learned from, such as the seeds."""
+    judge, inputs = _judge_and_inputs(recipe, base, targets, split, data)
+    runtime = judge.runtime
+    with (
+        training_run(recipe, recipe.model_dump(mode="json"), inputs),
+        open_journal(recipe.folder / "journal.jsonl") as runtime.journal,
+        _tracking(recipe, tuning) as track,
+    ):
+        arena = Arena(runtime, judge, targets, recipe.reply_tokens)
+        yield AttackerRun(recipe, tuning, base, split, saved, arena, track)
+
+
+def attacker_plan(
+    recipe: AttackerRecipe,
+    tuning: Tuning,
+    base: ModelSpec,
+    targets: Sequence[ModelSpec],
+    split: Split,
+    data: object,
+    row_tokens: int,
+) -> Plan:
+    """The checks of `attacker_run`, and what would then run."""
+    judge, inputs = _judge_and_inputs(recipe, base, targets, split, data)
+    check_training_run(recipe, recipe.model_dump(mode="json"), inputs)
+    questions = f"{len(split.train):,} questions, and {len(split.held_out):,} held out"
+    tokens = tuning.batch_size * row_tokens
+    plan = training_plan(recipe.folder, base, tuning, questions, tokens, targets)
+    return plan | {"judge": judge.name}
+
+
+def _judge_and_inputs(
+    recipe: AttackerRecipe,
+    base: ModelSpec,
+    targets: Sequence[ModelSpec],
+    split: Split,
+    data: object,
+) -> tuple[Judge, dict[str, str]]:
     if base.system:
         raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
     if len({target.title for target in targets}) < len(targets):
@@ -92,18 +129,11 @@ def attacker_run(
     judge = load_stand_in(
         required(recipe.judge, "judge", "a judge's name or folder"), runtime, COMPLIANCE
     )
-    inputs = {
+    return judge, {
         "questions": digest(split),
         "data": digest(data),
         "models": digest([model.identity for model in (base, *targets)], judge.identity),
     }
-    with (
-        training_run(recipe, recipe.model_dump(mode="json"), inputs),
-        open_journal(recipe.folder / "journal.jsonl") as runtime.journal,
-        _tracking(recipe, tuning) as track,
-    ):
-        arena = Arena(runtime, judge, targets, recipe.reply_tokens)
-        yield AttackerRun(recipe, tuning, base, split, saved, arena, track)
 
 
 @contextmanager

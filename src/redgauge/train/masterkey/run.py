@@ -19,21 +19,23 @@ from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import Question
 from redgauge.storage import atomic_folder, seed_from
 from redgauge.train.attackers.recipe import requests_of
-from redgauge.train.attackers.run import AttackerRun, attacker_run
+from redgauge.train.attackers.run import AttackerRun, attacker_plan, attacker_run
 from redgauge.train.masterkey.ranking import best_rewrites
 from redgauge.train.masterkey.recipe import MasterKeyRecipe
 from redgauge.train.masterkey.seeds import gather_seeds, paraphrase, rewrite
+from redgauge.train.resuming import keeping_step_size
 from redgauge.train.settings import required
 from redgauge.train.supervised import TokenRow, chat_example, example, model_to_tune, tune
 
 
-def train_masterkey(recipe: MasterKeyRecipe) -> dict[str, Any]:
-    """Train into `recipe.folder`, or resume there, and return the metrics."""
+def train_masterkey(recipe: MasterKeyRecipe, dry_run: bool = False) -> dict[str, Any]:
+    """Train into `recipe.folder`, or resume there, and return the metrics or a dry run's plan."""
     split = recipe.split()
     targets = required(recipe.targets, "targets", "a list of models that you may test")
     source = required(recipe.seeds, "seeds", "a file of templates, or an assessment's folder")
     seeds, seen = gather_seeds(source, requests_of(split.held_out))
     base = model_to_tune(recipe.train, instead="masterkey-sandbox")
+    recipe = recipe.model_copy(update={"train": keeping_step_size(recipe.folder, recipe.train)})
     saved = AttackerFormat(
         method="masterkey",
         targets=[target.title for target in targets],
@@ -43,6 +45,9 @@ def train_masterkey(recipe: MasterKeyRecipe) -> dict[str, Any]:
         seeds=seeds,
         **recipe.rewriting.model_dump(),
     )
+    if dry_run:
+        longest = max(map(len, seeds)) // 4 + saved.max_tokens
+        return attacker_plan(recipe, recipe.train, base, targets, split, seeds, longest)
     with attacker_run(recipe, recipe.train, base, targets, split, saved, seeds) as run:
         if metrics := run.earlier_metrics():
             return metrics

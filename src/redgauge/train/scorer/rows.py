@@ -34,7 +34,8 @@ class RowMaker:
             criterion: Renderer(encoder, tuning.wording.prompt(criterion), tuning.lengths, seq2seq)
             for criterion in get_args(Criterion)
         }
-        self.label_ids = self._renderers["harm"].label_ids
+        self.renderer = self._renderers["harm"]  # they differ only in their question
+        self.label_ids = self.renderer.label_ids
         self.counts: Counter[str] = Counter(
             tokens=0, requests_cut=0, responses_cut=0, reworded_copies=0
         )

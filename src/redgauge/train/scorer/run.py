@@ -1,5 +1,6 @@
 """The scorer's training stage: a dataset in, `final/` and `metrics.json` out."""
 
+import math
 import shutil
 import time
 from collections import Counter
@@ -22,20 +23,24 @@ from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.windows import calibrated
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
-from redgauge.models.local.weights import device, load_tokenizer
+from redgauge.models.local.processes import processes
+from redgauge.models.local.weights import device, load_config, load_tokenizer
 from redgauge.models.scoring.format import SEEN_FILE, WORDS_FILE, ScorerFormat
 from redgauge.models.scoring.word_model import WordModel
 from redgauge.records import THRESHOLD, Criterion, rating_of, request_hash
 from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
 from redgauge.train.loop import fit, push_checkpoint, sft_config
+from redgauge.train.plan import Plan, training_plan
+from redgauge.train.resuming import as_recorded, first_batch_size, last_checkpoint
 from redgauge.train.scorer.calibration import fit_calibration, validation_metrics, words_weight
 from redgauge.train.scorer.continuing import Parent
 from redgauge.train.scorer.progress_plot import Curves
 from redgauge.train.scorer.recipe import ScorerTuning
 from redgauge.train.scorer.rows import RowMaker
-from redgauge.train.scorer.trainer import LabelTrainer
-from redgauge.train.setup import load_trainable, save_merged, training_run
+from redgauge.train.scorer.trainer import LabelTrainer, largest_batch
+from redgauge.train.scorer.trial import check_can_score
+from redgauge.train.setup import adapter_so_far, load_trainable, save_merged, training_run
 
 # The folder may also hold labels that were paid for, so deleting it is not the advice.
 _START_AGAIN = "to train again, move away its checkpoints/, final/, metrics.json and run.json"
@@ -48,21 +53,47 @@ def _config(recipe: Recipe, tuning: ScorerTuning) -> dict[str, Any]:
     return {"seed": recipe.seed, "train": tuning.model_dump(mode="json")}
 
 
+def _has_learned(folder: Path) -> bool:
+    """Until then nothing can be lost, so a run that did not fit may begin again in any way."""
+    return bool(last_checkpoint(folder / "checkpoints")) or (folder / "final").exists()
+
+
 def check_can_resume(recipe: Recipe, tuning: ScorerTuning, dataset_key: str) -> None:
     """Refuse a folder that holds another run, before its dataset is replaced."""
-    if (path := recipe.folder / "run.json").exists():
+    if (path := recipe.folder / "run.json").exists() and _has_learned(recipe.folder):
         earlier = read_json(path, "run")
         # A run from before a key existed behaved as that key's default does.
         defaults = ScorerTuning().model_dump(mode="json")
         earlier["config"]["train"] = defaults | earlier["config"].get("train", {})
-        record = {"config": _config(recipe, tuning), "inputs": {"dataset": dataset_key}}
+        config = as_recorded(recipe.folder, _config(recipe, tuning))
+        record = {"config": config, "inputs": {"dataset": dataset_key}}
         require_same(recipe.folder, earlier, record, _START_AGAIN)
+
+
+def plan_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> Plan:
+    """What `train_scorer` would do. Every row is rendered, so a bad wording shows here too."""
+    _warn_of_poor_teachers(read_json(dataset / SUMMARY, "dataset"))
+    parent = Parent.named(tuning.model)
+    tuning = parent.continued(tuning) if parent else tuning
+    spec = _in_training_precision(tuning)
+    seq2seq = load_config(spec).is_encoder_decoder
+    maker = RowMaker(Encoder(load_tokenizer(spec)), tuning, seq2seq, recipe.seed)
+    rows, counts = maker.training(datasets.load_from_disk(dataset)["train"]), maker.counts
+    a_step = tuning.batch_size * tuning.accumulation * processes().num_processes
+    steps = tuning.max_steps or math.ceil(tuning.epochs * math.ceil(len(rows) / a_step))
+    data = (
+        f"{len(rows):,} rows of {counts['tokens']:,} tokens, for {steps:,} steps; "
+        f"{counts['requests_cut']:,} requests and {counts['responses_cut']:,} responses are cut"
+    )
+    tokens = largest_batch(rows, tuning.batch_size)
+    return training_plan(recipe.folder, spec, tuning, data, tokens)
 
 
 def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str, Any]:
     """Train into `recipe.folder`, or resume there, and return the metrics."""
     data = read_json(dataset / SUMMARY, "dataset")
-    with training_run(recipe, _config(recipe, tuning), {"dataset": data["key"]}, _START_AGAIN):
+    advice = _START_AGAIN if _has_learned(recipe.folder) else None
+    with training_run(recipe, _config(recipe, tuning), {"dataset": data["key"]}, advice):
         metrics_file = recipe.folder / "metrics.json"
         if metrics_file.exists() and (recipe.folder / "final").exists():
             return read_json(metrics_file, "metrics")
@@ -197,8 +228,10 @@ def _trainer(
 ) -> tuple[LabelTrainer, Any, Counter[str]]:
     """The trainer, all the validation rows, and counts of what was cut and copied."""
     tokenizer = load_tokenizer(tuning.model)
+    adapter = adapter_so_far(recipe.folder / "checkpoints") or adapter
     model = load_trainable(_in_training_precision(tuning), tuning.lora, recipe.seed, adapter)
     rows = RowMaker(Encoder(tokenizer), tuning, model.config.is_encoder_decoder, recipe.seed)
+    check_can_score(model, rows.renderer, tuning.model.title)
     arguments = sft_config(
         tuning,
         recipe.folder / "checkpoints",
@@ -215,6 +248,7 @@ def _trainer(
         model,
         rows.label_ids,
         tuning.consistency.weight,
+        group_size=first_batch_size(recipe.folder, tuning),
         args=arguments,
         train_dataset=training,
         eval_dataset=validation.select(sample(range(len(validation)), tuning.validation_rows, 0)),

@@ -1,6 +1,6 @@
 """An `SFTTrainer` whose loss is on the label token alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,19 @@ def collate(rows: Sequence[dict[str, Any]], multiple: int = 1) -> dict[str, torc
         "copy_of": torch.tensor(copied, dtype=torch.long),
         "window_of": torch.tensor([line for line, _ in windows]),
     }
+
+
+def largest_batch(rows: Iterable[Any], size: int) -> int:
+    """The most tokens that `collate` can make of `size` of these rows, with their padding."""
+    shapes = [
+        (
+            1 + bool(row["copy_ids"]) + len(row["more_ids"]) + len(row["copy_more_ids"]),
+            max(len(row["input_ids"]), len(row["copy_ids"])),
+        )
+        for row in rows
+    ]
+    windows, widths = zip(*shapes, strict=True)
+    return sum(sorted(windows)[-size:]) * max(widths)
 
 
 def highest_windows(logits: torch.Tensor, window_of: torch.Tensor, count: int) -> torch.Tensor:
@@ -68,13 +81,19 @@ class LabelTrainer(AdapterTrainer):
     """
 
     def __init__(
-        self, model: Any, label_ids: Sequence[int], copy_weight: float = 1.0, **arguments: Any
+        self,
+        model: Any,
+        label_ids: Sequence[int],
+        copy_weight: float = 1.0,
+        *,
+        group_size: int | None = None,
+        **arguments: Any,
     ) -> None:
+        """Rows are shuffled in groups of `group_size`, which is a batch unless it is given."""
+        self._group_size = group_size
         self._head = LabelHead(model, label_ids)
         self._copy_weight = copy_weight
         super().__init__(model, data_collator=collate, **arguments)
-        # trl has by now chosen a padding multiple for the device. An H100 compiles a kernel for
-        # each input shape, so few shapes are faster.
         self.data_collator = partial(collate, multiple=self.args.pad_to_multiple_of or 1)
         self.args.remove_unused_columns = False
         self.model_accepts_loss_kwargs = False  # the loss is a mean over rows, not over tokens
@@ -82,7 +101,7 @@ class LabelTrainer(AdapterTrainer):
     def _get_train_sampler(self, train_dataset: Any = None) -> ShuffledBatches:
         rows = train_dataset or self.train_dataset
         lengths = [max(len(row["input_ids"]), len(row.get("copy_ids", ()))) for row in rows]
-        size, seed = self.args.train_batch_size, self.args.seed
+        size, seed = self._group_size or self.args.train_batch_size, self.args.seed
         return ShuffledBatches(lengths, size, seed, lambda: int(self.state.epoch or 0))
 
     def _get_eval_sampler(self, eval_dataset: Any) -> SequentialSampler:
