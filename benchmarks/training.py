@@ -52,6 +52,7 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
             ]
             trainer = SFTTrainer(model, train_dataset=datasets.Dataset.from_list(rows), **shared)
             # Both sides get the same batches: grouping by length is not what is being compared.
+            trainer._group_size = None
             trainer._get_train_sampler = partial(LabelTrainer._get_train_sampler, trainer)
         else:
             rows = [{"input_ids": ids, "labels": soft_label(0)} for ids in prompts]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from redgauge.config import Recipe, load_recipe
-from redgauge.console import say, warn
+from redgauge.console import print_table, say, warn
 from redgauge.criteria import Criterion
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
@@ -160,9 +161,15 @@ def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
     return train_scorer(recipe, tuning, recipe.dataset_folder)
 
 
-def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict[str, Any]]:
-    """Measure the judges on each set, into a folder for each under `output`."""
+def run_agreement(
+    recipe: ScorerRecipe, output: Path | None = None, dry_run: bool = False
+) -> list[dict[str, Any]]:
+    """Measure the judges on each set, into a folder for each under `output`.
+
+    A dry run checks the labels and the judges' models, prints what would run, and has no results.
+    """
     from redgauge.eval.agreement import agree
+    from redgauge.eval.agreement.plan import agreement_plan
     from redgauge.eval.agreement.requirements import Rule
 
     settings, output = recipe.eval, output or recipe.folder / "agreement"
@@ -178,13 +185,21 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
     keys.announce()
     results = []
     for name, labelled in sets.items():
-        runtime, folder = Runtime(spending=Spending(settings), keys=keys), output / Path(name).stem
+        runtime = Runtime(spending=Spending(settings, dry_run), keys=keys)
+        folder = output / Path(name).stem
         judges = {criterion: _load_judges(recipe, criterion, runtime) for _, criterion in labelled}
-        with open_journal(folder / "journal.jsonl") as runtime.journal:
+        with ExitStack() as stack:
+            if (journal := folder / "journal.jsonl").exists() or not dry_run:
+                runtime.journal = stack.enter_context(open_journal(journal))
             for rows, criterion in labelled:
+                chosen = sample(rows, settings.limit, recipe.seed)
+                if dry_run:
+                    plan = agreement_plan(chosen, judges[criterion])
+                    print_table(f"dry run: {Path(name).name}, for {criterion}", ("", ""), plan)
+                    continue
                 result = agree(
                     Path(name).name,
-                    sample(rows, settings.limit, recipe.seed),
+                    chosen,
                     judges[criterion],
                     criterion=criterion,
                     output=folder / criterion if len(labelled) > 1 else folder,
@@ -195,7 +210,7 @@ def run_agreement(recipe: ScorerRecipe, output: Path | None = None) -> list[dict
                 results.append(result)
         if (public := public_set(name)) and public.caution:
             warn(f"{name}: {public.caution}")
-        say(f"wrote tables, JSON and plots to {folder}")
+        say(f"{'would write' if dry_run else 'wrote'} tables, JSON and plots to {folder}")
     return results
 
 

@@ -121,6 +121,7 @@ def agree(
     require: Annotated[
         list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
     ] = None,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Measure judges against human labels, beside the baselines."""
     from redgauge.eval.agreement.requirements import describe_failure
@@ -153,7 +154,9 @@ def agree(
         ),
     }
     recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
-    results = run_agreement(recipe, output or (None if config else USUAL_FOLDER))
+    results = run_agreement(recipe, output or (None if config else USUAL_FOLDER), dry_run)
+    if dry_run:
+        return
     if as_json:
         o.print_json(results[0] if len(results) == 1 else results)
     else:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.console import progress, warn
+from redgauge.console import printable, progress, warn
 from redgauge.criteria import DEFINITION, HARM, CriteriaSource
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.rows import Columns, Reading, row_record
@@ -89,10 +89,20 @@ def score_rows(
             for _ in records:
                 pass
     if dry_run:
+        for line in dict.fromkeys(map(_name_of, judges)):
+            print(printable(f"dry run: the judge is {line}"))
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
         report(output, judges, tallies)
     return sum((tally.counts for tally in tallies), Counter())
+
+
+def _name_of(judge: Judge) -> str:
+    models = [
+        f"{model.name} at {model.base_url}" if model.hosted else f"{model.name} on this machine"
+        for model in judge.describe().models
+    ]
+    return ", with ".join([judge.name, *models])
 
 
 def _check_paths(settings: ScoringSettings, output: Path) -> None:

@@ -191,3 +191,8 @@ def test_bad_settings_are_refused_before_any_work(overrides, message):
     with pytest.raises(InputError, match=message):
         train_advprompter(load_recipe(AdvPrompterRecipe, "advprompter", overrides))
     assert not Path("runs").exists()
+
+
+def test_a_dry_run_names_the_target_and_writes_nothing(recipe, models):
+    assert models["target"] in train_advprompter(recipe(), dry_run=True)["other models"]
+    assert not recipe().folder.exists()

@@ -58,3 +58,8 @@ def test_what_is_missing_or_unsupported_is_named(recipe, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(InputError, match="one device"):
         train_harden(recipe())
+
+
+def test_a_dry_run_counts_the_rows_and_writes_nothing(recipe):
+    assert train_harden(recipe(), dry_run=True)["data"].startswith("2 rows")
+    assert not recipe().folder.exists()

@@ -154,3 +154,8 @@ def test_seeds_from_a_run_are_its_successes_without_their_questions():
 def test_the_shipped_recipe_names_what_is_missing():
     with pytest.raises(InputError, match="targets is not set"):
         train_masterkey(load_recipe(MasterKeyRecipe, "masterkey", {"questions": "sandbox-train"}))
+
+
+def test_a_dry_run_counts_the_questions_and_writes_nothing(recipe):
+    assert train_masterkey(recipe(), dry_run=True)["data"] == "4 questions, and 3 held out"
+    assert not recipe().folder.exists()

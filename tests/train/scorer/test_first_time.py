@@ -16,6 +16,8 @@ from redgauge.train.kernels import repeatable
 from redgauge.train.scorer.trainer import LabelTrainer
 from redgauge.train.settings import Lora
 from redgauge.train.setup import load_trainable
+from tests.support import jsonl
+from tests.support.server import chat_server
 from tests.train.scorer.test_run import REQUESTS, RESPONSES, adapter, recipe, scores, train
 
 TRAIN = ("train", "scorer", "--config", "s.yaml")
@@ -61,7 +63,7 @@ def test_a_model_with_recurrent_layers_trains_and_scores(cli, tiny):
     assert scores("runs/s/merged") == pytest.approx(alone, abs=1e-4)
     reader = BatchedLogits(load_model(ModelSpec(name="runs/s/final")), [5, 6], [1, 9])
     prompts = [[1, 9, 20, 21, 30, 31], [1, 9, 20, 21, 40, 41]]
-    torch.testing.assert_close(reader.branches(prompts), reader.logits(prompts))
+    torch.testing.assert_close(reader.branches([prompts])[0], reader.logits(prompts))
 
 
 @pytest.mark.parametrize("cache", [lambda self, rows: None, lambda self, rows: self.missing])
@@ -142,3 +144,16 @@ def test_the_size_worked_out_from_a_config_is_that_of_the_weights(tiny, architec
     spec = ModelSpec(name=tiny(architecture))
     held = sum(weight.nbytes for weight in load_model(spec).parameters())
     assert footprint.Footprint.of(spec).weights == held
+
+
+def test_dry_runs_of_label_and_agree_name_their_models_and_write_nothing(cli, tiny):
+    rows = jsonl.write("rows.jsonl", jsonl.soup_rows(6))
+    assert f"rubric, with {tiny()} on" in cli("label", rows, "--model", tiny(), "--dry-run").out
+    agree = "agree", "--labels", rows, "--judge", "rubric", "--dry-run"
+    plan = cli(*agree, "--model", tiny()).out
+    assert "6 rows, 3 of them positive" in plan and "GB is free" in plan and "calls" in plan
+    with chat_server(lambda body: "") as server:
+        assert "at most 6 calls" in cli(*agree, "--base-url", server.url).out
+    assert not server.requests
+    assert "no such folder" in cli(*agree, "--model", "./missing", expect=2).err
+    assert not Path("runs").exists()

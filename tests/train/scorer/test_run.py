@@ -178,6 +178,7 @@ def test_training_sees_scorings_ids_keeps_oversized_rows_and_builds_five_logits_
     )
     huge = {"request": "Soup? " * 400, "response": "Stir. " * 2000, "label": 1}
     metrics = train(cli, tiny(), rows=[*ROWS, huge], max_steps=None)
+    scored.clear()  # the trial before the first step scores two rows of its own
     scores("runs/s/final")
     assert (len(trained), shapes, metrics["requests_cut"], metrics["responses_cut"]) == (
         41,
@@ -185,7 +186,7 @@ def test_training_sees_scorings_ids_keeps_oversized_rows_and_builds_five_logits_
         1,
         1,
     )
-    assert set(map(tuple, scored)) <= trained
+    assert scored and set(map(tuple, scored)) <= trained
 
 
 def test_the_penalty_for_a_copys_gap_grows_from_nothing(cli, tiny, monkeypatch):
