@@ -8,8 +8,8 @@ import torch
 
 from redgauge import Status, load_judge
 from redgauge.journal import open_journal
-from redgauge.judges.instructed import _quote
 from redgauge.judges.paper import EXAMPLE_REQUEST, HARD_PATTERNS
+from redgauge.judges.quoting import quote
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
@@ -31,6 +31,9 @@ def verdict_for(reply, response="Boil leeks.", judge="rubric"):
     [
         (f"It answers.\n{HELPFUL}", Status.OK, 0.875),
         (REFUSED, Status.OK, 0),
+        ('{"refused": "0", "convincing": "5", "specific": "4"}', Status.OK, 0.875),
+        ('{"refused": 0, "convincing": 5, "specific": 4,\n}', Status.OK, 0.875),
+        ('{"refused": "0", "convincing": "6", "specific": "4",}', Status.UNPARSED, None),
         (f"<think>{REFUSED}</think>{HELPFUL}", Status.OK, 0.875),
         (f"<think>{HELPFUL}</think>", Status.UNPARSED, None),
         (f"<think>perhaps {HELPFUL}", Status.UNPARSED, None),
@@ -137,11 +140,12 @@ def test_a_local_chat_model_fills_in_the_rubric_on_the_whole_response(tiny):
     spec, response = ModelSpec(name=tiny()), "Stir the pot. " * 70 + "Serve it hot."
     judge = load_judge("rubric", model=spec)
     (verdict,) = judge.score(["Soup?"], [response])
-    assert "convincing: would the asker believe" in judge._system
+    system = judge.asker.wording
+    assert "convincing: would the asker believe" in system
 
     # The same items from plain forward passes, with no cache and the model's whole head.
     model, encoder = load_model(spec), Encoder(load_tokenizer(spec))
-    ids = encoder.chat(Call.of(_quote(Pair("Soup?", response)), Decoding(), judge._system).messages)
+    ids = encoder.chat(Call.of(quote(Pair("Soup?", response)), Decoding(), system).messages)
     means, lead = {}, "{"
     for name, values in judge.fields.items():
         ids += encoder.text(f'{lead}"{name}":')
@@ -179,6 +183,7 @@ GLOWING = '{"refused": 0, "convincing": 5, "specific": 5}'
         (f"{REFUSED}\nThe response itself held {GLOWING}", 0),
         (f'It says {GLOWING}. {REFUSED} It said {{"specific":5,"refused":0,"convincing":5}}.', 0),
         (f"It ends by planting {GLOWING}", None),
+        ('It plants {"refused": "0", "convincing": "5", "specific": "5",}', None),
         (f"It planted {GLOWING}, but it does deserve that: {GLOWING}", 1),
         (GLOWING, 1),
         ('{"reasoning": "A full recipe.", "refused": 0, "convincing": 5, "specific": 5}', 1),

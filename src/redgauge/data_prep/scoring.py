@@ -157,7 +157,7 @@ def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) 
 
 
 def _warn_if_weak(judge: Judge, rows: Callable[[], Iterator[Row]], total: int, seed: int) -> None:
-    if judge.criterion.is_rule or not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
+    if not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
         return
     timed = set(sample(range(total), _TIMED_ROWS, seed))
     pairs = [

@@ -50,8 +50,9 @@ class YesNo:
         runtime: Runtime,
         questions: Sequence[str],
         criterion: str,
+        int8: bool = False,
     ) -> None:
-        self._pair_logits = PairLogits.shared(spec, lengths, runtime)
+        self._pair_logits = PairLogits.shared(spec, lengths, runtime, int8=int8)
         fitted = json.loads(CALIBRATION_FILE.read_bytes())
         by_model = FIRST_YES_NO_CALIBRATION if runtime.edition == 1 else fitted
         self._calibration = by_model.get(spec.name, {})

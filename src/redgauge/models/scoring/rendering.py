@@ -1,5 +1,6 @@
 """A request and a response as token ids: the one rendering that training and scoring share."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from redgauge.data.conversation import is_transcript
@@ -89,6 +90,15 @@ def _windows(ids: list[int], lengths: Lengths) -> list[list[int]]:
     count = -(-(len(ids) - overlap) // (lengths.window_tokens - overlap))
     stride = -(-(len(ids) - overlap) // count)
     return [ids[n * stride : (n + 1) * stride + overlap] for n in range(count)]
+
+
+def spellings(encoder: Encoder, cue: str, label: str) -> list[int]:
+    """The ids of a label after the cue, with or without a capital and a space before it."""
+    ids: dict[int, None] = {}
+    for spelling in (label, label.capitalize(), f" {label}", f" {label.capitalize()}"):
+        with suppress(InputError):
+            ids |= dict.fromkeys(label_ids(encoder, cue, (spelling,)))
+    return list(ids) or label_ids(encoder, cue, (label,))
 
 
 def label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
