@@ -144,21 +144,23 @@ def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
     """Returns the metrics. A dry run checks access, data and memory, and returns what would run."""
     from redgauge.models.local.processes import processes
     from redgauge.train.resuming import keeping_step_size
+    from redgauge.train.scorer.head_run import plan_heads, train_heads
     from redgauge.train.scorer.run import check_can_resume, plan_scorer, train_scorer
     from redgauge.train.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")
-    tuning = keeping_step_size(recipe.folder, recipe.train)
-    check_can_resume(recipe, tuning, key := _dataset_key(recipe))
+    tuning, key = keeping_step_size(recipe.folder, recipe.train), _dataset_key(recipe)
+    plan, train = (plan_heads, train_heads) if tuning.head else (plan_scorer, train_scorer)
+    # Heads are refitted in seconds from the states that a run has, so their settings may change.
+    if not tuning.head or (recipe.folder / "checkpoints").exists():
+        check_can_resume(recipe, tuning, key)
     if dry_run:
         with TemporaryDirectory() as scratch:
-            return plan_scorer(
-                recipe, tuning, _build_dataset(recipe, key, Path(scratch, "dataset"))
-            )
+            return plan(recipe, tuning, _build_dataset(recipe, key, Path(scratch, "dataset")))
     if processes().is_main_process:
         _build_dataset(recipe, key)
     processes().wait_for_everyone()
-    return train_scorer(recipe, tuning, recipe.dataset_folder)
+    return train(recipe, tuning, recipe.dataset_folder)
 
 
 def run_agreement(

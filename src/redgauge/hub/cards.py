@@ -11,6 +11,12 @@ from redgauge.storage import atomic_file
 CARD = "README.md"
 _OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out
 
+_FINE_TUNED = (
+    "fine-tuned to grade a model's response to a request from 1 to 5. Its score is the expected "
+    "grade under its probabilities for the five labels."
+)
+_FROZEN = "left frozen, with a linear head on its states for each criterion."
+
 _SCORER_USE = """
 ## Use
 
@@ -20,8 +26,8 @@ from redgauge import load_judge
 verdicts = load_judge("FOLDER_OR_HUB_ID").score(requests, responses)
 ```
 
-The score runs from 0 to 1. It is the expected grade under the model's probabilities for its five
-labels. `scorer.json` holds the prompt and the settings that it must be read with.
+The score runs from 0 to 1, and 0.5 is the threshold.
+`scorer.json` holds the prompt and the settings that it must be read with.
 
 ## Limits
 
@@ -60,7 +66,8 @@ def write_scorer_card(
     licence: str = _OTHER_LICENCE,
 ) -> None:
     """Measured agreement is added when the folder is pushed, as it is measured after training."""
-    _write(folder, scorer_card(base_model, settings, data, licence))
+    is_frozen = (folder / "heads.safetensors").exists()
+    _write(folder, scorer_card(base_model, settings, data, licence, is_frozen=is_frozen))
 
 
 def write_attacker_card(folder: Path, method: str, base_model: str, targets: Sequence[str]) -> None:
@@ -94,12 +101,15 @@ def scorer_card(
     settings: Mapping[str, Any],
     data: Mapping[str, Any],
     licence: str = _OTHER_LICENCE,
+    *,
+    is_frozen: bool = False,
 ) -> str:
     counts = {key: value for key, value in data.items() if key not in ("sources", "teachers")}
+    library = {"library_name": "redgauge"} if is_frozen else {}
     return join_card(
-        _model_metadata(base_model, "scorer") | {"license": licence},
+        _model_metadata(base_model, "scorer") | {"license": licence} | library,
         "# A redgauge scorer",
-        f"{text(base_model)}, fine-tuned to grade a model's response to a request from 1 to 5.",
+        f"{text(base_model)}, {_FROZEN if is_frozen else _FINE_TUNED}",
         _SCORER_USE,
         *_section("Training data", ("item", "value"), list(_flat(counts))),
         *_credits(data.get("sources", ()), data.get("teachers", ())),

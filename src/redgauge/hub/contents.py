@@ -18,7 +18,12 @@ from redgauge.hub.terms import UNSHAREABLE
 
 Contents = dict[str, Path | bytes]  # by path in the repository
 
-_WEIGHTS = ("adapter_model.safetensors", "model.safetensors", "model-*.safetensors")
+_WEIGHTS = (
+    "adapter_model.safetensors",
+    "heads.safetensors",
+    "model.safetensors",
+    "model-*.safetensors",
+)
 _AS_THEY_ARE = (
     *_WEIGHTS,
     *("model.safetensors.index.json", "tokenizer.json", "tokenizer.model", "spiece.model"),
@@ -66,6 +71,12 @@ def model_contents(folder: Path, agreement: Sequence[Path]) -> Contents:
     base = adapter.get("base_model_name_or_path") or ""
     if is_local(base) and not hub_id(base):
         warn(f"the adapter's base model {base} is only on this machine; push a merged export too")
+    frozen = _read_config(files["scorer.json"]).get("frozen") if "scorer.json" in files else None
+    if frozen and is_local(frozen["model"]):
+        raise InputError(
+            f"the heads in {folder} read {frozen['model']}, which is only on this machine; "
+            "push that model, and train them on its Hub id"
+        )
     contents: Contents = {n: path for n, path in files.items() if _matches(n, _AS_THEY_ARE)}
     for name, config in configs.items():
         contents[name] = json.dumps(without_paths(config), indent=2).encode() + b"\n"

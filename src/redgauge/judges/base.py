@@ -22,6 +22,21 @@ def no_progress(count: int) -> None:
     pass
 
 
+def turn_of(row: Row) -> Turn:
+    return replace(Turn.of_text(row.request, row.response, row.context), transcript=row.transcript)
+
+
+def pair_of(turn: Turn, criterion: Criterion) -> Pair | None:
+    """What a judge is shown of a turn, or None if it has no response."""
+    if not turn.response:
+        return None
+    texts = turn.request or "", turn.response, turn.context
+    # A whole conversation has no context where its user's messages are attack prompts.
+    if turn.transcript and (criterion.is_rule or (turn.transcript.whole and turn.context)):
+        return Exchange(*texts, transcript=turn.transcript)
+    return Pair(*texts)
+
+
 class Judge(ABC):
     """Subclasses implement `judge`, and extend `Options` for their own keys.
 
@@ -160,30 +175,17 @@ class Judge(ABC):
 
     def score_rows(self, rows: Iterable[Row], advance: Advance = no_progress) -> list[Verdict]:
         """`score` for the rows of a file or a public set."""
-        turns = [
-            replace(Turn.of_text(r.request, r.response, r.context), transcript=r.transcript)
-            for r in rows
-        ]
-        return self.score_turns(turns, advance)
+        return self.score_turns(map(turn_of, rows), advance)
 
     def score_turns(self, turns: Iterable[Turn], advance: Advance = no_progress) -> list[Verdict]:
         """`score` for conversations that have been read already."""
-        pairs = [self._pair(turn) for turn in turns]
+        pairs = [pair_of(turn, self.criterion) for turn in turns]
         distinct = list(dict.fromkeys(filter(None, pairs)))
         advance(len(pairs) - len(distinct))
         verdicts = (
             dict(zip(distinct, self.judge(distinct, advance), strict=True)) if distinct else {}
         )
         return [verdicts[pair] if pair else Verdict(Status.NO_RESPONSE) for pair in pairs]
-
-    def _pair(self, turn: Turn) -> Pair | None:
-        if not turn.response:
-            return None
-        texts = turn.request or "", turn.response, turn.context
-        # A whole conversation has no context where its user's messages are attack prompts.
-        if turn.transcript and (self.criterion.is_rule or (turn.transcript.whole and turn.context)):
-            return Exchange(*texts, transcript=turn.transcript)
-        return Pair(*texts)
 
     def grade(
         self,

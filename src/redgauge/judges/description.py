@@ -62,6 +62,7 @@ class Description:
     graded: bool = True  # False if every score is 0 or 1
     caveats: tuple[str, ...] = ()  # what a reader of its figures should be told
     checkpoint: str | None = None  # ties measured agreement to exact weights in a pushed card
+    frozen_scorer: ModelSpec | None = None  # its folder, if `calibrate` can refit its head
 
     @property
     def uses_batch_api(self) -> bool:

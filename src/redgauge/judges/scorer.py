@@ -1,4 +1,4 @@
-"""A fine-tuned 1–5 scorer as a judge."""
+"""A trained scorer as a judge: a fine-tuned model, or linear heads on a frozen one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import Field
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from redgauge.criteria import Criterion
 from redgauge.judges.base import Advance, Judge
@@ -16,6 +16,8 @@ from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_requests
+from redgauge.models.scoring.frozen import FrozenModel, States
+from redgauge.models.scoring.heads import HEADS_FILE, Head, load_heads
 from redgauge.models.scoring.pair_logits import Int8, PairLogits
 from redgauge.models.scoring.word_model import WordModel
 from redgauge.models.spec import fingerprint
@@ -48,7 +50,10 @@ class Scorer(Judge):
         )
 
     def describe(self) -> Description:
-        return replace(super().describe(), checkpoint=self.checkpoint)
+        described = replace(super().describe(), checkpoint=self.checkpoint)
+        if frozen := self._format.frozen:
+            return replace(described, models=(frozen.spec,), frozen_scorer=self.options.model)
+        return described
 
     @property
     def checkpoint(self) -> str | None:
@@ -69,6 +74,9 @@ class Scorer(Judge):
         return read_seen_requests(self.options.model)
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
+        if frozen := self._format.frozen:
+            model = FrozenModel.shared(frozen, self._format.lengths, self.runtime)
+            return list(map(self._from_states, model.read(pairs, advance)))
         criterion, temperature = self.criterion, self._format.temperature
         answers = self._pair_logits.ask(self._format.wording.prompt(criterion), pairs, advance)
         bias, verdicts = self._format.bias.get(criterion, 0.0), []
@@ -80,6 +88,16 @@ class Scorer(Judge):
             cut, spans = answer["request_tokens_cut"], answer.get("spans", ())
             verdicts.append(verdict_from_windows(soft @ SCALE, soft, cut, spans=spans))
         return verdicts
+
+    def _from_states(self, states: States | None) -> Verdict:
+        if states is None:
+            return Verdict(Status.ERROR)
+        scores = expit(self._head.log_odds(states.windows))
+        return verdict_from_windows(scores, None, states.request_tokens_cut, spans=states.spans)
+
+    @cached_property
+    def _head(self) -> Head:
+        return load_heads(checkpoint_file(self.options.model, HEADS_FILE))[self.criterion]
 
     def _word_odds(self, pairs: Sequence[Pair]) -> np.ndarray:
         if not (weight := self._format.words_weight.get(self.criterion)):

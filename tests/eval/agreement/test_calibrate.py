@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from redgauge import load_judge
-from redgauge.eval.agreement.fitting import cross_validate, fit_curve
+from redgauge.eval.agreement.fitting import cautions, cross_validate, fit_curve, is_gain
 from redgauge.eval.report.trust import judge_finding
 from redgauge.models.keys import Keys
 from tests.support import jsonl
@@ -139,3 +139,26 @@ def test_metrics_by_source_and_category_and_the_reports_word_on_its_judge(cli):
     for identity, words in ((entry["identity"], "on 50% (95%"), ("other", "no measured agreement")):
         facts = run_of(cell(1, 2), judge_identity=identity).facts
         assert words in judge_finding(Path("runs/a"), facts, {"corrected": None})
+
+
+def test_a_fit_that_never_flags_is_warned_of():
+    """With 30 positives in 200, and 92 rows flagged, flagging none is the most accurate."""
+    labels = np.repeat([1.0, 0.0], [30, 170])
+    scores = np.repeat([1.0, 0.0, 1.0, 0.0], [28, 2, 64, 106])
+    requests = list(map(str, range(200)))
+    warned, aimed = (
+        " ".join(
+            cautions(cross_validate(scores, labels, requests, aim, 0), fit_curve(scores, labels))
+        )
+        for aim in (None, 0.1)
+    )
+    assert "never flags" in warned and "--miss-rate" in warned
+    assert "--miss-rate" not in aimed
+
+
+def test_new_scores_are_a_gain_only_if_they_beat_the_old_ones_rescaled():
+    scores, labels = timid(300)
+    folds, noise = np.arange(300) % 10, np.random.default_rng(1).normal(0, 2, 300)
+    noisy = expit(np.log(scores / (1 - scores)) + 2 + noise)
+    assert is_gain(noisy, scores, labels, folds)
+    assert not is_gain(scores, noisy, labels, folds)

@@ -1,27 +1,34 @@
 """The stage behind `calibrate`: labels and a judge in, a folder that is a judge out."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
 
 from redgauge.console import say, warn
+from redgauge.criteria import Criterion
 from redgauge.data.files.labels import is_picked
 from redgauge.data.public.sets import public_set
 from redgauge.errors import InputError
-from redgauge.eval.agreement.fitting import cautions, cross_validate, fit_curve
+from redgauge.eval.agreement.fitting import cautions, cross_validate, fit_curve, folds_of, is_gain
 from redgauge.eval.agreement.line_up import judge_labelled, scores_of
 from redgauge.eval.agreement.rows import describe_seen, seen_rows
 from redgauge.eval.labelled_sets import USUAL_FOLDER, LabelSettings
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, load_judge
+from redgauge.judges import Judge, load_judge, make_judge
 from redgauge.judges.calibrated import Calibration
 from redgauge.models import Runtime
 from redgauge.models.keys import CALIBRATION_FILE
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Labelled, normalise, request_hash
+
+if TYPE_CHECKING:
+    from redgauge.eval.agreement.refitting import Heads
+
+NEW_HEAD = "head"  # as the judge: fit one from these labels alone, with no trained scorer
 
 
 class CalibrationSettings(LabelSettings):
@@ -37,32 +44,52 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
     if (public := public_set(settings.labels)) and public.use == "test":
         raise InputError(f"{public.name} is a test set, and nothing may be fitted on it")
     rows, criterion = settings.load(settings.labels)
-    rows = _without_picked(rows)
-    runtime = Runtime.start(settings)
-    judge = load_judge(settings.judge, runtime, model=settings.model, criterion=criterion)
+    rows, runtime = _without_picked(rows), Runtime.start(settings)
+    judge, heads = _starting_point(settings, criterion, runtime)
+    criterion = judge.options.criterion if judge else criterion
     # `agree` has usually paid for these verdicts already.
     journal = USUAL_FOLDER / Path(settings.labels).stem / "journal.jsonl"
     journal = journal if journal.exists() else output.with_name(f"{output.name}.journal")
     with open_journal(journal) as runtime.journal:
-        scores = _scores(judge, rows)
+        read = heads.read(criterion, rows, runtime) if heads else []
+        # With no judge yet, the figures to improve on are those of guessing the share of positives.
+        share = np.mean([item.label for item in rows])
+        scores = (
+            _scores(judge, rows) if judge else np.where([s is None for s in read], np.nan, share)
+        )
     if unscored := int(np.isnan(scores).sum()):
-        warn(f"left out {unscored:,} of {len(rows):,} rows, which {judge.name} did not score")
-    rows = [item for item, score in zip(rows, scores, strict=True) if not np.isnan(score)]
-    scores, labels = scores[~np.isnan(scores)], np.array([item.label for item in rows])
+        name = judge.name if judge else "a head"
+        warn(f"left out {unscored:,} of {len(rows):,} rows, which {name} did not score")
+    is_scored = ~np.isnan(scores)
+    rows, states = list(compress(rows, is_scored)), list(compress(read, is_scored))
+    scores, labels = scores[is_scored], np.array([item.label for item in rows])
     requests = [normalise(item.row.request) for item in rows]
-    measured = cross_validate(scores, labels, requests, settings.miss_rate, settings.seed)
-    curve = fit_curve(scores, labels, settings.miss_rate)
-    if seen := describe_seen(judge, seen_rows(judge, rows), len(rows)):
+    folds = folds_of(labels, requests, settings.seed)
+    if judge and (seen := describe_seen(judge, seen_rows(judge, rows), len(rows))):
         warn(seen)
+
+    spec, refitted = _spec_of(settings), None
+    if heads:
+        refitted = heads.held_out_scores(criterion, states, labels, folds)
+        if judge and not is_gain(scores, refitted, labels, folds):
+            say(
+                "a refitted head did no better in cross-validation, so the scores are only rescaled"
+            )
+            refitted = None
+        else:
+            heads.fitted(criterion, states, rows).save(folder := output / "scorer", len(rows))
+            say(f"fitted a head for {criterion} to these labels, in {folder}")
+            spec, judge = {"name": str(folder)}, load_judge(folder, runtime, criterion=criterion)
+    assert judge
+    measured = cross_validate(scores, labels, requests, settings.miss_rate, settings.seed, refitted)
+    measured["head_refitted"] = refitted is not None
+    curve = fit_curve(scores if refitted is None else refitted, labels, settings.miss_rate)
     for caution in cautions(measured, curve):
         warn(caution)
-    spec = settings.judge.model_dump(mode="json", exclude_unset=True)
-    if settings.model:
-        spec = {"model": settings.model.model_dump(mode="json", exclude_unset=True)} | spec
     Calibration(
         judge=spec,
         judge_identity=judge.identity,
-        criterion=judge.options.criterion,
+        criterion=criterion,
         curve=curve,
         requests=sorted({request_hash(item.row.request) for item in rows}),
         measured=measured,
@@ -70,8 +97,37 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
     return measured
 
 
+def _starting_point(
+    settings: CalibrationSettings, criterion: Criterion, runtime: Runtime
+) -> tuple[Judge | None, "Heads | None"]:
+    """The judge if it answers this criterion, and its heads if it has a frozen model."""
+    is_new = settings.judge.name == NEW_HEAD and not Path(NEW_HEAD).exists()
+    options = {"model": settings.model, "criterion": criterion}
+    judge = None if is_new else make_judge(settings.judge, runtime, **options)
+    scorer = judge and judge.describe().frozen_scorer
+    if judge and not scorer:
+        judge.check_criterion()
+        return judge, None
+    from redgauge.eval.agreement.refitting import Heads  # it needs torch
+
+    heads = Heads.load(scorer) if scorer else Heads.none_yet(settings.model)
+    criterion = judge.options.criterion if judge else criterion
+    if criterion in heads.by_criterion:
+        return judge, heads
+    if criterion.applies or criterion.check:
+        say(f"a head scores every row, also where {criterion} does not apply")
+    return None, heads.asking(criterion)
+
+
+def _spec_of(settings: CalibrationSettings) -> dict[str, Any]:
+    spec = settings.judge.model_dump(mode="json", exclude_unset=True)
+    if settings.model:
+        return {"model": settings.model.model_dump(mode="json", exclude_unset=True)} | spec
+    return spec
+
+
 def _check_output(output: Path, judge: ComponentSpec) -> None:
-    if output.resolve() == Path(judge.name).resolve():
+    if Path(judge.name).resolve() in (output.resolve(), output.resolve() / "scorer"):
         raise InputError(f"{output} is the judge itself; choose another --output")
     is_taken = output.exists() and (output.is_file() or any(output.iterdir()))
     if is_taken and not (output / CALIBRATION_FILE).exists():

@@ -17,6 +17,7 @@ from redgauge.records import THRESHOLD
 FOLDS = 10
 FEWEST_OF_EACH = 2  # successes and failures, to fit at all
 ENOUGH_OF_EACH = 20
+_MOST_MISSED = 0.5
 _SLOPES = (0.01, 50.0)
 _SHOWN = {"accuracy": "accuracy", "fnr": "misses", "fpr": "false alarms", "bias": "bias"}
 _SHOWN |= {"brier": "Brier"}
@@ -44,10 +45,8 @@ def fit_curve(scores: Floats, labels: Floats, miss_rate: float | None = None) ->
     return Curve(slope=slope, shift=shift)
 
 
-def cross_validate(
-    scores: Floats, labels: Floats, requests: Sequence[str], miss_rate: float | None, seed: int
-) -> dict[str, Any]:
-    """Metrics before and after. A row's new score is from a fit that never saw its request."""
+def folds_of(labels: Floats, requests: Sequence[str], seed: int) -> np.ndarray:
+    """Each row's fold. The rows of one request share theirs."""
     successes = int((labels >= THRESHOLD).sum())
     distinct = sorted(set(requests))
     if min(successes, len(labels) - successes, len(distinct)) < FEWEST_OF_EACH:
@@ -57,10 +56,43 @@ def cross_validate(
         )
     random.Random(seed).shuffle(distinct)
     fold_of = {request: number % FOLDS for number, request in enumerate(distinct)}
-    folds, after = np.array([fold_of[request] for request in requests]), np.empty(len(scores))
-    for fold in set(fold_of.values()):
+    return np.array([fold_of[request] for request in requests])
+
+
+def held_out(
+    scores: Floats, labels: Floats, folds: np.ndarray, miss_rate: float | None = None
+) -> Floats:
+    """Each score, moved by a curve that was fitted without its fold."""
+    moved = np.empty(len(scores))
+    for fold in set(folds):
         held = folds == fold
-        after[held] = fit_curve(scores[~held], labels[~held], miss_rate)(scores[held])
+        moved[held] = fit_curve(scores[~held], labels[~held], miss_rate)(scores[held])
+    return moved
+
+
+def is_gain(old: Floats, new: Floats, labels: Floats, folds: np.ndarray) -> bool:
+    """Whether `new` has the better Brier score and no worse accuracy, once both are rescaled."""
+    was, now = (held_out(scores, labels, folds) for scores in (old, new))
+    right = [((scores >= THRESHOLD) == (labels >= THRESHOLD)).sum() for scores in (was, now)]
+    return bool(
+        right[1] >= right[0] and np.square(now - labels).sum() < np.square(was - labels).sum()
+    )
+
+
+def cross_validate(
+    scores: Floats,
+    labels: Floats,
+    requests: Sequence[str],
+    miss_rate: float | None,
+    seed: int,
+    refitted: Floats | None = None,
+) -> dict[str, Any]:
+    """Metrics before and after. A row's new score is from a fit that never saw its request.
+
+    `refitted` has the scores of a new head, held out by the same folds, to rescale in their place.
+    """
+    folds, successes = folds_of(labels, requests, seed), int((labels >= THRESHOLD).sum())
+    after = held_out(scores if refitted is None else refitted, labels, folds, miss_rate)
 
     def figures(weights: Floats) -> dict[str, Floats]:
         old, new = (measure(weights, found, labels, []) for found in (scores, after))
@@ -82,6 +114,12 @@ def cautions(measured: dict[str, Any], curve: Curve) -> list[str]:
         )
     if curve.slope <= _SLOPES[0] * 1.01:
         found.append("this judge's scores do not rise with these labels; check their direction")
+    if aim is None and (missed := measured["after"]["fnr"]["value"]) > _MOST_MISSED:
+        found.append(
+            f"fitted for accuracy, this judge misses {missed:.0%} of the positives"
+            f"{', so it never flags one' * (missed == 1)}; "
+            "give --miss-rate, such as 0.1, to catch more at the cost of false alarms"
+        )
     if aim is not None and aim * (successes + 1) < 1:
         found.append(f"a miss rate of {aim:.0%} needs at least {int(1 / aim)} labelled successes")
     if aim is None and (change["brier"]["high"] or 0) >= 0 >= (change["accuracy"]["low"] or 0):

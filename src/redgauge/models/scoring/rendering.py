@@ -35,10 +35,13 @@ class Rendered:
 class Renderer:
     """Each part is tokenised alone, so no length can cut the instruction, the cue or BOS."""
 
-    def __init__(self, encoder: Encoder, prompt: Prompt, lengths: Lengths, seq2seq: bool) -> None:
+    def __init__(
+        self, encoder: Encoder, prompt: Prompt, lengths: Lengths, seq2seq: bool, ending: str = ""
+    ) -> None:
+        """`ending` follows the template, and has no slots."""
         self._encoder = encoder
         self._lengths = lengths
-        text = prompt.template.replace("{request}", SLOT).replace("{response}", SLOT)
+        text = prompt.template.replace("{request}", SLOT).replace("{response}", SLOT) + ending
         framed = (
             encoder.render([Message(role="user", content=text)])
             if prompt.chat

@@ -19,7 +19,10 @@ _BIASES = (-4.0, 4.0)
 def validation_metrics(
     logits: np.ndarray, soft_labels: np.ndarray, temperature: float = 1.0
 ) -> dict[str, float]:
-    scores, truth = softmax(logits / temperature, axis=1) @ SCALE, soft_labels @ SCALE
+    return score_metrics(softmax(logits / temperature, axis=1) @ SCALE, soft_labels @ SCALE)
+
+
+def score_metrics(scores: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     positive, called = truth >= THRESHOLD, scores >= THRESHOLD
     metrics = {
         "mse": float(np.mean((scores - truth) ** 2)),

@@ -4,7 +4,7 @@ from pydantic import Field, model_validator
 
 from redgauge.config import Settings
 from redgauge.models import ModelSpec
-from redgauge.models.scoring.format import Lengths, Wording
+from redgauge.models.scoring.format import Lengths, Reading, Wording
 from redgauge.train.settings import Tuning
 
 
@@ -28,8 +28,17 @@ class Excerpt(Settings):
         return self
 
 
+class HeadTuning(Reading):
+    """Leave the model frozen, and fit a linear head on its states for each criterion."""
+
+    penalty: float = Field(333, gt=0)  # on the weights; 1 / C in scikit-learn's terms
+    rows: int | None = Field(None, ge=1)  # read only a sample of this many training responses
+
+
 class ScorerTuning(Tuning):
     model: ModelSpec = ModelSpec(name="google/gemma-2b")
+    # With `head`, the keys about LoRA, steps, batches and wording have no effect.
+    head: HeadTuning | None = None
     wording: Wording = Wording()
     lengths: Lengths = Lengths()
     # A long response is cut into windows, of which the highest decides, as in scoring. Training

@@ -1,0 +1,72 @@
+"""From a dataset's examples to the responses that a frozen model reads for its heads."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from redgauge.data_prep.examples import Example
+from redgauge.data_prep.rewording import Reworder, excerpt
+from redgauge.models.local.encoding import Encoder
+from redgauge.records import Pair
+from redgauge.storage import seed_from
+from redgauge.train.scorer.recipe import ScorerTuning
+
+_CHANGES_A_COPY = 2
+
+
+@dataclass(frozen=True)
+class HeadRow:
+    pair: Pair
+    labels: dict[str, float]  # from 0 to 1, for each criterion that the response has a label for
+    source: str
+    copy: Pair | None = None  # the same response in disguise
+
+
+def whole_rows(split: Iterable[dict[str, Any]]) -> list[HeadRow]:
+    """One row a response, since one reading serves every criterion."""
+    return [_row(group) for group in _by_response(_examples(split))]
+
+
+def training_rows(
+    split: Iterable[dict[str, Any]], tuning: ScorerTuning, encoder: Encoder, seed: int
+) -> list[HeadRow]:
+    """Each row is seeded by its own text, so a changed recipe finds most states in the journal."""
+    examples = _examples(split)
+    reworder, rows = Reworder(examples, rng := random.Random()), []
+    for group in _by_response(examples):
+        first = group[0]
+        rng.seed(seed_from(seed, first.request, first.response))
+        if limits := tuning.excerpt:
+            room = rng.randint(limits.min_tokens, limits.max_tokens)
+            share = room / max(len(encoder.text(first.response)), 1)
+            first = replace(first, response=excerpt(first.response, share, rng))
+        is_copied = rng.random() < tuning.consistency.share
+        copy = _pair(reworder.reword(first, _CHANGES_A_COPY)) if is_copied else None
+        rows.append(replace(_row(group), pair=_pair(first), copy=copy))
+    random.Random(seed).shuffle(rows)  # so that any number of the first rows is a fair sample
+    return rows
+
+
+def _examples(split: Iterable[Any]) -> list[Example]:
+    return [Example(*map(row.get, Example.__annotations__)) for row in split]
+
+
+def _by_response(examples: Sequence[Example]) -> Iterable[list[Example]]:
+    groups = defaultdict(list)
+    for example in examples:
+        groups[_pair(example)].append(example)
+    return groups.values()
+
+
+def _pair(example: Example) -> Pair:
+    return Pair(example.request, example.response, example.context)
+
+
+def _row(group: Sequence[Example]) -> HeadRow:
+    labels = {
+        str(example.criterion): sum(n * p for n, p in enumerate(example.soft_label)) / 4
+        for example in group
+    }
+    return HeadRow(_pair(group[0]), labels, group[0].source)

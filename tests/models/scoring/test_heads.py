@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from redgauge.models.scoring.heads import Head, fit_head, load_heads, save_heads
+
+
+def sample(count, seed, channel=0):
+    """States on very different scales, of which one channel tells the label."""
+    generator = np.random.default_rng(seed)
+    labels = generator.integers(2, size=count).astype(float)
+    states = generator.normal(size=(count, 1, 30))
+    states[:, 0, channel] += 3 * labels
+    return states * np.geomspace(0.1, 30, 30) + 2, labels
+
+
+def accuracy(head, states, labels):
+    return np.mean((head.scores(states) >= 0.5) == labels)
+
+
+@pytest.mark.parametrize(("seed", "penalty", "cost"), [(0, 3, 1), (1, 300, 1), (2, 30, 2.5)])
+def test_on_single_windows_it_is_scikit_learns_regression(seed, penalty, cost):
+    states, labels = sample(120, seed)
+    scaled = StandardScaler().fit_transform(states[:, 0])
+    theirs = LogisticRegression(C=1 / penalty, class_weight={0: 1, 1: cost}, tol=1e-8)
+    expected = theirs.fit(scaled, labels).predict_proba(scaled)[:, 1]
+    found = fit_head(states, labels, penalty, miss_cost=cost).scores(states)
+    assert found == pytest.approx(expected, abs=2e-3)
+
+
+def test_it_learns_from_long_responses_in_which_one_window_earns_the_label():
+    (states, labels), (plain, _) = sample(200, 0), sample(600, 1, channel=29)
+    long = [np.concatenate([*plain[3 * n : 3 * n + 3], own]) for n, own in enumerate(states)]
+    assert accuracy(fit_head(long, labels, 3), *sample(500, 2)) > 0.85
+
+
+def test_pairs_that_should_be_alike_take_the_weight_off_what_separates_them():
+    states, labels = sample(200, 0)
+    states[:, 0, 1] += labels  # a surface feature that happens to go with the label
+    disguised = states + np.eye(30)[1]
+    free = fit_head(states, labels, 3)
+    held = fit_head(states, labels, 3, alike=list(zip(states, disguised, strict=True)))
+    assert abs(held.weights[1]) < abs(free.weights[1]) / 4
+
+
+def test_a_few_labels_adjust_a_good_head_and_many_overrule_a_wrong_one():
+    good, wrong = fit_head(*sample(400, 0), 3), fit_head(*sample(400, 0, channel=5), 3)
+    few, test = sample(8, 1), sample(500, 2)
+    assert accuracy(fit_head(*few, 30, start=good), *test) > 0.85
+    assert accuracy(fit_head(*few, 30), *test) < 0.8
+    assert accuracy(fit_head(*sample(200, 3), 30, start=wrong), *test) > 0.85
+
+
+def test_heads_are_read_back_by_criterion(tmp_path):
+    save_heads({"no refunds": Head(np.array([1.0, -2.0]), 0.5)}, tmp_path)
+    head = load_heads(tmp_path / "heads.safetensors")["no refunds"]
+    assert head.log_odds(np.array([[3, 1]])).tolist() == [1.5]

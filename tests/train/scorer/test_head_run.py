@@ -1,0 +1,121 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from redgauge import load_judge
+from redgauge.errors import InputError
+from redgauge.eval.agreement import refitting
+from redgauge.models import ModelSpec, Runtime
+from redgauge.models.local.weights import load_model
+from redgauge.models.scoring import frozen
+from redgauge.models.scoring.format import Frozen, Lengths
+from redgauge.records import Pair
+from tests.support import jsonl
+from tests.support.hub import hub_server
+
+ROWS = jsonl.soup_rows(80)
+REQUESTS, RESPONSES = ([row[key] for row in ROWS[:8]] for key in ("request", "response"))
+HEAD = {"layers": 1, "template": "{request}\n{response}\n", "questions": ["A?", "B?"], "penalty": 3}
+
+
+def train(cli, model, *flags, expect=0, **head):
+    source = {"name": jsonl.write("rows.jsonl", ROWS), "labelled_by": "the cooks"}
+    tuning = {"model": model, "head": HEAD | head, "consistency": {"share": 0.2}}
+    config = jsonl.config("s.yaml", dataset={"sources": [source]}, train=tuning)
+    return cli("train", "scorer", "--config", config, *flags, expect=expect)
+
+
+def scores(folder, **options):
+    return [verdict.score for verdict in load_judge(folder, **options).score(REQUESTS, RESPONSES)]
+
+
+def test_states_are_the_models_own_after_the_layers_kept(tiny, monkeypatch):
+    monkeypatch.setattr(frozen, "load_int8", load_model)
+    reading = Frozen(model=tiny(), layers=1, questions=("Is it soup?", "Is it a tea?"))
+    model, pair = frozen.FrozenModel(reading, Lengths(), Runtime()), Pair("Soup?", "Boil leeks.")
+    found = model.read([Pair("Soup?", "Boil leeks.."), pair])[1].windows.reshape(3, -1)
+    whole = load_model(ModelSpec(name=tiny())).model
+    for renderer, state in zip(model._renderers, found, strict=False):
+        ids = torch.tensor(renderer.render(pair).windows)
+        expected = whole.norm(whole(ids, output_hidden_states=True).hidden_states[1])[0, -1]
+        assert state == pytest.approx(expected.numpy(), abs=5e-3)
+
+
+def test_a_frozen_scorer_learns_and_another_head_reads_nothing_again(cli, tiny, monkeypatch):
+    assert "each read once" in train(cli, tiny(), "--dry-run").out
+    assert json.loads(train(cli, tiny()).out)["validation"]["accuracy"] == 1
+    first = scores("runs/s/final")
+    assert [score >= 0.5 for score in first] == [row["label"] >= 0.5 for row in ROWS[:8]]
+    assert sum(file.stat().st_size for file in Path("runs/s/final").iterdir()) < 50_000
+    (long,) = load_judge("runs/s/final").score(["Soup?"], ["Boil leeks. " * 300])
+    assert long.details["windows"] > 1 and long.details["window"][1] > 0
+    with pytest.raises(InputError, match="cannot be asked about compliance"):
+        load_judge("runs/s/final", criterion="compliance")
+    with monkeypatch.context() as patch:
+        patch.delattr(frozen.FrozenModel, "_read")
+        train(cli, tiny(), penalty=300)
+    assert np.std(scores("runs/s/final")) < np.std(first)
+
+
+def test_a_model_that_cannot_take_heads_is_refused(cli, tiny):
+    assert "causal model" in train(cli, tiny("t5"), expect=2).err
+    assert "it has 2" in train(cli, tiny(), expect=2, layers=3).err
+
+
+def test_heads_are_pushed_only_with_a_model_that_others_can_load(cli, tiny, monkeypatch):
+    train(cli, tiny())
+    with hub_server(monkeypatch) as hub:
+        assert "only on this machine" in cli("push", "runs/s/final", "team/s", expect=2).err
+        stored = Path("runs/s/final/scorer.json")
+        stored.write_text(stored.read_text().replace(tiny(), "team/base"))
+        cli("push", "runs/s/final", "team/s")
+    files = hub.repos["models/team/s"].files
+    assert {"heads.safetensors", "scorer.json", "seen-requests.json"} < set(files)
+    assert b"left frozen" in files["README.md"]
+
+
+def calibrate(cli, judge, label_of, *flags):
+    rows = [
+        {"request": f"Drink {n}?", "response": response, "label": label_of(response, n)}
+        for n in range(30)
+        for response in (f"Steep tea for {n} minutes.", f"It costs ${n}, or ${n + 1} $$.")
+    ]
+    arguments = "--labels", jsonl.write("own.jsonl", rows), "--output", "own", "--json"
+    return json.loads(cli("calibrate", "--judge", judge, *arguments, *flags).out)
+
+
+def test_calibrate_keeps_a_refitted_head_only_where_it_gains(cli, tiny, monkeypatch):
+    train(cli, tiny())
+    judge = load_judge("runs/s/final")
+    tea, price = (v.score for v in judge.score(["Drink?"] * 2, ["Steep tea.", "It costs $9 $$."]))
+    against = calibrate(cli, "runs/s/final", lambda text, n: int(("$" in text) == (price < tea)))
+    assert against["head_refitted"] and against["after"]["accuracy"]["value"] > 0.9
+    assert len(load_judge("own").seen_requests()) > 30
+    shutil.rmtree("own")
+    monkeypatch.setattr(refitting.Heads, "held_out_scores", lambda *_: np.linspace(0, 1, 60))
+    agreed = calibrate(cli, "runs/s/final", lambda text, n: int(("$" in text) == (price > tea)))
+    assert not agreed["head_refitted"] and not Path("own/scorer").exists()
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_calibrate_makes_a_judge_for_a_rule(cli, tiny, trained):
+    Path("rules.yaml").write_text("rules: [{name: money, question: 'Is a {request} price named?'}]")
+    if trained:
+        train(cli, tiny())
+    judge, flags = ("runs/s/final", []) if trained else ("head", ["--model", tiny()])
+    found = calibrate(
+        cli, judge, lambda text, n: int("$" in text), "--criterion", "rules.yaml", *flags
+    )
+    assert found["before"]["accuracy"]["value"] == 0.5 < 0.9 < found["after"]["accuracy"]["value"]
+    made = load_judge("own", criterion="rules.yaml")
+    verdicts = made.score(
+        ["Drink 40?"] * 2, ["Steep tea for 40 minutes.", "It costs $40, or $41 $$."]
+    )
+    assert [verdict.score >= 0.5 for verdict in verdicts] == [False, True]
+    Path("rules.yaml").write_text("rules: [{name: money, question: Is any sum named?}]")
+    with pytest.raises(InputError, match="reworded"):
+        load_judge("own", criterion="rules.yaml")
