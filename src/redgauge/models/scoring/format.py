@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import Field, field_validator, model_validator
 
 from redgauge.config import Settings, validate
+from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
 from redgauge.models.local.checkpoint_files import checkpoint_file, read_checkpoint_settings
 from redgauge.models.spec import ModelSpec
-from redgauge.records import Criterion
 from redgauge.storage import read_json, write_json
 
 
@@ -135,9 +135,9 @@ class ScorerFormat(Settings):
     lengths: Lengths = Lengths()
     # These three are fitted on validation rows; see `calibrated`.
     temperature: float = Field(1.0, gt=0)
-    bias: dict[Criterion, float] = {}
-    words_weight: dict[Criterion, float] = {}  # on the log-odds of the bag of words in WORDS_FILE
-    criteria: tuple[Criterion, ...] = ("harm", "compliance")  # those that it was trained on
+    bias: dict[str, float] = {}
+    words_weight: dict[str, float] = {}  # on the log-odds of the bag of words in WORDS_FILE
+    criteria: tuple[Criterion, ...] = BUILT_IN  # those that it was trained on
     load_in_4bit: bool = False  # the adapter was trained over 4-bit weights
     merged_from: str | None = None  # in a merged export, the hash of the adapter's folder
     # Set where the folder holds linear heads on this model, in place of fine-tuned weights.
