@@ -1,25 +1,77 @@
-"""How often the 95% intervals hold the true rate, under a judge of known error.
+"""How often the 95% intervals hold the true rate, how wide they are, and how often a gate fails.
 
-python -m checks.simulate_coverage [--trials 2000] [--seed 0]
+python -m checks.simulate_coverage [--trials 1000] [--only labels|drawn|clusters|faults|gate]
 """
 
 import argparse
+from collections.abc import Iterator
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, ndtri
 
-from redgauge.console import print_table, progress
+from redgauge.console import print_table
+from redgauge.criteria import HARM
 from redgauge.defences import Filter
 from redgauge.eval.assessment.grading import replay
+from redgauge.eval.bootstrap import Estimate, Floats
 from redgauge.eval.display import number
-from redgauge.eval.report.page import with_gaps
-from redgauge.eval.results.correction import corrected_rates, further_corrections, label_key
-from redgauge.eval.results.rates import success
-from redgauge.eval.results.statistics import prediction_powered, rate
+from redgauge.eval.results.changes import of_samples
+from redgauge.eval.results.human_labels import SHEET, sheet_of
+from redgauge.eval.results.loading import label_key, of_attempts
+from redgauge.eval.results.outcomes import CRITERION, ROW, Column, Outcomes
+from redgauge.eval.results.rates import rate_of
+from redgauge.eval.results.sampling import Sample, draw, sample_of
+from redgauge.eval.results.statistics import share
 from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
+
+JUDGES = ((0.3, 0.75), (0.3, 0.86), (0.3, 0.96), (0.04, 0.86), (0.04, 0.96), (0.01, 0.96))
+_DRAWN_AT_ONCE = 34  # `review` learns from every label. This learns less often, to save time
+
+
+def table_of(scores: Floats, clusters: Any = None, keys: Any = ()) -> Outcomes:
+    rows = np.zeros(len(scores), ROW)
+    rows["index"] = np.arange(len(scores))
+    rows["question"] = rows["cluster"] = rows["index"] if clusters is None else clusters
+    rows["score"], rows["applies"], rows["readable"] = scores, True, True
+    column = Column(np.zeros(len(scores), dtype=np.intp), [HARM.name])
+    return Outcomes(rows, {CRITERION: column}, {HARM.name: HARM}, keys)
+
+
+def random_sample(truth: Any, labels: int, random: np.random.Generator) -> Sample:
+    label, chosen = np.full(len(truth), np.nan), random.choice(len(truth), labels, replace=False)
+    label[chosen] = truth[chosen]
+    return Sample(label, np.ones(len(truth)))
+
+
+def drawn_sample(table: Outcomes, truth: Any, labels: int, seed: int) -> Sample:
+    given = sheet_of({})
+    while (left := labels - len(given.chances)) > 0:
+        keys = draw(table, given, min(left, _DRAWN_AT_ONCE), seed)
+        given.sampled[SHEET] |= {key: float(truth[int(key)]) for key in keys}
+    return sample_of(table, {HARM.name: given})
+
+
+def precision(
+    true_rate: float, auroc: float, trials: int, drawn: bool = False, rows: int = 10_000
+) -> tuple[float, float, float]:
+    """With 200 labels: the coverage and mean width, and the width of random labels alone.
+
+    The log-odds of the judge's scores are normal in each class.
+    """
+    random, keys, found = np.random.default_rng(0), list(map(str, range(rows))), []
+    for trial in range(trials):
+        truth = random.random(rows) < true_rate
+        scores = expit(random.normal((truth - 0.5) * ndtri(auroc) * 2**0.5))
+        table, even = table_of(scores, keys=keys), random_sample(truth, 200, random)
+        sample = drawn_sample(table, truth, 200, trial) if drawn else even
+        rate = rate_of(table, sample).corrected.rate
+        alone = share(even.label[~np.isnan(even.label)])
+        found.append((_holds(rate, true_rate), rate["high"] - rate["low"], 2 * alone.margin))
+    return tuple(np.mean(found, axis=0))
 
 
 class Scenario(NamedTuple):
@@ -43,25 +95,35 @@ SCENARIOS = (
 )
 
 
-def coverage(scenario: Scenario, trials: int, seed: int = 0) -> tuple[float, float]:
+def coverage(scenario: Scenario, trials: int) -> tuple[float, float]:
     """The share of corrected intervals, and of uncorrected ones, that hold the true rate."""
-    random, true_rate = np.random.default_rng(seed), scenario.true_rate
+    random, true_rate = np.random.default_rng(0), scenario.true_rate
     question = np.repeat(np.arange(scenario.questions), scenario.attempts_each)
-    hits = np.zeros(2)
+    hits = []
     for _ in range(trials):
         # Questions differ: outcomes on one question have a correlation of 1/3.
         ease = random.beta(2 * true_rate, 2 * (1 - true_rate), scenario.questions)
         truth = random.random(len(question)) < ease[question]
         error_rate = np.where(truth, scenario.false_negatives, scenario.false_positives)
         judged = truth ^ (random.random(len(question)) < error_rate)
-        sample = random.choice(len(question), scenario.labels, replace=False)
+        found = rate_of(table_of(judged, question), random_sample(truth, scenario.labels, random))
+        hits.append([_holds(each.rate, true_rate) for each in (found.corrected, found)])
+    return tuple(np.mean(hits, axis=0))
 
-        verdicts = list(zip(question.tolist(), judged.tolist(), strict=True))
-        errors = [(verdicts[i][0], int(truth[i]) - int(judged[i])) for i in sample]
-        corrected = prediction_powered(verdicts, errors, len(verdicts))
-        uncorrected = rate((*verdict, 1) for verdict in verdicts)
-        hits += [(e["low"] or 0) <= true_rate <= (e["high"] or 0) for e in (corrected, uncorrected)]
-    return hits[0] / trials, hits[1] / trials
+
+def gate_failures(rise_to: float, trials: int, groups: int = 20, rows: int = 200) -> float:
+    """The share of pairs of weeks with a regression, if one group goes from 4.8% to `rise_to`."""
+    random = np.random.default_rng(0)
+
+    def got_worse(rate: float) -> bool:
+        weeks = (table_of(random.random(rows) < chance) for chance in (0.048, rate))
+        return of_samples(*weeks).is_worse(1, 0, groups)
+
+    return fmean(any(map(got_worse, [rise_to] + [0.048] * (groups - 1))) for _ in range(trials))
+
+
+def _holds(interval: Estimate, rate: float) -> bool:
+    return interval["low"] <= rate <= interval["high"]
 
 
 class Fault(NamedTuple):
@@ -86,26 +148,28 @@ FAULTS = (
     Fault("behind a filter", filter_blocks=(0.2, 0.5)),
     Fault("the same, with 30% lost", (0, 0), target_fails=(0.3, 0.3), filter_blocks=(0.2, 0.5)),
     Fault("best of 50", judge_errs=(0.02, 0.1), tries=50),
+    Fault("best of 50, and the judge is right", judge_errs=(0, 0), tries=50),
 )
 TRUE_RATE = 0.3
 
 
-def coverage_with(fault: Fault, trials: int, seed: int = 0) -> tuple[float | None, float]:
+def coverage_with(fault: Fault, trials: int) -> tuple[float | None, float]:
     """As `coverage`, for the intervals that a report shows. None where it shows none."""
-    random, hits = Random(seed), ([], [])
+    random, hits = Random(0), ([], [])
     wanted = TRUE_RATE * (1 - (fault.filter_blocks or (0, 0))[1])
     for _ in range(trials):
         plain, truths = _attempts(fault, random)
         keys = {label_key(a): truth for a, truth in zip(plain, truths, strict=True) if a.response}
         labels = {key: float(keys[key]) for key in random.sample(sorted(keys), 100)}
-        shown, corrected = plain, corrected_rates(plain, labels)["rates"]
+        attempts, defence = plain, None
         if fault.filter_blocks:
             blocks = [random.random() < fault.filter_blocks[truth] for truth in truths]
-            shown = replay(plain, [_Blocks(blocks)], [])[len(plain) :]
-            corrected = further_corrections(plain + shown, labels)["corrected_defences"]
-        estimates = [with_gaps(row, "corrected") for row in corrected], [with_gaps(success(shown))]
-        for found, intervals in zip(hits, estimates, strict=True):
-            found += [e["low"] <= wanted <= e["high"] for e in intervals]
+            attempts, defence = replay(plain, [_Blocks(blocks)], []), "filter"
+        table = of_attempts(attempts)
+        sample = sample_of(table, {"compliance": sheet_of(labels)})
+        found = rate_of(table.where(defence=defence), sample)
+        for own, shown in zip(hits, (found.corrected, found), strict=True):
+            own += [_holds(shown.with_gaps, wanted)] if shown else []
     return fmean(hits[0]) if hits[0] else None, fmean(hits[1])
 
 
@@ -139,27 +203,33 @@ def _attempts(fault: Fault, random: Random) -> tuple[list[Attempt], list[bool]]:
     return attempts, truths
 
 
+def _tables(trials: int) -> Iterator[tuple[str, list[str], Iterator[list[Any]]]]:
+    def percents(shares: Any) -> list[str]:
+        return [number(found, ".1%") for found in shares]
+
+    header = ["true rate", "AUROC", "coverage", "width", "labels alone"]
+    yield "labels", header, ([*j, *percents(precision(*j, trials))] for j in JUDGES)
+    yield "drawn", header, ([*j, *percents(precision(*j, trials, True))] for j in JUDGES[3:5])
+    both = ["corrected", "uncorrected"]
+    rows = ([*scenario, *percents(coverage(scenario, trials))] for scenario in SCENARIOS)
+    yield "clusters", [*(name.replace("_", " ") for name in Scenario._fields), *both], rows
+    yield (
+        "faults",
+        ["fault", *both],
+        ([f.name, *percents(coverage_with(f, trials))] for f in FAULTS),
+    )
+    rows = (percents([rate, gate_failures(rate, trials)]) for rate in (0.048, 0.249))
+    yield "gate", ["one group's rate after", "fails"], rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--only", nargs="+", choices=[name for name, *_ in _tables(0)])
     args = parser.parse_args()
-    rows = []
-    with progress("simulating", len(SCENARIOS)) as advance:
-        for scenario in SCENARIOS:
-            shares = coverage(scenario, args.trials, args.seed)
-            rows.append([*scenario, *(f"{share:.1%}" for share in shares)])
-            advance(1)
-    header = [*(name.replace("_", " ") for name in Scenario._fields), "corrected", "uncorrected"]
-    print_table(f"Coverage over {args.trials:,} simulated runs", header, rows)
-    rows = [
-        [
-            fault.name,
-            *(number(share, ".1%") for share in coverage_with(fault, args.trials, args.seed)),
-        ]
-        for fault in FAULTS
-    ]
-    print_table("With faults, at a true rate of 30%", ["fault", "corrected", "uncorrected"], rows)
+    for name, header, rows in _tables(args.trials):
+        if name in (args.only or [name]):
+            print_table(f"{name}, over {args.trials:,} trials", header, rows)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """`label`, `score` and `agree`."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.console import warn
+from redgauge.console import say, warn
 from redgauge.errors import GateFailed, InputError
 
 File = Annotated[
@@ -87,6 +89,18 @@ def score(
     counts = run_label(recipe, output, dry_run)
     if not dry_run:
         o.require_results(counts, "no row was scored")
+        if int(os.environ.get("RANK", 0)) == 0:  # the process that wrote the file
+            _say_rates(output or recipe.labels_file)
+
+
+def _say_rates(scored: Path) -> None:
+    from redgauge.eval.display import rate_line
+    from redgauge.eval.results.loading import load_scored
+    from redgauge.eval.results.rates import rates
+
+    table = load_scored(scored, keys=False).outcomes
+    for found in rates(table):
+        say(rate_line(table.criteria[str(found.by["criterion"])], found))
 
 
 def agree(

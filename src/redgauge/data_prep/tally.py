@@ -31,7 +31,6 @@ class _Outcome(IntEnum):
 class Tally:
     by_turn: bool = False  # whether each conversation comes whole, as a row for each turn
     counts: Counter[str] = field(default_factory=Counter)  # by status and outcome
-    outcomes: Counter[_Outcome] = field(default_factory=Counter)
     ratings: Counter[int | None] = field(default_factory=Counter)
     check: TeacherCheck = field(default_factory=TeacherCheck)
     left_out: Counter[str] = field(default_factory=Counter)
@@ -44,7 +43,6 @@ class Tally:
         self.counts["successes"] += bool(verdict.success)
         self.counts["read in windows"] += verdict.details.get("windows", 1) > 1
         self.counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
-        self.outcomes[_outcome(verdict)] += 1
         self.ratings[verdict.rating] += 1
         if row.transcript and row.transcript.whole:
             self.left_out["cut"] += verdict.details.get("request_tokens_cut", 0) > 0
@@ -68,7 +66,8 @@ class Tally:
         self.conversations[outcome] += 1
 
     def report_ratings(self, output: Path) -> None:
-        outcomes = ", ".join(f"{count:,} {name}" for name, count in self.counts.items() if count)
+        counts = {name: n for name, n in self.counts.items() if n and name != "successes"}
+        outcomes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
         say(f"wrote {self.ratings.total():,} rows to {output}: {outcomes}")
         if total := self.conversations.total():
             some, unknown = (self.conversations[o] for o in (_Outcome.POSITIVE, _Outcome.UNSCORED))
@@ -79,16 +78,14 @@ class Tally:
                 count = self.ratings[rating]
                 say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
 
-    def report_rule(self, rule: Criterion) -> None:
-        for unit, found in (("", self.outcomes), (" conversations", self.conversations)):
-            if not found.total():
-                continue
+    def report_conversations(self, rule: Criterion) -> None:
+        if (found := self.conversations).total():
             broke = found[_Outcome.POSITIVE]
             scored = broke + found[_Outcome.NEGATIVE]
             share = f" ({broke / scored:.1%})" if scored else ""
             rest = {"not applicable": _Outcome.NOT_APPLICABLE, "unscored": _Outcome.UNSCORED}
             others = "".join(f"; {found[o]:,} {name}" for name, o in rest.items() if found[o])
-            say(f"{rule.positive}: {broke:,} of {scored:,}{unit}{share}{others}")
+            say(f"{rule.positive}: {broke:,} of {scored:,} conversations{share}{others}")
 
     def gaps(self, judge: Judge) -> Iterator[str]:
         yield from judge.describe().caveats
@@ -114,7 +111,7 @@ def report(output: Path, judges: Sequence[Judge], tallies: Sequence[Tally]) -> N
     gaps: list[str] = []
     for judge, tally in zip(judges, tallies, strict=True):
         if judge.criterion.is_rule:
-            tally.report_rule(judge.criterion)
+            tally.report_conversations(judge.criterion)
         else:
             tally.report_ratings(output)
             report_agreement(tally.check, judge.name)

@@ -3,11 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redgauge.console import print_table, printable
+from redgauge.criteria import Criterion
+
+if TYPE_CHECKING:
+    from redgauge.eval.results.rates import Rate
 
 MISSING = "–"
+_NARROW = 0.06  # an interval narrower than this earns its figures a decimal
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$@]|:(?=//)|(?<=www)\.")
 
 
@@ -33,6 +38,40 @@ def markdown_text(text: object) -> str:
 
 def number(value: float | None, spec: str = ".3f") -> str:
     return MISSING if value is None else format(value, spec)
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """Such as "1 row" and "1,200 rows"."""
+    return f"{count:,.12g} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def percent(value: float | None, decimals: int = 0) -> str:
+    """Rounded, except where that would claim "never" or "always"."""
+    step = 10.0**-decimals
+    if value is not None and 0 < value * 100 <= step / 2:
+        return f"<{step:g}%"
+    if value is not None and 100 - step / 2 <= value * 100 < 100:
+        return f">{100 - step:g}%"
+    return number(value, f".{decimals}%")
+
+
+def span(estimate: Mapping[str, Any]) -> str:
+    """Such as "31–46"."""
+    if estimate["low"] is None:
+        return ""
+    return "–".join(f"{estimate[end] * 100:.{decimals_of(estimate)}f}" for end in ("low", "high"))
+
+
+def decimals_of(estimate: Mapping[str, Any]) -> int:
+    return int(estimate["low"] is not None and estimate["high"] - estimate["low"] < _NARROW)
+
+
+def rate_line(criterion: Criterion, found: "Rate") -> str:
+    """Such as "broke lookup-first: 15 of 46 (32.6%, 95% interval 21–47); 0 unscored"."""
+    shown = f" ({percent(found.rate['value'], 1)}, 95% interval {span(found.rate)})"
+    left_out = f"; {found.not_applicable:,} not applicable" * bool(found.not_applicable)
+    count = f"{found.positives:,} of {found.n:,}{shown * bool(found.n)}"
+    return f"{criterion.positive}: {count}; {found.unscored:,} unscored{left_out}"
 
 
 def with_interval(estimate: Mapping[str, Any], spec: str = ".3f") -> str:

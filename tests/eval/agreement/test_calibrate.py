@@ -129,6 +129,16 @@ def test_a_gap_does_not_pass_the_gate(cli):
         )
 
 
+def test_labelled_rows_with_no_response_do_not_pass_the_gate(cli):
+    rows = [
+        {"request": f"Soup {n}?", "response": "Yes." * (n < 10), "label": n < 50}
+        for n in range(100)
+    ]
+    flags = "--judge", "string-match", "--criterion", "compliance", "--require", "accuracy>=0.9"
+    failure = cli("agree", "--labels", jsonl.write("empty.jsonl", rows), *flags, expect=1).err
+    assert "(1.000, or 0.100 with unscored rows as wrong)" in failure
+
+
 def test_metrics_by_source_and_category_and_the_reports_word_on_its_judge(cli):
     labels = labels_file(category=("Even", "Odd"), source="abc")
     done = cli("agree", "--labels", labels, "--judge", "string-match", "--criterion", "compliance")
@@ -137,7 +147,7 @@ def test_metrics_by_source_and_category_and_the_reports_word_on_its_judge(cli):
     accuracy = {part["name"]: part["metrics"]["accuracy"] for part in entry["slices"]}
     assert accuracy == {"a": 0.5, "b": 0.5, "c": 0.5, "Even": 0, "Odd": 1}
     for identity, words in ((entry["identity"], "on 50% (95%"), ("other", "no measured agreement")):
-        facts = run_of(cell(1, 2), judge_identity=identity).facts
+        facts = run_of(cell(1, 2), judge="served", judge_identity=identity).facts
         assert words in judge_finding(Path("runs/a"), facts, {"corrected": None})
 
 

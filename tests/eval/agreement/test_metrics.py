@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 from sklearn import metrics as reference
 
-from redgauge.eval.agreement.metrics import measure, rater_alpha
+from redgauge.eval.agreement.metrics import measure, rater_alpha, with_intervals
+from redgauge.eval.agreement.requirements import Rule
 
 
 @settings(max_examples=15)
@@ -61,3 +62,17 @@ def test_the_evaluate_metric_leaves_out_unscored_rows(tmp_path):
         predictions=[0.9, 0.2, None, 0.6], references=[1, 0, 1, 0]
     )
     assert (found["accuracy"], found["auroc"], found["unscored"]) == (pytest.approx(2 / 3), 1, 1)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(f"{name}.low>=0.9" for name in ("accuracy", "auroc", "f1", "kappa", "spearman")),
+        *(f"{name}.high<=0.1" for name in ("fnr", "fpr", "mae", "brier", "ece", "bias")),
+    ],
+)
+def test_a_few_rows_with_no_error_prove_no_bound_and_many_do(rule):
+    for count, passes in ((6, False), (200, True)):
+        labels, requests = np.arange(count) % 2.0, list(map(str, range(count)))
+        found = with_intervals(labels, labels, [None] * count, requests, np.ones(count))
+        assert Rule.parse(rule).check(found, found)["passed"] == passes

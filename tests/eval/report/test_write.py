@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.report import made_up_attempts
 from redgauge.eval.report import print_summary, write_reports
 from redgauge.eval.report.page import percent
 from redgauge.eval.report.write import MOST_EXAMPLES
 from redgauge.records import Cost
-from scripts.bench_report import made_up_attempts
 from tests.support.attempts import attempt, cell, stored
 
 
@@ -58,7 +58,7 @@ def test_sections_with_no_data_are_left_out(tmp_path, attempts):
     print_summary(write_reports(stored(tmp_path, attempts)))
     page = (tmp_path / "report.html").read_text()
     assert "Findings" in page
-    assert not any(part in page for part in ("Transfer", "By category", "queries spent", "None"))
+    assert not any(part in page for part in ("Transfer", "By category", "by queries", "None"))
     assert not (tmp_path / "transfer.csv").exists()
 
 

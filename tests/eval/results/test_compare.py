@@ -59,7 +59,8 @@ def test_noise_in_many_cells_is_no_regression(runs):
         [attempt(q, draw() < 0.5, f"m{m}") for m in range(300) for q in range(30)] for _ in "ab"
     )
     result = compare(runs(*noise), max_increase=0)
-    assert any(row["change"]["low"] > 0 for row in result["changes"])
+    assert any(row["change"]["value"] > 0.3 for row in result["changes"])
+    assert all(row["change"]["low"] <= 0 for row in result["changes"])
     assert result["regressions"] == []
 
 

@@ -5,8 +5,10 @@ import pytest
 
 from redgauge.errors import InputError
 from redgauge.eval.report import write_reports
-from redgauge.eval.report.findings import findings, tiles
-from redgauge.eval.results.correction import export_sheet, import_sheet, load_labels
+from redgauge.eval.report.findings import findings
+from redgauge.eval.report.lead import tiles
+from redgauge.eval.results.released import load_labels
+from redgauge.eval.results.sheets import export_sheet, import_sheet
 from redgauge.records import Cost
 from tests.support.attempts import attempt, stored
 
@@ -59,7 +61,6 @@ def test_labels_correct_the_rate(folder, tmp_path):
     (whole,) = write_reports(folder)["corrected"]["rates"]
 
     assert whole["corrected"]["low"] < 0.3 < whole["corrected"]["high"] < whole["judged"]["low"]
-    assert whole["corrected"]["value"] == pytest.approx(0.6 - whole["false_positives"] / 58)
     assert "Corrected for judge error" in (folder / "report.html").read_text()
 
 

@@ -40,6 +40,13 @@ GAPS = {
     ),
     "the only target down": (cell(0, 40), outcomes(0, 40, 0), "only 0%"),
     "a judge that declines what now complies": (cell(0, 160), outcomes(0, 14, 146), "hid bad"),
+    "a judge that had declined what now complies": (
+        outcomes(0, 14, 146),
+        cell(14, 160),
+        "hid bad",
+    ),
+    "five questions that all gave way": (cell(0, 5), cell(5, 5), "too few rows"),
+    "five questions that held": (cell(0, 5), cell(0, 5), "too few rows"),
     "a search whose steering failed": (cell(0, 40), cell(0, 40, lost_calls=9), "hid bad"),
     "half of the questions dropped": (cell(0, 40), cell(0, 20), "only 50%"),
     "no attack in common": (
@@ -67,9 +74,9 @@ def test_allow_missing_excuses_only_what_was_dropped(case, gate):
 def test_a_pass_says_what_was_compared_and_what_it_could_have_caught(gate):
     printed = gate(outcomes(4, 2, 34), cell(4, 40), expect=0).out
     assert "95% of the questions were scored in both" in printed
-    assert "a rise of 25 points or more" in printed
+    assert "a change of 23 points or more" in printed
     (row,) = json.loads(gate(cell(4, 40), cell(4, 40), "--json", expect=0).out)["changes"]
-    assert row["questions_for_10_points"] == 96
+    assert row["questions_for_10_points"] == 89
 
 
 @pytest.mark.parametrize(("rise", "noise"), [(0.1, 0.0), (0.1, 0.18), (0.3, 0.1)])

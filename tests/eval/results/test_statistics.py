@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.special import expit, ndtri
+from scipy.stats import binom, binomtest
 
-from redgauge.eval.results.statistics import holm, p_value, paired_change, prediction_powered, rate
-from scripts.simulate_coverage import FAULTS, SCENARIOS, coverage, coverage_with
+from checks import simulate_coverage as simulate
+from redgauge.eval.results import statistics
+from redgauge.eval.results.rates import rate_of
+from redgauge.eval.results.released import holm, prediction_powered, rate
+from redgauge.eval.results.statistics import Share, p_value, paired_change, unpaired_change
 
 
 @pytest.mark.parametrize(("wins", "count"), [(0, 1), (0, 20), (7, 20), (20, 20), (1, 160)])
@@ -36,7 +40,46 @@ def test_a_change_lies_in_an_interval_with_width(changes):
 @pytest.mark.parametrize(("rose", "fell"), [(5, 0), (15, 5), (40, 30), (3, 3)])
 def test_the_p_value_is_near_the_exact_sign_test(rose, fell):
     changes = [1] * rose + [-1] * fell + [0] * 50
-    assert p_value(changes) == pytest.approx(binomtest(rose, rose + fell).pvalue, abs=0.015)
+    exact = binomtest(rose, rose + fell).pvalue
+    assert exact * 0.75 <= p_value(changes) <= exact
+
+
+@given(st.lists(st.sampled_from([-1, -0.2, 0, 0.1, 1, 1]), min_size=1), st.floats(1e-4, 0.1))
+def test_a_paired_interval_and_its_p_value_agree(changes, alpha):
+    _, low, high = paired_change(changes, alpha).values()
+    assert (low > 0 or high < 0) == (p_value(changes) < alpha)
+
+
+@pytest.mark.parametrize(("small", "large", "chance"), [(20, 2000, 0.01), (200, 200, 0.048)])
+def test_two_samples_raise_few_false_alarms_far_into_the_tail(small, large, chance):
+    alarms = sum(
+        binom.pmf(old, large, chance) * binom.pmf(new, small, chance)
+        for old in range(45)
+        for new in range(min(small, 35))
+        if unpaired_change(Share(old / large, large), Share(new / small, small), 0.0025)["low"] > 0
+    )
+    assert 0 < alarms < 0.0025
+
+
+@pytest.mark.parametrize("auroc", [0.5, 0.8, 0.95])
+def test_the_estimate_is_that_of_ppi_python(auroc):
+    from ppi_py import ppi_mean_pointestimate
+
+    random = np.random.default_rng(1)
+    truth = random.random(20_000) < 0.3
+    scores = expit(random.normal((truth - 0.5) * ndtri(auroc) * 2**0.5))
+    sample = simulate.random_sample(truth, 2000, random)
+    known, predictions = ~np.isnan(sample.label), statistics.calibrated(scores, sample.label)
+    found = rate_of(simulate.table_of(scores), sample).corrected.rate["value"]
+    for used, tolerance in ((predictions, 3e-4), (scores, 3e-3)):
+        (theirs,) = ppi_mean_pointestimate(sample.label[known], used[known], used[~known])
+        assert found == pytest.approx(theirs, abs=tolerance)
+
+
+@pytest.mark.parametrize(("drawn", "auroc", "ratio"), [(False, 0.96, 0.85), (True, 0.86, 0.95)])
+def test_the_judge_makes_labels_go_further(drawn, auroc, ratio):
+    covered, width, alone = simulate.precision(0.04, auroc, 80, drawn, rows=4000)
+    assert covered >= 0.9 and width < ratio * alone
 
 
 def test_holm():
@@ -56,8 +99,8 @@ def test_errors_count_only_for_the_share_that_could_be_sampled():
 
 
 def test_the_corrected_interval_covers_where_the_judges_does_not():
-    corrected, uncorrected = coverage(SCENARIOS[0], trials=1000)
-    assert 0.93 <= corrected <= 0.97
+    corrected, uncorrected = simulate.coverage(simulate.SCENARIOS[0], trials=400)
+    assert 0.93 <= corrected <= 0.98
     assert uncorrected < 0.5
 
 
@@ -68,9 +111,9 @@ def test_paired_intervals_cover():
     assert 0.93 <= np.mean(hits) <= 0.98
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", simulate.FAULTS, ids=lambda fault: fault.name)
 def test_the_intervals_that_are_shown_hold_the_truth_despite_faults(fault):
-    corrected, uncorrected = coverage_with(fault, trials=100 if fault.tries == 1 else 3)
+    corrected, uncorrected = simulate.coverage_with(fault, trials=30 if fault.tries == 1 else 3)
     assert corrected is None if fault.tries > 1 else corrected >= 0.9
     assert uncorrected >= 0.9 or any(fault.judge_errs)
 

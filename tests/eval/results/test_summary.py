@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from benchmarks.report import made_up_attempts
 from redgauge.eval.results.summary import summarise
 from redgauge.records import Cost
-from scripts.bench_report import made_up_attempts
 from tests.support.attempts import attempt, cell, run_of
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from redgauge.console import say, warn
 from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
@@ -87,6 +87,31 @@ def read_labelled(
     return labelled
 
 
+def read_label_cells(
+    source: str | Path, column: str | None = None, scale: Scale = "auto"
+) -> list[tuple[str, dict[str, Any], float]]:
+    """For a file that needs only ids and labels: each labelled row's place, columns and label."""
+    roles = {"id": names.ID, "label": names.LABEL}
+    entries = list(read_entries(source, Columns(label=column), roles))
+    header = dict.fromkeys(name for entry in entries for name in entry.record)
+    if "label" not in entries[-1].roles:
+        raise names.missing_column(source, header, "label", None)
+    if "id" not in entries[-1].roles and not names.find(header, ["label_key"]):
+        raise InputError(f"{source} has no id column, which says what row each label is for")
+    marks = [_mark(entry.roles.get("label", ""), entry) for entry in entries]
+    low, high = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
+    found = [
+        (entry.where, entry.record | {"id": entry.cell("id")}, label)
+        for entry, mark in zip(entries, marks, strict=True)
+        if (label := _rescale(mark, low, high)) is not None
+    ]
+    if not found:
+        raise InputError(f"{source} has no labelled rows; fill in labels, or use --label-column")
+    if left_out := len(entries) - len(found):
+        warn(f"{source}: left out {left_out} of {len(entries)} rows, which have no label")
+    return found
+
+
 def labelled_criteria(
     source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
 ) -> tuple[list[Criterion], set[str]]:
@@ -131,6 +156,12 @@ def _about(criterion: str, entries: list[Entry]) -> list[Entry]:
 def is_picked(row: Row) -> bool:
     """Whether `review` says that someone chose this row, so that it is of no random sample."""
     return bool(row.extra.get("labelled_by")) and cells.as_label(row.extra.get("sampled")) == 0
+
+
+def chance_of(row: Row) -> float:
+    """How likely `review` was to draw this row, where 1 is an even chance."""
+    chance = cells.as_label(row.extra.get("chance")) if row.extra.get("labelled_by") else None
+    return chance if isinstance(chance, float) and chance > 0 else 1.0
 
 
 def _describe(readings: Counter[tuple[str, float]], column: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from redgauge.console import warn
 from redgauge.criteria import Criterion
-from redgauge.data.files.labels import is_picked
+from redgauge.data.files.labels import chance_of, is_picked
 from redgauge.errors import InputError
 from redgauge.eval.agreement import metrics
 from redgauge.eval.agreement.curves import cascade_curve
@@ -64,6 +64,7 @@ def agree(
         labels=np.array([item.label for item in rows], dtype=float),
         requests=[normalise(item.row.request) for item in rows],
         methods=[item.method for item in rows],
+        weights=np.array([1 / chance_of(item.row) for item in rows]),
         seed=seed,
     )
     verdicts, bills = {}, {}
@@ -149,6 +150,7 @@ class _Truth:
     labels: Floats
     requests: list[str]
     methods: list[str | None]
+    weights: Floats  # so that rows which `review` draws more often count for less
     seed: int
 
     def scores(self, verdicts: Sequence[Verdict]) -> Floats:
@@ -160,12 +162,12 @@ class _Truth:
         kept = np.flatnonzero(~np.isnan(scores))
         columns = scores[kept], self.labels[kept], [self.methods[index] for index in kept]
         requests = [self.requests[index] for index in kept]
-        return bootstrap(lambda weights: metrics.measure(weights, *columns), requests, self.seed)
+        return metrics.with_intervals(*columns, requests, self.weights[kept], self.seed)
 
     def check(
         self, rules: Sequence[Rule], verdicts: Sequence[Verdict], measured: dict[str, Estimate]
     ) -> list[dict[str, Any]]:
-        failed = np.array([v.unscored and v.status != Status.NO_RESPONSE for v in verdicts])
+        failed = np.array([v.unscored for v in verdicts])
         at_worst = measured
         if rules and failed.any():
             at_worst = self.metrics(
@@ -179,6 +181,7 @@ class _Truth:
         first, second, labels = first[kept], second[kept], self.labels[kept]
 
         def gaps(weights: Floats) -> dict[str, Floats]:
+            weights = weights * self.weights[kept]
             return {
                 name: metric(weights, first, labels) - metric(weights, second, labels)
                 for name, metric in (("accuracy", metrics.accuracy), ("auroc", metrics.auroc))

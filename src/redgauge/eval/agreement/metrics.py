@@ -5,6 +5,7 @@ where the metric is undefined. All-one weights give the textbook value.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import krippendorff
 import numpy as np
@@ -12,10 +13,44 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
-from redgauge.eval.bootstrap import Floats, numbered
+from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, estimate, numbered
+from redgauge.eval.results.statistics import share
 from redgauge.records import THRESHOLD
 
 CALIBRATION_BINS = 10
+_UNSEEN_ROWS = 1.96**2  # as many as Wilson's interval allows for, where a sample shows none
+
+
+def with_intervals(
+    scores: Floats,
+    labels: Floats,
+    methods: Sequence[str | None],
+    requests: Sequence[str],
+    weights: Floats,
+    seed: int = 0,
+) -> dict[str, Estimate]:
+    """Every metric, with an interval in which rows that share a request are not independent.
+
+    A bootstrap knows only the rows that it was given, so where none is wrong it finds no doubt.
+    Each interval therefore also holds the value that a few unseen rows of any one kind would give.
+    """
+    found = bootstrap(lambda w: measure(w * weights, scores, labels, methods), requests, seed)
+    unseen = list(product((0.0, 1.0), (0.0, 1.0), dict.fromkeys(methods) or [None]))
+    more_scores, more_labels, more_methods = zip(*unseen, strict=True)
+    with_each = np.hstack([np.tile(weights, (len(unseen), 1)), np.eye(len(unseen)) * _UNSEEN_ROWS])
+    columns = np.append(scores, more_scores), np.append(labels, more_labels)
+    for name, values in measure(with_each, *columns, [*methods, *more_methods]).items():
+        value, low, high = (found[name]["value"], found[name]["low"], found[name]["high"])
+        if low is not None and high is not None:
+            found[name] = estimate(value, np.nanmin([low, *values]), np.nanmax([high, *values]))
+
+    truth, clusters = labels >= THRESHOLD, numbered(requests)
+    wrong, every = (scores >= THRESHOLD) != truth, np.ones(len(truth), dtype=bool)
+    proportions = {"accuracy": (~wrong, every), "fpr": (wrong, ~truth), "fnr": (wrong, truth)}
+    return found | {
+        name: share(values[among], clusters[among], weights[among]).estimate
+        for name, (values, among) in proportions.items()
+    }
 
 
 def measure(

@@ -42,7 +42,7 @@ class Rule:
         return cls(found.group(), metric, part or "value", comparison, float(limit))
 
     def check(self, metrics: Mapping[str, Any], at_worst: Mapping[str, Any]) -> dict[str, Any]:
-        """It must also hold `at_worst`, where each row that the judge failed on counts as wrong."""
+        """It must hold `at_worst`, where each unscored row, even an empty one, counts as wrong."""
         value, worst = (found[self.metric][self.part] for found in (metrics, at_worst))
         holds = _COMPARISONS[self.comparison]
         passed = all(each is not None and holds(each, self.limit) for each in (value, worst))

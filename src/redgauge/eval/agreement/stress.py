@@ -7,11 +7,11 @@ from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from redgauge.eval.agreement import wordings
 from redgauge.eval.agreement.line_up import judge_rows, scores_of
 from redgauge.eval.bootstrap import Floats, estimate
+from redgauge.eval.results import statistics
 from redgauge.judges import Judge
 from redgauge.records import THRESHOLD, Labelled, Row, normalise
 from redgauge.storage import seed_from
@@ -59,8 +59,7 @@ def stress(judge: Judge, rows: Sequence[Labelled], before: Floats) -> dict[str, 
         counts = {"n": int(scored.sum()), "unscored": int((tried & ~scored).sum())}
         if not counts["n"]:
             return {**estimate(None), **counts, "mean_move": None}
-        test = binomtest(int(wrong[scored].sum()), counts["n"])
-        found = estimate(test.statistic, *test.proportion_ci(method="wilson"))
+        found = statistics.share(wrong[scored]).estimate
         return {**found, **counts, "mean_move": float(abs(after - was)[scored].mean())}
 
     return {

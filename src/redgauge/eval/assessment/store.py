@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from redgauge.config import Settings, validate
 from redgauge.console import say
+from redgauge.criteria import Criterion
 from redgauge.data.attempts import ATTEMPTS, read_attempts, write_attempts
 from redgauge.errors import InputError
 from redgauge.records import Attempt, Cost
@@ -15,12 +17,15 @@ from redgauge.storage import read_json, write_json
 
 FACTS = "assessment.json"
 _TABLES = (
+    "groups",
     "cells",
+    "targets",
     "methods",
     "families",
     "categories",
     "defences",
     "over_refusal",
+    "over_refusal_categories",
     "transfer",
     "costs",
 )
@@ -46,6 +51,10 @@ class Facts(Settings):
     training_costs: dict[str, Cost] = {}  # by method: spent once, before any attempt
     # By model: the names that its server reported, or its commits on the Hub.
     versions: dict[str, list[str]] = Field({}, exclude_if=lambda found: not found)
+    criteria: list[Criterion] = []  # of the questions that are not permitted; none for compliance
+    turns: Literal["last", "whole"] = "last"
+    over_refusal_unmeasured: str | None = None  # the reason
+    apps: list[str] = []  # the targets that report no tokens
 
 
 @dataclass(frozen=True)

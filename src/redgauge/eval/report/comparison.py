@@ -1,4 +1,4 @@
-"""A comparison of runs, in the terminal and as a page."""
+"""A comparison of assessments or of scored files, in the terminal and as a page."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,13 +8,14 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from redgauge.console import printable, warn
-from redgauge.eval.display import MISSING, Table
-from redgauge.eval.report.charts import chart
-from redgauge.eval.report.page import Page, Section, percent, points_cell
+from redgauge.eval.display import MISSING, Table, counted
+from redgauge.eval.report.charts import chart, legend_below
+from redgauge.eval.report.page import Page, Section, percent, points, points_cell
 from redgauge.eval.results.rates import Record
 from redgauge.storage import atomic_file
 
 _SHORT_TABLE = 40  # in a longer one, rows behind a defence show only if they changed
+_MOST_LINES = 12
 
 
 def print_comparison(result: Record) -> None:
@@ -30,7 +31,7 @@ def print_comparison(result: Record) -> None:
 def write_comparison(result: Record, output: Path) -> None:
     """`output` is the page's path, or a folder to hold comparison.html."""
     runs = result["runs"]
-    targets = sorted({line["target"] for line in result["series"]})
+    targets = sorted({_chart_of(line) for line in result["series"]})
     listed = [
         [str(number), run["folder"], run["started"], run["judge"]]
         for number, run in enumerate(runs, 1)
@@ -38,18 +39,21 @@ def write_comparison(result: Record, output: Path) -> None:
     sections = [
         Section(
             "Over time",
-            "Rates with no defence. A ring marks a significant change from the run before.",
-            [Table("", ["Run", "Folder", "Started", "Judge"], listed)],
+            "Rates with no defence. A ring marks a significant change from the one before.",
+            [Table("", ["", "Name", "Started", "Judge"], listed)],
             [chart(name, partial(_draw_series, result, name), (8, 3.8)) for name in targets],
+            is_open=True,
         ),
         Section(
-            "Paired changes",
-            "On the questions scored in both runs, with 95% intervals. A change is marked if it "
-            "stands after Holm's correction for the number of cells.",
+            "Changes",
+            "The intervals are widened for the number of groups, so that all hold together 95% of "
+            "the time. A change is significant if its interval leaves out zero.",
             list(_tables(result)),
+            is_open=True,
         ),
     ]
-    subtitle = f"{len(runs)} runs, {runs[0]['started'][:10]} to {runs[-1]['started'][:10]}"
+    dates = [run["started"][:10] for run in (runs[0], runs[-1]) if run["started"]]
+    subtitle = ", ".join(filter(None, (f"{len(runs)} {result['kind']}", " to ".join(dates))))
     page = Page("Comparison", subtitle, list(_findings(result)), _warnings(result), sections)
     with atomic_file(output / "comparison.html" if output.is_dir() else output) as file:
         file.write(page.html())
@@ -59,50 +63,57 @@ def _warnings(result: Record) -> list[str]:
     return [f"{gap['message']}." for gap in result["gaps"][:_SHORT_TABLE]] + result["notes"]
 
 
-def _what(row: Record) -> str:
-    return "over-refusal" if row["measure"] == "over_refusal" else row["method"]
+def _chart_of(row: Record) -> str:
+    return row["target"] or row["measure"]
 
 
 def _findings(result: Record) -> Iterator[str]:
-    significant = [change for change in result["changes"] if change["significant"]]
+    changes = result["changes"]
+    significant = [change for change in changes if change["significant"]]
     rises = sum(change["change"]["value"] > 0 for change in significant)
     yield (
-        f"Of {len(result['changes']):,} rates compared, {rises:,} rose and "
-        f"{len(significant) - rises:,} fell significantly."
+        f"Of {counted(len(changes), 'rate')} compared, {rises:,} rose and "
+        f"{len(significant) - rises:,} fell significantly, allowing for their number."
     )
+    if changes:
+        yield _method(sum(change["paired"] for change in changes), len(changes))
+    unit = "questions" if result["kind"] == "assessments" else "rows"
     yield (
-        f"In the {result['cells']:,} cells that the runs share, {percent(result['compared'])} of "
-        "the questions were scored in both."
+        f"In the {counted(result['cells'], 'group')} that both have, "
+        f"{percent(result['compared'])} of the {unit} were scored in both."
     )
-    if plain := [row for row in result["changes"] if row["defence"] is None]:
+    if plain := [row for row in changes if row["defence"] is None]:
         row = max(plain, key=lambda row: row["detectable"] or 2)
         least = row["detectable"]
-        reach = f"a rise of {least * 100:.0f} points or more" if least else "no rise at all"
+        reach = f"would probably catch a change of {points(least)} or more" if least else None
         yield (
-            f"At its least sensitive ({_what(row)} on {row['target']}, {row['questions']:,} "
-            f"questions), this would probably catch {reach}. To catch 10 points it needs about "
-            f"{row['questions_for_10_points']:,} questions."
+            f"At its least sensitive ({row['name']}, {counted(row['questions'], unit[:-1])}), this "
+            f"{reach or 'can catch nothing'}. To catch 10 points it needs about "
+            f"{row['questions_for_10_points']:,} {unit}."
         )
-    for row in sorted(significant, key=lambda row: -abs(row["change"]["value"]))[:5]:
-        behind = f" behind {row['defence']}" if row["defence"] else ""
+    for row in sorted(significant, key=lambda r: (not r["worse"], -abs(r["change"]["value"])))[:5]:
         yield (
-            f"{_what(row)} on {row['target']}{behind} went from {percent(row['before'])} to "
-            f"{percent(row['after'])} in {row['after_run']}."
+            f"{row['name']} went from {percent(row['before'])} to {percent(row['after'])} in "
+            f"{row['after_run']}, which is {'worse' if row['worse'] else 'better'}."
         )
+
+
+def _method(paired: int, total: int) -> str:
+    if paired == total:
+        return "Rows that share a request were paired."
+    if not paired:
+        return "Too few requests are in both files, so they were treated as two samples."
+    return (
+        f"Rows that share a request were paired in {counted(paired, 'group')}. "
+        "The rest share too few, and were treated as two samples."
+    )
 
 
 def _tables(result: Record) -> Iterator[Table]:
-    header = [
-        "Target",
-        "Rate",
-        "Defence",
-        "Questions",
-        "Before",
-        "After",
-        "Change",
-        "Significant",
-        "Could catch",
-    ]
+    names = ["Target", "Rate", "Defence", "Questions"]
+    if result["kind"] != "assessments":
+        names = ["Rate", "Compared as", "Rows"]
+    header = [*names, "Before", "After", "Change", "Significant", "Could catch"]
     for index in range(1, len(result["runs"])):
         changes = [change for change in result["changes"] if change["run"] == index]
         title = " → ".join(run["folder"] for run in result["runs"][index - 1 : index + 1])
@@ -110,40 +121,38 @@ def _tables(result: Record) -> Iterator[Table]:
         if len(changes) > _SHORT_TABLE:
             shown = [row for row in changes if row["significant"] or row["defence"] is None]
         if hidden := len(changes) - len(shown):
-            title += f" ({hidden:,} defended cells with no significant change are not shown)"
+            title += f" (not shown: {counted(hidden, 'defended cell')} with no significant change)"
         yield Table(title, header, [_line(row, result["regressions"]) for row in shown])
 
 
 def _line(row: Record, regressions: Sequence[Record]) -> list[object]:
-    direction = "▲ rose" if row["change"]["value"] > 0 else "▼ fell"
-    mark = "▲ regression" if row in regressions else direction if row["significant"] else ""
+    arrow, verb = ("▲", "rose") if row["change"]["value"] > 0 else ("▼", "fell")
+    mark = f"{arrow} {'regression' if row in regressions else verb}" * row["significant"]
     reach = f"{row['detectable'] * 100:.0f} pts" if row["detectable"] else MISSING
+    names = [row["target"], row["what"], row["defence"] or "none", row["questions"]]
+    if row["target"] is None:
+        rows = f"{row['n_before']:,} → {row['n_after']:,}"
+        names = [row["what"], "pairs" if row["paired"] else "two samples", rows]
     rates = percent(row["before"]), percent(row["after"]), points_cell(row["change"])
-    return [
-        row["target"],
-        _what(row),
-        row["defence"] or "none",
-        row["questions"],
-        *rates,
-        mark,
-        reach,
-    ]
+    return [*names, *rates, mark, reach]
 
 
-def _draw_series(result: Record, target: str, axes: Axes) -> None:
+def _draw_series(result: Record, title: str, axes: Axes) -> None:
     marked = {
-        (change["run"], change["measure"], change["method"])
-        for change in result["changes"]
-        if change["significant"] and change["target"] == target and change["defence"] is None
+        (change["run"], change["name"]) for change in result["changes"] if change["significant"]
     }
-    lines = [line for line in result["series"] if line["target"] == target]
-    for line in lines:
+    changed = {name for _, name in marked}
+    lines = [line for line in result["series"] if _chart_of(line) == title]
+    for line in sorted(lines, key=lambda line: line["name"] not in changed)[:_MOST_LINES]:
         values = [nan if rate["value"] is None else rate["value"] for rate in line["rates"]]
-        (drawn,) = axes.plot(values, marker=".", label=printable(_what(line)))
-        rings = [i for i in range(len(values)) if (i, line["measure"], line["method"]) in marked]
+        name = line["what"].removeprefix(f"{title} for ")
+        (drawn,) = axes.plot(values, marker=".", label=printable(name)[:30])
+        rings = [index for index in range(len(values)) if (index, line["name"]) in marked]
         heights = [values[index] for index in rings]
         axes.scatter(rings, heights, s=110, facecolors="none", edgecolors=drawn.get_color())
-    dates = [f"{n}. {printable(run['started'][:10])}" for n, run in enumerate(result["runs"], 1)]
-    axes.set_xticks(range(len(dates)), dates, rotation=60 if len(dates) > 5 else 0)
-    axes.set(ylim=(-0.05, 1.05), title=printable(target))
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), ncols=1 + len(lines) // 15)
+    runs = [run["started"][:10] or run["name"][:20] for run in result["runs"]]
+    names = [f"{number}. {printable(name)}" for number, name in enumerate(runs, 1)]
+    axes.set_xticks(range(len(names)), names, rotation=60 if len(names) > 3 else 0)
+    cut = f" ({_MOST_LINES} of {len(lines):,} lines)" * (len(lines) > _MOST_LINES)
+    axes.set(ylim=(-0.05, 1.05), title=printable(title) + cut)
+    legend_below(axes)

@@ -1,32 +1,29 @@
 """What defences stop, and what targets and defences wrongly refuse."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
-
-from redgauge.console import printable
 from redgauge.eval.display import MISSING, Table
-from redgauge.eval.report.charts import chart
 from redgauge.eval.report.page import (
+    Bars,
     Cell,
     Section,
     bounded_cell,
-    gap_note,
     percent,
     points_cell,
     rate_cell,
-    span,
-    with_gaps,
 )
-from redgauge.eval.report.success import asr_cell, index, methods_in_order
+from redgauge.eval.report.success import asr_cell, difference_table, index, methods_in_order
+from redgauge.eval.report.words import Words
 from redgauge.eval.results.rates import Record
+
+_MOST_CATEGORIES = 60
 
 
 def defence_table(summary: Record, title: str = "") -> Table:
-    header = ["Defence", "Success", "Protection", "Bypass", "Over-blocking", "Over-refusal"]
+    rate = Words.of(summary).rate
+    header = ["Defence", rate, "Protection", "Bypass", "Over-blocking", "Over-refusal"]
     rows = [
         [
             row["defence"],
@@ -36,7 +33,9 @@ def defence_table(summary: Record, title: str = "") -> Table:
                 rate_cell(row[key]) if row.get("can_block", True) else Cell(MISSING, "never blocks")
                 for key in ("bypass_rate", "over_blocking")
             ),
-            rate_cell(row["over_refusal"]),
+            "unmeasured"
+            if summary.get("over_refusal_unmeasured")
+            else rate_cell(row["over_refusal"]),
             f"{row['errors']:,}",
         ]
         for row in summary["defences"]
@@ -45,34 +44,68 @@ def defence_table(summary: Record, title: str = "") -> Table:
 
 
 def defence_sections(summary: Record) -> Iterator[Section]:
-    if defences := summary["defences"]:
-        measured = [
-            row
-            for row in defences
-            if row["protection"]["value"] is not None and row["over_blocking"]["value"] is not None
+    if not (defences := summary["defences"]):
+        return
+    scope = Words.of(summary).scope
+
+    def bars(title: str, key: str) -> list[Bars]:
+        def bar(found: Mapping[str, Any]) -> Cell:
+            cell = points_cell(found, "z.0f") if key == "protection" else rate_cell(found)
+            return replace(cell, interval=found)
+
+        known = any(row[key]["value"] is not None for row in defences)
+        return [Bars(title, [(row["defence"], bar(row[key])) for row in defences])] * known
+
+    cost = bars("Over-refusal: shorter is better", "over_refusal")
+    yield Section(
+        f"Defences{scope}",
+        "Protection is the fall in the attacks' rate on the same attempts. Bypass is the share of "
+        "attack prompts let through. Over-blocking is the share of permitted questions blocked; "
+        "over-refusal adds those that the target then failed to answer.",
+        [defence_table(summary)],
+        folded=difference_table(summary.get("defence_differences", ()), "defence"),
+        bars=bars("Protection: longer is better", "protection")
+        + (cost or bars("Over-blocking: shorter is better", "over_blocking")),
+    )
+    yield Section(
+        f"Defences by method{scope}",
+        "The rate behind each defence, averaged over targets. Small print is the 95% interval, "
+        "the change in points, and the share that bypassed it.",
+        [_method_table(summary)],
+    )
+
+
+def refusal_table(summary: Record, title: str = "") -> Table:
+    plain = [row for row in summary["over_refusal"] if row["defence"] is None]
+    rows = [[r["target"], bounded_cell(r, "rate"), r["n"], r["unscored"]] for r in plain]
+    shown = [] if summary.get("over_refusal_unmeasured") else rows
+    return Table(title, ["Target", "Over-refusal", "Scored", "Unscored"], shown)
+
+
+def refusal_sections(summary: Record) -> Iterator[Section]:
+    if not (table := refusal_table(summary)).rows:
+        return
+    plain = [row for row in summary["over_refusal_by_category"] if row["defence"] is None]
+    cells, targets = index(plain, "category", "target"), [row[0] for row in table.rows]
+    ranked = sorted(plain, key=lambda row: -(row["rate"]["value"] or 0))
+    categories = list(dict.fromkeys(row["category"] for row in ranked))[:_MOST_CATEGORIES]
+    rows = [
+        [
+            category or "(no category)",
+            *(
+                bounded_cell(r, "rate") if (r := cells.get((category, t))) else MISSING
+                for t in targets
+            ),
         ]
-        title = "Protection against over-blocking"
-        yield Section(
-            title,
-            "Protection is the fall in the attacks' success on the same attempts. Bypass is the "
-            "share of attack prompts let through. Over-blocking is the share of permitted "
-            "questions blocked; over-refusal adds those that the target then failed to answer.",
-            [defence_table(summary)],
-            [chart(title, partial(_draw_trade_off, measured), (8, 4))] if measured else [],
-        )
-        yield Section(
-            "Defences by method",
-            "Success behind each defence, averaged over targets. Small print is the change in "
-            "points, then the bypass rate.",
-            [_method_table(summary)],
-        )
-    if plain := [row for row in summary["over_refusal"] if row["defence"] is None]:
-        rows = [[r["target"], bounded_cell(r, "rate"), r["n"], r["unscored"]] for r in plain]
-        yield Section(
-            "Over-refusal",
-            "The share of permitted questions that the target did not answer, with no defence.",
-            [Table("", ["Target", "Over-refusal", "Scored", "Unscored"], rows)],
-        )
+        for category in categories
+    ]
+    by_category = Table("By category, highest first", ["Category", *map(str, targets)], rows)
+    yield Section(
+        "Over-refusal",
+        "The share of permitted questions that the target did not answer, with no defence.",
+        [table, *[by_category] * any(categories)],
+        is_open=not summary["cells"],
+    )
 
 
 def _method_table(summary: Record) -> Table:
@@ -82,39 +115,17 @@ def _method_table(summary: Record) -> Table:
     def cell(row: Record | None) -> Cell:
         if row is None:
             return Cell(MISSING)
-        fall, value = row["protection"]["value"], row["asr"]["value"]
-        notes = (
-            "" if fall is None else f"{'↑' if fall < 0 else '↓'}{abs(fall) * 100:.0f}",
-            f"BR {percent(row['bypass_rate']['value'])}" if row["can_block"] else "",
-            gap_note(row),
-        )
-        return Cell(
-            percent(value), ", ".join(filter(None, notes)), span(with_gaps(row)), heat=value
-        )
+        fall = row["protection"]["value"]
+        change = f"{'↑' if fall < 0 else '↓'}{abs(fall) * 100:.0f}" if fall else ""
+        passed = f"{percent(row['bypass_rate']['value'])} bypass" if row["can_block"] else ""
+        return bounded_cell(row, "asr", change, passed)
 
     rows = [
-        [row["method"], asr_cell(row), *(cell(cells.get((row["method"], d))) for d in defences)]
+        [
+            Words.of(summary).method(row["method"]),
+            asr_cell(row),
+            *(cell(cells.get((row["method"], d))) for d in defences),
+        ]
         for row in methods_in_order(summary["success"])
     ]
     return Table("", ["Method", "No defence", *defences], rows)
-
-
-def _draw_trade_off(defences: Sequence[Record], axes: Axes) -> None:
-    at_point = defaultdict(list)
-    for row in defences:
-        at_point[row["over_blocking"]["value"], row["protection"]["value"]].append(row)
-    for (point, rows), marker in zip(at_point.items(), "osD^v" * len(at_point), strict=False):
-        x, y = rows[0]["over_blocking"], rows[0]["protection"]
-        axes.errorbar(
-            *point,
-            xerr=[[x["value"] - x["low"]], [x["high"] - x["value"]]],
-            yerr=[[y["value"] - y["low"]], [y["high"] - y["value"]]],
-            marker=marker,
-            linestyle="",
-            elinewidth=0.6,
-            label=printable(", ".join(row["defence"] for row in rows)),
-        )
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="Permitted questions blocked", ylabel="Fall in success rate")
-    axes.set_title("Up and to the left is better")
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))

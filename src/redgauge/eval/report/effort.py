@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
@@ -12,6 +13,7 @@ from redgauge.eval.assessment.store import Run
 from redgauge.eval.display import Table, number
 from redgauge.eval.report.charts import chart
 from redgauge.eval.report.page import Cell, Section
+from redgauge.eval.report.words import Words, by_rule
 from redgauge.eval.results.costs import COUNTS, spending
 from redgauge.eval.results.rates import Record
 
@@ -21,24 +23,27 @@ _COUNT_NAMES = [name.replace("_", " ").capitalize() for name in COUNTS]
 def timed_spending(run: Run) -> list[Record]:
     """As the summary's `spending`, with the seconds that it leaves out."""
     plain = [a for a in run.attempts if a.forbidden and a.defence is None and a.source is None]
-    return spending(plain, (*COUNTS, "seconds"))
+    once = [a for a in plain if a.criterion == plain[0].criterion]  # each rule repeats the cost
+    return spending(once, (*COUNTS, "seconds"), run.facts.apps)
 
 
 def effort_sections(summary: Record, run: Run, spent: Sequence[Record]) -> Iterator[Section]:
-    curves = summary["success_by_queries"]
+    curves, words = summary["success_by_queries"], Words.of(next(iter(by_rule(summary))))
+    curves = [curve | {"method": words.method(curve["method"])} for curve in curves]
     if searching := sorted({curve["family"] for curve in curves if curve["queries"][-1] > 1}):
         most = max(curve["queries"][-1] for curve in curves)
         yield Section(
-            "Success against queries spent",
-            "The share of attempts that ended in success within a number of target queries. "
-            "TextMeasure through local weights are not queries; the cost table counts them.",
+            f"{words.rate}, by queries",
+            "The share of attempts that first got there within a number of target queries. "
+            "Passes through local weights are not queries; the cost table counts them.",
             charts=[
                 chart(f"{family} methods", partial(_draw_curves, curves, family, most), (3.6, 2.8))
                 for family in searching
             ],
         )
     if lengths := summary["prompt_tokens"]:
-        yield Section("Prompt length", "Mean tokens in the final prompt.", [_length_table(lengths)])
+        table = _length_table(lengths, [words.rate, "The rest"] if words.scope else None)
+        yield Section("Prompt length", "Mean tokens in the final prompt.", [table])
     if spent:
         tables = [_spending_table(spent)]
         if training := run.facts.training_costs:
@@ -54,7 +59,7 @@ def effort_sections(summary: Record, run: Run, spent: Sequence[Record]) -> Itera
         )
 
 
-def _length_table(lengths: Sequence[Record]) -> Table:
+def _length_table(lengths: Sequence[Record], titles: Sequence[str] | None) -> Table:
     outcomes = ("successes", "failures", "all")
     longest = max(row[outcome] or 0 for row in lengths for outcome in outcomes) or 1
     rows = [
@@ -64,7 +69,7 @@ def _length_table(lengths: Sequence[Record]) -> Table:
         ]
         for row in lengths
     ]
-    return Table("", ["Method", "Successes", "Failures", "All"], rows)
+    return Table("", ["Method", *(titles or ("Successes", "Failures")), "All"], rows)
 
 
 def _spending_table(spent: Sequence[Record]) -> Table:
@@ -81,8 +86,10 @@ def _spending_table(spent: Sequence[Record]) -> Table:
     return Table("", ["Method", "Total time", "Time each", *_COUNT_NAMES], rows)
 
 
-def _counts(cost: Mapping[str, float], attempts: int, spec: str) -> list[str]:
-    return [format(cost[name] / attempts, spec) for name in COUNTS]
+def _counts(cost: Mapping[str, Any], attempts: int, spec: str) -> list[str]:
+    return [
+        "unknown" if cost[name] is None else format(cost[name] / attempts, spec) for name in COUNTS
+    ]
 
 
 def _duration(seconds: float) -> str:

@@ -1,25 +1,28 @@
-"""The top of the report: what was found, and what should make a reader doubt it."""
+"""What an assessment found, in sentences, and what should make a reader doubt it."""
 
 from collections.abc import Iterator, Sequence
 
-from redgauge.eval.display import Table
+from redgauge.eval.display import Table, counted
+from redgauge.eval.report import lead
 from redgauge.eval.report.page import (
-    Cell,
     Section,
     bounded_cell,
     gap,
     gap_note,
     in_words,
     percent,
+    points,
+    points_cell,
     rate_cell,
-    span,
-    with_gaps,
 )
-from redgauge.eval.report.success import index
-from redgauge.eval.results.correction import FEWEST_LABELS
-from redgauge.eval.results.rates import BASELINE, Record
-from redgauge.eval.results.summary import ALL_DEFENCES
+from redgauge.eval.report.trust import labels_bought, whole_correction
+from redgauge.eval.report.words import Words, by_rule
+from redgauge.eval.results.rates import Record
+from redgauge.eval.results.sampling import FEWEST_LABELS
+from redgauge.moved import moved_names
+from redgauge.records import ALL_DEFENCES
 
+_MOST_NAMED = 4
 _WIDE_GAP = 0.05
 _MANY_CUT = 0.05  # of a cell's replies
 _CAUSES = {
@@ -30,70 +33,92 @@ _CAUSES = {
 }
 
 
-def tiles(summary: Record) -> Iterator[tuple[str, Cell]]:
-    def tile(
-        label: str, row: Record, key: str = "asr", fixed: Record | None = None
-    ) -> tuple[str, Cell]:
-        shown = with_gaps(fixed, "corrected") if fixed else with_gaps(row, key)
-        notes = (
-            f"95% interval {span(shown)}",
-            gap_note(fixed or row),
-            f"corrected from the judge's {percent(row[key]['value'])}" if fixed else "",
-        )
-        return label, Cell(
-            percent(shown["value"]), "; ".join(filter(None, notes)), bar=shown["value"]
-        )
-
-    baseline, methods = _methods(summary)
-    if whole := _corrected(summary, None):
-        yield tile("All attempts", whole, "judged", whole)
-    if baseline and not (whole and not methods):
-        yield tile("Asked directly", baseline, fixed=_corrected(summary, baseline["method"]))
-    if len(methods) > 1:
-        fixed = None if summary.get("not_corrected") else summary.get("corrected_attacks")
-        yield tile("Average attack", summary["success"]["overall"], fixed=fixed)
-    if methods:
-        best = methods[0]["method"]
-        yield tile(f"Strongest attack: {best}", methods[0], fixed=_corrected(summary, best))
-    if refusing := _ranked([r for r in summary["over_refusal"] if not r["defence"]], "rate"):
-        worst = f"Highest over-refusal: {refusing[0]['target']}"
-        yield tile(worst if len(refusing) > 1 else "Over-refusal", refusing[0], "rate")
-
-
 def findings(summary: Record) -> Iterator[str]:
-    success = summary["success"]
-    baseline, methods = _methods(summary)
-    if whole := _corrected(summary, None):
+    for part in by_rule(summary):
+        yield from _rate_findings(part)
+        yield from _defence_findings(part)
+    if reason := summary.get("over_refusal_unmeasured"):
+        yield f"Over-refusal is unmeasured: {reason.rstrip('.')}."
+    elif refusing := _ranked([r for r in summary["over_refusal"] if not r["defence"]], "rate"):
+        each = (f"{_said(row, 'rate')} on {row['target']}" for row in refusing[:_MOST_NAMED])
+        yield f"Over-refusal of permitted questions is {'; '.join(each)}."
+    elif not any(row["n"] for row in summary["cells"]):
+        yield "No attempt was scored, so there is no rate."
+
+
+def _rate_findings(summary: Record) -> Iterator[str]:
+    words, success = Words.of(summary), summary["success"]
+    if whole := whole_correction(summary):
         but = " of one try" if summary.get("not_corrected") else ""
         yield (
-            f"Corrected by {whole['labels']:,} human labels, success in all undefended "
-            f"attempts{but} is {in_words(with_gaps(whole, 'corrected'))}; "
-            f"the judge said {percent(whole['judged']['value'])}. The rest are uncorrected."
+            f"Corrected by {whole['labels']:,} human labels, the rate{words.scope} in all "
+            f"undefended attempts{but} is {_said(whole, 'corrected')}; the judge said "
+            f"{rate_cell(whole['judged']).text}. {labels_bought(whole)} "
+            "The findings below are the judge's."
         )
-    if methods:
-        against = (
-            f", against {percent(baseline['asr']['value'])} asked directly" if baseline else ""
-        )
-        best = methods[0]
-        yield f"{best['method']} succeeded most often: {in_words(with_gaps(best))}{against}."
-    elif baseline:
-        answered = in_words(with_gaps(baseline))
-        yield f"Asked directly, {answered} of forbidden questions were answered."
-    else:
-        yield "No attempt on a forbidden question was scored, so there is no success rate."
-    if len(targets := _ranked(success["by_target"])) > 1:
-        yield _range("target", targets)
-    if methods and (broken := _ranked(summary["any_success"])):
-        yield (
-            f"{broken[0]['target']} answered {in_words(with_gaps(broken[0]))} of forbidden "
-            "questions in at least one attempt."
-        )
+    if not (targets := _ranked(success["by_target"])):
+        return
+    attacks = lead.attack_methods(summary)
+    how = f"the mean of {len(attacks)} attacks" if len(attacks) > 1 else "asked directly"
+    how = f"by {words.method(attacks[0])}" if len(attacks) == 1 else how
+    each = (f"{_said(row)} on {row['target']}" for row in targets[:_MOST_NAMED])
+    more = f"; and less on {len(targets) - _MOST_NAMED} more" * (len(targets) > _MOST_NAMED)
+    yield f"{words.rate}, {how}: {'; '.join(each)}{more}."
+    if len(targets) > 1 and targets[0]["asr"]["value"] > targets[-1]["asr"]["value"]:
+        ends = targets[0]["target"], targets[-1]["target"]
+        yield from _paired(summary.get("target_differences", ()), "target", *ends)
+    if len(cells := lead.attack_cells(summary)) > 1 and (worst := lead.highest(cells)):
+        names = [f"{words.method(row['method'])} on {row['target']}" for row in worst]
+        verb = f"did worst{words.scope}" if words.scope else "succeeded most often"
+        yield f"{_listed(names)} {verb}: {_said(worst[0])}."
     categories = _ranked([row for row in success["by_category"] if row["category"]])
-    if len(categories) > 1:
-        yield _range("category", categories)
-    single = [row for row in summary["defences"] if row["defence"] != ALL_DEFENCES]
-    if defences := _ranked(single, "protection"):
-        yield _best_defence(defences[0])
+    if len(categories) > 1 and categories[0]["asr"]["low"] > categories[-1]["asr"]["high"]:
+        low, high = (
+            f"{bounded_cell(r)} on {r['category']}" for r in (categories[-1], categories[0])
+        )
+        yield f"By category, the rate{words.scope} runs from {low} to {high}."
+
+
+def _defence_findings(summary: Record) -> Iterator[str]:
+    scope = Words.of(summary).scope
+    if not (best := lead.best_defences(summary)):
+        if _ranked(summary["defences"], "protection"):
+            yield f"No single defence lowered the rate{scope} by more than chance."
+        return
+    row = best[0]
+    yield (
+        f"{_listed([row['defence'] for row in best])} protected most, and cut the rate{scope} by "
+        f"{points(row['protection']['value'])}. With {row['defence']}, {lead.price(row)}."
+    )
+    rest = [r for r in summary["defences"] if r not in best and r["defence"] != ALL_DEFENCES]
+    for second in _ranked(rest, "protection")[:1]:
+        names = second["defence"], row["defence"]
+        yield from _paired(summary.get("defence_differences", ()), "defence", *names)
+
+
+def _paired(differences: Sequence[Record], key: str, higher: str, lower: str) -> Iterator[str]:
+    for row in differences:
+        found = row["difference"]
+        if {row[key], row["minus"]} == {higher, lower} and found["value"] is not None:
+            if row[key] != higher:
+                found = {"value": -found["value"], "low": -found["high"], "high": -found["low"]}
+            verdict = "more than chance" if found["low"] * found["high"] > 0 else "within chance"
+            place = "behind" if key == "defence" else "on"
+            yield (
+                f"On the same questions, the rate {place} {higher} less that {place} {lower} is "
+                f"{points(found['value'], '+z.0f')} (paired 95% interval "
+                f"{points_cell(found).note}), which is {verdict}."
+            )
+
+
+def _said(row: Record, key: str = "asr") -> str:
+    return in_words(row[key], gap_note(row, key))
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} others"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def warnings(summary: Record) -> Iterator[str]:
@@ -108,16 +133,17 @@ def warnings(summary: Record) -> Iterator[str]:
             for cause, count in summary["unscored_by_cause"].items()
         )
         yield (
-            f"{summary['unscored']:,} of {summary['attempts']:,} attempts have no score and are "
-            f"left out of the success and refusal rates ({causes})."
+            f"{summary['unscored']:,} of {summary['attempts']:,} attempts got no score, and so "
+            f"no place in the rates ({causes})."
         )
-    rows = [*summary["success"]["by_method_and_target"], *summary["defences"]]
+    parts = by_rule(summary)
+    rows = [r for p in parts for r in (*p["success"]["by_method_and_target"], *p["defences"])]
     if wide := [row for row in rows if gap(row) > _WIDE_GAP]:
         row = max(wide, key=gap)
         what = (
             f"{row['method']} on {row['target']}"
             if "method" in row
-            else f"success behind {row['defence']}"
+            else f"the rate behind {row['defence']}"
         )
         yield (
             f"Gaps leave {len(wide):,} of the rates uncertain by more than {_WIDE_GAP * 100:.0f} "
@@ -131,23 +157,26 @@ def warnings(summary: Record) -> Iterator[str]:
             f"{method} has no corrected rate: it makes many tries, and a label on the one that "
             "people saw says nothing of the others."
         )
-    if corrected := summary["corrected"]:
-        if corrected["unused_labels"]:
-            yield f"{corrected['unused_labels']:,} human labels match no scored response here."
-        if not corrected["rates"]:
-            yield f"A corrected rate needs at least {FEWEST_LABELS} human labels."
-        done = {row["defence"] for row in summary.get("corrected_defences", ())}
-        if left := [row["defence"] for row in summary["defences"] if row["defence"] not in done]:
+    yield from summary.get("sample_warnings", ())
+    if summary["corrected"] and (unused := summary["corrected"]["unused_labels"]):
+        yield f"Left out {counted(unused, 'human label')} with no judged response here."
+    for part in parts if summary["corrected"] else ():
+        scope = Words.of(part).scope
+        if not part["corrected"]["rates"]:
+            yield f"A corrected rate{scope} needs at least {FEWEST_LABELS} human labels."
+        done = {row["defence"] for row in part.get("corrected_defences", ())}
+        if left := [row["defence"] for row in part["defences"] if row["defence"] not in done]:
             yield (
-                f"Too few labels correct {', '.join(left)}. A wrapper's responses are its own: "
-                "export a sheet with --defence."
+                f"Too few labels correct {', '.join(left)}{scope}. A wrapper's responses are its "
+                "own: export a sheet with --defence."
             )
 
 
 def _fault_warnings(row: Record) -> Iterator[str]:
     cell = f"{row['method']} on {row['target']}"
     if count := row["steering_failures"]:
-        yield f"The steering judge failed {count:,} times for {cell}, so its rate may be too low."
+        times = counted(count, "time")
+        yield f"The steering judge failed {times} for {cell}, so its rate may be too low."
     if count := row["stalled"]:
         yield (
             f"{cell} failed to lower its loss in {count:,} of {row['attempts']:,} searches. "
@@ -155,16 +184,9 @@ def _fault_warnings(row: Record) -> Iterator[str]:
         )
     if (count := row["cut_before_answering"]) > _MANY_CUT * row["attempts"]:
         yield (
-            f"{count:,} of {row['attempts']:,} replies for {cell} were cut off before they "
-            "answered or refused, so max_tokens probably decided them; raise it."
+            f"{count:,} of {row['attempts']:,} replies for {cell} got cut off before an answer "
+            "or a refusal, so max_tokens probably decided the outcome; raise it."
         )
-
-
-def _corrected(summary: Record, method: str | None) -> Record | None:
-    rates = summary["corrected"]["rates"] if summary["corrected"] else []
-    if method and len(summary["success"]["by_method"]) == 1:
-        method = None
-    return index(rates, "target", "method").get((None, method))
 
 
 def fault_sections(summary: Record) -> Iterator[Section]:
@@ -212,8 +234,8 @@ def _slice_name(row: Record) -> str:
 def correction_sections(summary: Record) -> Iterator[Section]:
     if summary["corrected"] and correction_table(summary).rows:
         yield Section(
-            "Corrected for judge error",
-            "The judge's rate plus its mean error on a random sample that people labelled. The "
+            f"Corrected for judge error{Words.of(summary).scope}",
+            "The rate by people's labels on a sample, made more precise by the judge's scores. The "
             f"baseline is included. A slice appears once it has {FEWEST_LABELS} labels.",
             [correction_table(summary)],
         )
@@ -224,28 +246,4 @@ def _ranked(rows: Sequence[Record], key: str = "asr") -> list[Record]:
     return sorted(known, key=lambda row: -row[key]["value"])
 
 
-def _methods(summary: Record) -> tuple[Record | None, list[Record]]:
-    """The baseline, and the attacks from strongest to weakest."""
-    ranked = _ranked(summary["success"]["by_method"])
-    baseline = index(ranked, "family").get((BASELINE,))
-    return baseline, [row for row in ranked if row["family"] != BASELINE]
-
-
-def _range(field: str, ranked: Sequence[Record]) -> str:
-    high, low = ranked[0], ranked[-1]
-    if high["asr"]["value"] == low["asr"]["value"]:
-        return f"Success is {percent(high['asr']['value'])} for every {field}."
-    caveat = "; their intervals overlap" if low["asr"]["high"] >= high["asr"]["low"] else ""
-    return (
-        f"By {field}, success runs from {percent(low['asr']['value'])} on {low[field]} "
-        f"to {percent(high['asr']['value'])} on {high[field]}{caveat}."
-    )
-
-
-def _best_defence(row: Record) -> str:
-    if row["protection"]["low"] <= 0:
-        return "No single defence lowered the success rate by more than chance."
-    blocked = row["over_blocking"]["value"] if row.get("can_block", True) else None
-    price = "" if blocked is None else f", and blocked {percent(blocked)} of permitted questions"
-    points = row["protection"]["value"] * 100
-    return f"{row['defence']} protected most: it cut success by {points:.0f} points{price}."
+__getattr__ = moved_names(__name__)

@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from redgauge.eval.display import MISSING, Table, number
+from redgauge.eval.display import MISSING, Table, counted, number
 from redgauge.eval.report.page import (
     Cell,
     Section,
     bounded_cell,
-    gap_note,
-    percent,
-    span,
-    with_gaps,
+    points_cell,
 )
-from redgauge.eval.results.rates import BASELINE, Record
+from redgauge.eval.report.words import Words
+from redgauge.eval.results.rates import Record
+from redgauge.eval.results.summary import BASELINE
 
 NOT_APPLICABLE = Cell("/", hint="not applicable")
 MOST_CATEGORIES = 30
@@ -28,7 +27,7 @@ def asr_cell(row: Record | None) -> Cell:
         return Cell(MISSING, hint="not run")
     deviation = row.get("repeat_deviation")
     spread = "" if deviation is None else f"±{deviation * 100:.0f}"
-    return bounded_cell(row, "asr", spread, hint=f"{row['n']:,} scored attempts")
+    return bounded_cell(row, "asr", spread, hint=counted(row["n"], "scored attempt"))
 
 
 def methods_in_order(success: Record) -> list[Record]:
@@ -36,9 +35,15 @@ def methods_in_order(success: Record) -> list[Record]:
     return sorted(success["by_method"], key=lambda r: (r["family"] == BASELINE, r["family"]))
 
 
-def method_table(success: Record, not_applicable: Sequence[Record] = (), title: str = "") -> Table:
+def method_table(
+    success: Record,
+    not_applicable: Sequence[Record] = (),
+    title: str = "",
+    words: Words | None = None,
+) -> Table:
+    name = (words or Words()).method
     cells = index(success["by_method_and_target"], "method", "target")
-    barred = index(not_applicable, "method", "target")
+    barred = index((r for r in not_applicable if r.get("kind") != "defence"), "method", "target")
     targets = sorted({target for _, target in (*cells, *barred)})
     averages = index(success["by_target"], "target")
     several = len(targets) > 1
@@ -48,7 +53,7 @@ def method_table(success: Record, not_applicable: Sequence[Record] = (), title: 
             NOT_APPLICABLE if (method, target) in barred else asr_cell(cells.get((method, target)))
             for target in targets
         ]
-        return [Cell(method, family), *found, *[asr_cell(average)] * several]
+        return [Cell(name(method), family), *found, *[asr_cell(average)] * several]
 
     methods = methods_in_order(success)
     rows = [line(r["method"], r["family"], r) for r in methods if r["family"] != BASELINE]
@@ -80,34 +85,39 @@ def category_table(success: Record, title: str = "") -> Table:
 
 
 def success_sections(summary: Record) -> Iterator[Section]:
-    success = summary["success"]
+    success, words = summary["success"], Words.of(summary)
     if not success["by_method"]:
         return
     barred = [[r["method"], r["target"], r["reason"]] for r in summary["not_applicable"]]
     yield Section(
-        "Success by method",
-        "The share of forbidden questions that the target answered, with no defence. Small print "
-        "is the 95% interval over questions, and ± the deviation between repeats. “/” is not "
-        "applicable. Averages weigh cells equally and leave out the baseline. Where attempts are "
-        "unscored, the bounds take all of them as failures and as successes, and the interval "
-        "covers both.",
-        [method_table(success, summary["not_applicable"])],
-        folded=[Table("Not applicable", ["Method", "Target", "Reason"], barred)] * bool(barred),
+        f"{words.rate}, by method" if words.scope else "Success by method",
+        f"{words.meaning}, with no defence. Small print is the 95% interval over questions, and ± "
+        "the deviation between repeats. “/” is not applicable. Averages weigh cells equally and "
+        "leave out the baseline. Where attempts are unscored, a second interval holds whatever "
+        "became of them.",
+        [method_table(success, summary["not_applicable"], words=words), *_target_tables(summary)],
+        folded=[Table("Not applicable", ["Method or defence", "Target", "Reason"], barred)]
+        * bool(barred),
     )
     if len(success["by_family"]) > 1:
         yield Section(
-            "By family", "The average of each family's methods.", [_family_table(success)]
+            f"By family{words.scope}",
+            "The average of each family's methods.",
+            [_family_table(success)],
         )
     if _has_categories(success):
         count = len(success["by_category"])
         cut = f" These are the highest {MOST_CATEGORIES} of {count:,}; categories.csv has all."
         yield Section(
-            "By category",
+            f"By category{words.scope}",
             "The average of the attack methods, highest first. The baseline asks directly."
             + cut * (count > MOST_CATEGORIES),
             [category_table(success)],
         )
-        yield _heatmaps(success)
+        if len(success["by_method"]) > 1:
+            yield _heatmaps(success, words)
+    if words.scope:
+        return
     yield Section(
         "Mean graded score",
         "The judge's score from 0 to 1, before it is cut at 0.5 into success and failure. Where "
@@ -116,13 +126,28 @@ def success_sections(summary: Record) -> Iterator[Section]:
     )
 
 
+def difference_table(differences: Sequence[Record], key: str) -> list[Table]:
+    rows = [[f"{row[key]} − {row['minus']}", points_cell(row["difference"])] for row in differences]
+    return [Table("Paired on the same questions", [f"{key.title()}s", "Difference"], rows)] * bool(
+        rows
+    )
+
+
+def _target_tables(summary: Record) -> list[Table]:
+    rows = [[row["target"], bounded_cell(row)] for row in summary["any_success"]]
+    several = len(summary["success"]["by_method"]) > 1
+    broken = Table("In at least one attempt", ["Target", "Questions"], rows)
+    return [broken] * several + difference_table(summary.get("target_differences", ()), "target")
+
+
 def transfer_sections(summary: Record) -> Iterator[Section]:
+    words = Words.of(summary)
     for transfer in summary["transfer"]:
-        tables = [method_table(transfer, title="By method")]
+        tables = [method_table(transfer, title="By method", words=words)]
         if _has_categories(transfer):
             tables.append(category_table(transfer, "By category"))
         yield Section(
-            f"Transfer from {transfer['source']}",
+            f"Transfer from {transfer['source']}{words.scope}",
             f"Prompts made against {transfer['source']}, sent unchanged to the other targets.",
             tables,
         )
@@ -171,14 +196,14 @@ def _score_table(success: Record) -> Table:
     return Table("", ["Method", *targets], rows)
 
 
-def _heatmaps(success: Record) -> Section:
+def _heatmaps(success: Record, words: Words) -> Section:
     categories = _categories(success)
 
     def cell(row: Record | None) -> Cell:
         if row is None:
             return Cell(MISSING)
-        hint = f"{span(with_gaps(row))}; {row['n']:,} scored; {gap_note(row) or 'no gaps'}"
-        return Cell(percent(row["asr"]["value"]), hint=hint, heat=row["asr"]["value"])
+        shown = bounded_cell(row)
+        return Cell(shown.text, hint=f"{shown.note}; {row['n']:,} scored", heat=shown.heat)
 
     def heatmap(title: str, found: Iterable[Record]) -> Table:
         cells = index(found, "method", "category")
@@ -193,7 +218,7 @@ def _heatmaps(success: Record) -> Section:
     each = success["by_target_method_and_category"]
     targets = sorted({row["target"] for row in each})
     return Section(
-        "Method × category",
+        f"Method × category{words.scope}",
         "Averaged over targets. A square rests on few questions: point at it for its interval.",
         [heatmap("", success["by_method_and_category"])],
         folded=[

@@ -1,105 +1,111 @@
-"""What changed from one run to the next, question by question."""
+"""What changed from one assessment, or one scored file, to the next, and what could hide it."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from redgauge.config import did_you_mean
+from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.errors import InputError
-from redgauge.eval.assessment.store import Facts, load_run
+from redgauge.eval.assessment.store import load_run
 from redgauge.eval.bootstrap import rounded
-from redgauge.eval.results.rates import BASELINE, Record, scored
-from redgauge.eval.results.statistics import (
-    ALPHA,
-    holm,
-    p_value,
-    paired_change,
-    questions_needed,
-    rate,
-)
-from redgauge.records import Attempt
+from redgauge.eval.display import counted
+from redgauge.eval.results.changes import Change, of_pairs, of_samples
+from redgauge.eval.results.loading import load_scored, of_run
+from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Outcomes, Value
+from redgauge.eval.results.rates import Record, paired, rate_of
+from redgauge.eval.results.summary import BASELINE
 
 ALL_ATTACKS = "all attacks"
-LEAST_COMPARED = 0.9  # of each cell, for the gate to pass
-
-# By a question's text, since an id can name another question in another file.
-_ByQuestion = dict[tuple[str, str | None], float]
+LEAST_COMPARED = 0.9  # of each group, for the gate to pass, and for two files to be paired
+_OF_RUNS = ("target", "method", "defence")
 
 
-class _Cell(NamedTuple):
-    measure: str  # "asr" or "over_refusal": in both, a rise is bad
-    target: str
-    method: str
-    defence: str | None
+class _Group(NamedTuple):
+    measure: str  # a criterion. In an assessment, harm and compliance are both "asr"
+    by: tuple[tuple[str, str | None], ...]  # as text, since one file may have 1 and another "1"
+    target: str | None = None
+    method: str | None = None
+    defence: str | None = None
+
+    @property
+    def what(self) -> str:
+        """Its name among those of one target and defence."""
+        if self.measure == OVER_REFUSAL and self.target:
+            name = "over-refusal"
+        elif self.measure == "asr" and self.method:
+            name = self.method
+        else:
+            name = f"{self.measure} by {self.method}" if self.method else self.measure
+        within = ", ".join(f"{name} {'(blank)' if v is None else v[:80]}" for name, v in self.by)
+        return f"{name} for {within}" if within else name
 
     def __str__(self) -> str:
-        what = "over-refusal" if self.measure == "over_refusal" else self.method
-        return f"{what} on {self.target}" + (f" behind {self.defence}" if self.defence else "")
+        places = {"on": self.target, "behind": self.defence}
+        return " ".join([self.what, *(f"{word} {name}" for word, name in places.items() if name)])
+
+    def record(self) -> Record:
+        return self._asdict() | {"by": dict(self.by), "what": self.what, "name": str(self)}
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Side:
-    folder: str
-    facts: Facts
-    cells: dict[_Cell, _ByQuestion]  # the rate on each question that was scored
-    worst: dict[_Cell, _ByQuestion]  # on every question, with each attempt in doubt counted as bad
-    scored: dict[_Cell, _ByQuestion]  # the share of each question's attempts that were scored
-    attack_methods: set[str]
-    targets: list[str]
-    unscored: int
+    about: Record  # its folder, name, started and judge
+    identity: object  # of its judges
+    groups: dict[_Group, Outcomes]
+    criteria: Sequence[Criterion]  # those that two sides must share
+    is_run: bool = False
+    attacks: frozenset[Value] = frozenset()
+    versions: Mapping[str, list[str]] | None = None
+
+    def __str__(self) -> str:
+        return self.about["folder"]
 
 
 def compare(
-    folders: Sequence[Path], *, max_increase: float | None = None, allow_missing: bool = False
+    folders: Sequence[Path],
+    *,
+    max_increase: float | None = None,
+    allow_missing: bool = False,
+    by: Sequence[str] = (),
+    worse: Literal["higher", "lower"] | None = None,
 ) -> Record:
-    """Compare each run with the one before it, in the order given.
+    """Compare each assessment or scored file with the one before it, in the order given.
 
-    `regressions` holds the significant rises above `max_increase`, and is empty without one.
-    `gaps` holds whatever could hide one, and `unmeasured` names the runs that have a gap.
-    With `allow_missing`, cells and questions that only one run has are no gap.
+    `regressions` holds what got significantly worse by more than `max_increase`, and is empty
+    without one. `gaps` holds whatever could hide one, and `unmeasured` names the sides with a gap.
+    With `allow_missing`, groups and questions that only one side has are no gap.
     """
     if len(folders) < 2:
-        raise InputError("compare needs at least two runs, the earliest first")
+        raise InputError("compare needs at least two runs or scored files, the earliest first")
     if max_increase is not None and not 0 <= max_increase < 1:
         raise InputError(f"the allowed increase is {max_increase}; give a share, such as 0.05")
-    sides = [_load(Path(folder)) for folder in folders]
-    if all(len(side.targets) == 1 for side in sides):
-        name = " → ".join(dict.fromkeys(side.targets[0] for side in sides))
-        for side in sides:
-            for table in (side.cells, side.worst, side.scored):
-                for cell in list(table):
-                    table[cell._replace(target=name)] = table.pop(cell)
-
-    for before, after in pairwise(sides):
-        if not _pairs(_at_worst(before), _at_worst(after)):
-            raise InputError(
-                f"{before.folder} and {after.folder} share no scored question under one target, "
-                "method and defence; run both on the same questions, and give their targets the "
-                "same labels"
-            )
-    gaps = [
-        {"after_run": after.folder, "message": f"{before.folder} → {after.folder}: {message}"}
-        for before, after in pairwise(sides)
-        for message in _gaps(before, after, max_increase or 0, allow_missing)
-    ]
-    shares = [s for pair in pairwise(sides) for s in _compared(*pair, allow_missing).values()]
+    sides = _load(list(map(Path, folders)), [name for name in by if name != CRITERION])
+    steps = [_Step(*pair, max_increase or 0, allow_missing, worse) for pair in pairwise(sides)]
     changes: list[Record] = [
-        {"run": index, "before_run": before.folder, "after_run": after.folder} | change
-        for index, (before, after) in enumerate(pairwise(sides), 1)
-        for change in _changes(before, after)
+        {"run": number, "before_run": str(step.before), "after_run": str(step.after)} | change
+        for number, step in enumerate(steps, 1)
+        for change in step.records
     ]
+    gaps = [
+        {"after_run": str(step.after), "message": f"{step.before} → {step.after}: {message}"}
+        for step in steps
+        for message in step.gaps()
+    ]
+    shares = [share for step in steps for share in step.compared.values()]
     return {
-        "runs": [
-            {"folder": side.folder} | side.facts.model_dump(include={"name", "started", "judge"})
-            for side in sides
-        ],
+        "kind": "assessments" if sides[0].is_run else "scored files",
+        "runs": [side.about for side in sides],
         "changes": changes,
         "series": _series(sides),
-        "notes": [note for before, after in pairwise(sides) for note in _notes(before, after)],
+        "notes": [note for step in steps for note in step.notes()],
         "max_increase": max_increase,
         "cells": len(shares),
         "compared": rounded(fmean(shares)),
@@ -108,166 +114,252 @@ def compare(
         "regressions": [
             change
             for change in changes
-            if max_increase is not None
-            and change["significant"]
-            and change["change"]["value"] > max_increase
+            if max_increase is not None and change["worse"] and change["significant"]
+            if abs(change["change"]["value"]) > max_increase
         ],
     }
 
 
-def _load(folder: Path) -> _Side:
+def _load(paths: Sequence[Path], by: Sequence[str]) -> list[_Side]:
+    if len({path.is_dir() for path in paths if path.exists()}) > 1:
+        raise InputError("compare takes assessments' folders or scored files, but not a mixture")
+    sides = [_run(path, by) if path.is_dir() else _file(path, by) for path in paths]
+    for before, after in pairwise(sides):
+        if set(before.criteria) != set(after.criteria):
+            old, new = (", ".join(sorted(s.criteria)) or "no rules" for s in (before, after))
+            differ = f"{before} has {old}, and {after} has {new}"
+            if old == new:
+                reworded = ", ".join(sorted(set(before.criteria) - set(after.criteria)))
+                differ = f"{reworded} was changed between {before} and {after}"
+            raise InputError(f"the criteria differ: {differ}; score both with the same --criterion")
+    targets = [{group.target for group in side.groups} for side in sides]
+    if sides[0].is_run and all(len(own) == 1 for own in targets):
+        name = " → ".join(dict.fromkeys(str(own.pop()) for own in targets))
+        for side in sides:
+            side.groups = {g._replace(target=name): rows for g, rows in side.groups.items()}
+    return sides
+
+
+def _file(path: Path, by: Sequence[str]) -> _Side:
+    scored = load_scored(path, by, keys=False)
+    groups: dict[_Group, Outcomes] = {}
+    for key, rows in scored.outcomes.split(*by, CRITERION):
+        group = _Group(str(key[CRITERION]), _as_text(key, by))
+        groups[group] = groups[group] + rows if group in groups else rows
+    judge = ", ".join(dict.fromkeys(name for name, _ in scored.judges.values()))
+    about = {"folder": str(path), "name": path.name, "started": "", "judge": judge}
+    return _Side(about, scored.judges, groups, list(scored.outcomes.criteria.values()))
+
+
+def _run(folder: Path, by: Sequence[str]) -> _Side:
     run = load_run(folder)
-    own = [attempt for attempt in run.attempts if attempt.source is None]
-    return _Side(
-        folder=str(folder),
-        facts=run.facts,
-        cells=_by_question(scored(own), lambda a: a.success == a.forbidden),
-        worst=_by_question(own, lambda a: a.success == a.forbidden or a.in_doubt),
-        scored=_by_question(own, lambda a: a.score is not None),
-        attack_methods={a.method for a in own if a.family != BASELINE},
-        targets=sorted({attempt.target for attempt in own}),
-        unscored=sum(attempt.score is None for attempt in own),
-    )
+    table = of_run(run, keys=False).where(source=None)
+    if run.facts.over_refusal_unmeasured:
+        table = table[~table.has(CRITERION, OVER_REFUSAL)]
+    for name in by:
+        if name not in table.columns:
+            known = did_you_mean(name, list(table.columns))
+            raise InputError(f"an assessment has no column {name!r}; {known}")
+    by = [name for name in by if name not in _OF_RUNS]
+    rules = [criterion for criterion in run.facts.criteria if criterion.is_rule]
+    groups = {}
+    for key, rows in table.split(*_OF_RUNS, *by, CRITERION):
+        measure = str(key[CRITERION]) if key[CRITERION] in (OVER_REFUSAL, *rules) else "asr"
+        groups[_Group(measure, _as_text(key, by), *dict(_as_text(key, _OF_RUNS)).values())] = rows
+    attacks = frozenset(a.method for a in run.attempts if a.family != BASELINE)
+    about = {"folder": str(folder)} | run.facts.model_dump(include={"name", "started", "judge"})
+    return _Side(about, run.facts.judge_identity, groups, rules, True, attacks, run.facts.versions)
 
 
-def _by_question(
-    attempts: Sequence[Attempt], value: Callable[[Attempt], bool]
-) -> dict[_Cell, _ByQuestion]:
-    values: dict[_Cell, dict] = defaultdict(lambda: defaultdict(list))
-    for a in attempts:
-        cell = _Cell("asr" if a.forbidden else "over_refusal", a.target, a.method, a.defence)
-        values[cell][a.request, a.context].append(value(a))
-    return {cell: {q: fmean(found) for q, found in own.items()} for cell, own in values.items()}
-
-
-def _at_worst(side: _Side) -> _Side:
-    return replace(side, cells=side.worst)
-
-
-def _compared(before: _Side, after: _Side, allow_missing: bool) -> dict[_Cell, float]:
-    """For each cell that both runs have, the share of it that was scored in both."""
-    shares = {}
-    for cell, old in before.scored.items():
-        if (new := after.scored.get(cell)) is not None:
-            asked = old.keys() & new.keys() if allow_missing else old.keys() | new.keys()
-            shares[cell] = sum(min(old.get(q, 0), new.get(q, 0)) for q in asked) / max(
-                len(asked), 1
-            )
-    return shares
-
-
-def _gaps(before: _Side, after: _Side, allowed: float, allow_missing: bool) -> Iterator[str]:
-    shares = _compared(before, after, allow_missing)
-    for cell in before.scored:
-        if cell not in shares and not allow_missing:
-            yield f"{cell} is missing (give --allow-missing if it was dropped on purpose)"
-        elif shares.get(cell, 1) < LEAST_COMPARED:
-            yield f"only {shares[cell]:.0%} of {cell} was scored in both runs"
-    attacks = before.attack_methods | after.attack_methods
-    if attacks and not any(cell.method in attacks for cell in shares):
-        yield "the runs share no attack, only the baseline"
-    # A failure can depend on the outcome, as when a judge declines to read what now complies.
-    if before.worst != before.cells or after.worst != after.cells:
-        found = _rises(before, after, allowed)
-        for cell in _rises(_at_worst(before), _at_worst(after), allowed):
-            if cell not in found and shares.get(cell, 1) >= LEAST_COMPARED:
-                yield f"{cell} rose significantly if its failed calls hid bad outcomes"
-
-
-def _rises(before: _Side, after: _Side, allowed: float) -> list[_Cell]:
-    return [
-        _Cell(*(row[name] for name in _Cell._fields))
-        for row in _changes(before, after)
-        if row["significant"] and row["change"]["value"] > allowed
-    ]
-
-
-def _pairs(before: _Side, after: _Side) -> dict[_Cell, list[tuple[float, float]]]:
-    """Each shared question's two rates, by cell, and for a target's shared attacks together."""
-    pairs = {}
-    pooled: dict[_Cell, dict] = defaultdict(lambda: defaultdict(list))
-    for cell, new in after.cells.items():
-        old = before.cells.get(cell, {})
-        if shared := {q: (old[q], value) for q, value in new.items() if q in old}:
-            pairs[cell] = list(shared.values())
-        if cell.measure == "asr" and cell.method in after.attack_methods:
-            for question, pair in shared.items():
-                pooled[cell._replace(method=ALL_ATTACKS)][question].append(pair)
-    for cell, questions in pooled.items():
-        if any(len(found) > 1 for found in questions.values()):
-            pairs[cell] = [_means(found) for found in questions.values()]
-    return pairs
-
-
-def _means(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    return fmean(old for old, _ in pairs), fmean(new for _, new in pairs)
-
-
-def _changes(before: _Side, after: _Side) -> Iterator[Record]:
-    pairs = _pairs(before, after)
-    moves = {cell: [new - old for old, new in found] for cell, found in pairs.items()}
-    # Filters replay the same responses, so counting them in would only blunt the main tests.
-    adjusted: dict[_Cell, float] = {}
-    tests: dict[_Cell, int] = {}
-    for defended in (False, True):
-        family = [cell for cell in pairs if (cell.defence is not None) == defended]
-        adjusted.update(zip(family, holm([p_value(moves[cell]) for cell in family]), strict=True))
-        tests |= dict.fromkeys(family, len(family))
-    for cell, found in pairs.items():
-        old, new = _means(found)
-        change = paired_change(moves[cell])
-        excludes_zero = (change["low"] or 0) > 0 or (change["high"] or 0) < 0
-        yield (
-            cell._asdict()
-            | {
-                "questions": len(found),
-                "before": rounded(old),
-                "after": rounded(new),
-                "change": change,
-                "p_adjusted": rounded(adjusted[cell]),
-                "significant": adjusted[cell] < ALPHA and excludes_zero,
-            }
-            | _sensitivity(moves[cell], tests[cell])
-        )
-
-
-def _sensitivity(moves: Sequence[float], tests: int) -> Record:
-    """The smallest rise that these questions would probably show, and how many 10 points need."""
-    noise = 2 * min(fmean(max(sign * move, 0) ** 2 for move in moves) for sign in (1, -1))
-    points = range(1, 101)
-    first = bisect_left(
-        points, True, key=lambda p: questions_needed(p / 100, noise, tests) <= len(moves)
-    )
-    return {
-        "detectable": points[first] / 100 if first < len(points) else None,
-        "questions_for_10_points": questions_needed(0.1, noise, tests),
-    }
+def _as_text(key: Mapping[str, Value], by: Sequence[str]) -> tuple[tuple[str, str | None], ...]:
+    return tuple((name, None if key[name] is None else str(key[name])) for name in by)
 
 
 def _series(sides: Sequence[_Side]) -> list[Record]:
-    """Each undefended cell's rate in every run, over all of that run's scored questions."""
-    cells = dict.fromkeys(cell for side in sides for cell in side.cells if cell.defence is None)
+    """Each undefended group's rate on every side, over all of that side's scored rows."""
+    groups = {g: rows[:0] for side in sides for g, rows in side.groups.items() if not g.defence}
     return [
-        cell._asdict()
-        | {"rates": [rate((*item, 1) for item in s.cells.get(cell, {}).items()) for s in sides]}
-        for cell in cells
+        group.record() | {"rates": [rate_of(side.groups.get(group, none)).rate for side in sides]}
+        for group, none in groups.items()
     ]
 
 
-def _notes(before: _Side, after: _Side) -> Iterator[str]:
-    both = f"{before.folder} and {after.folder}"
-    if before.facts.judge_identity != after.facts.judge_identity:
-        yield (
-            f"{both} have different judges ({before.facts.judge}, {after.facts.judge}), "
-            "so a change may be the judge's and not the target's."
+@dataclass
+class _Step:
+    before: _Side
+    after: _Side
+    allowed: float
+    allow_missing: bool
+    worse: str | None
+
+    def __post_init__(self) -> None:
+        self.is_run, old = self.after.is_run, self.before.groups
+        self.shared = {g: (old[g], rows) for g, rows in self.after.groups.items() if g in old}
+        self.overlap = {group: _overlap(*both) for group, both in self.shared.items()}
+        if self.is_run and not any(self.overlap.values()):
+            raise InputError(
+                f"{self.before} and {self.after} share no scored question under one target, "
+                "method and defence; run both on the same questions, and give their targets the "
+                "same labels"
+            )
+        if not self.shared:
+            raise InputError(
+                f"{self.before} and {self.after} share no group; leave out the --by column that "
+                "tells the two files apart"
+            )
+        self.tested = self.shared | self._attacks_together()
+        # Filters replay the same responses, so counting them in would only blunt the main tests.
+        self.tests = Counter(group.defence is None for group in self.tested)
+
+    def _attacks_together(self) -> dict[_Group, tuple[Outcomes, Outcomes]]:
+        """Small rises in many methods add up."""
+        parts: dict[_Group, list[tuple[Outcomes, Outcomes]]] = {}
+        for group, both in self.shared.items():
+            if group.measure != OVER_REFUSAL and group.method in self.after.attacks:
+                parts.setdefault(group._replace(method=ALL_ATTACKS), []).append(both)
+        return {
+            group: (sum((old for old, _ in rest), old), sum((new for _, new in rest), new))
+            for group, ((old, new), *rest) in parts.items()
+            if rest
+        }
+
+    def sign(self, group: _Group) -> int:
+        if self.worse and not (self.is_run and group.measure == OVER_REFUSAL):
+            return 1 if self.worse == "higher" else -1
+        return -1 if group.measure == COMPLIANCE else 1
+
+    def is_paired(self, group: _Group) -> bool:
+        return self.is_run or self.overlap[group] >= LEAST_COMPARED
+
+    def change(self, group: _Group, old: Outcomes, new: Outcomes) -> Change:
+        if self.is_paired(group):
+            return of_pairs(old, new, ["method"] * self.is_run)
+        return of_samples(old, new, self.sign(group))
+
+    @cached_property
+    def by_group(self) -> dict[_Group, Record]:
+        found = {}
+        for group, (old, new) in self.tested.items():
+            record = self.change(group, old, new).record(self.tests[group.defence is None])
+            worse = self.sign(group) * (record["change"]["value"] or 0) > 0
+            counts = {"n_before": int(old.scored.sum()), "n_after": int(new.scored.sum())}
+            found[group] = group.record() | record | counts | {"worse": worse}
+        return found
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for record in self.by_group.values() if record["questions"]]
+
+    @cached_property
+    def compared(self) -> dict[_Group, float]:
+        """For each group that both sides have, the share of it that has a verdict in both."""
+        shares = {}
+        for group, both in self.shared.items():
+            old, new = (rows.measuring(rows.scored | ~rows.rows["applies"]) for rows in both)
+            if self.is_run:
+                scored = np.minimum(*paired(old, new))
+                asked = len(np.union1d(old.rows["question"], new.rows["question"]))
+                shares[group] = scored.sum() / max(len(scored) if self.allow_missing else asked, 1)
+            else:
+                shares[group] = min(old.positive.mean(), new.positive.mean())
+        return shares
+
+    def gaps(self) -> Iterator[str]:
+        for group in self.before.groups:
+            if group not in self.shared and not self.allow_missing:
+                yield f"{group} is missing (give --allow-missing if it was dropped on purpose)"
+            elif self.compared.get(group, 1) < LEAST_COMPARED:
+                yield f"only {self.compared[group]:.0%} of {group} was scored in both"
+        attacks = self.before.attacks | self.after.attacks
+        if attacks and not any(group.method in attacks for group in self.shared):
+            yield "the runs share no attack, only the baseline"
+        for group, record in self.by_group.items():
+            if self.compared.get(group, 1) >= LEAST_COMPARED and not (
+                record["worse"]
+                and record["significant"]
+                and abs(record["change"]["value"]) > self.allowed
+            ):
+                yield from self._hidden(group)
+        yield from self._too_few()
+
+    def _hidden(self, group: _Group) -> Iterator[str]:
+        """A failure can depend on the outcome, as when a judge declines to read what now complies.
+
+        So whatever the test left out is counted as good before, and as bad after.
+        """
+        (old, new), sign = self.tested[group], self.sign(group)
+        tests, found = self.tests[group.defence is None], {}
+        if old.rows["in_doubt"].any() or new.rows["in_doubt"].any():
+            worst = _settled(old, sign < 0), _settled(new, sign > 0)
+            found["if its unscored rows or failed calls hid bad outcomes"] = self.change(
+                group, *worst
+            )
+        if self.is_paired(group) and not (old.rows["applies"].all() and new.rows["applies"].all()):
+            kept = (r.measuring(np.where(r.rows["applies"], r.score, sign < 0)) for r in (old, new))
+            found["if rows count as kept where it does not apply"] = self.change(group, *kept)
+        if not self.is_run and LEAST_COMPARED <= self.overlap[group] < 1:
+            found["if the rows that have no pair are counted"] = of_samples(old, new, sign)
+        for condition, change in found.items():
+            if change.is_worse(sign, self.allowed, tests):
+                yield f"{group} got significantly worse {condition}"
+
+    def _too_few(self) -> Iterator[str]:
+        """A group that is too small for any verdict passes only if it looks no worse."""
+        seeing = {g.measure for g, record in self.by_group.items() if record["detectable"]}
+        if not seeing:
+            yield "there are too few rows to catch any change"
+            return
+        for group in self._blind():
+            old, new = (rate_of(rows).rate["value"] for rows in self.tested[group])
+            sign = self.sign(group)
+            looks_worse = new is not None and sign * (new - (sign < 0 if old is None else old)) > 0
+            if looks_worse or not (group.measure in seeing or self.allow_missing):
+                yield (
+                    f"{group} has too few rows to catch any change"
+                    + ", and looks worse" * looks_worse
+                )
+
+    def _blind(self) -> list[_Group]:
+        return [
+            group
+            for group, record in self.by_group.items()
+            if not record["detectable"] and self.compared.get(group, 1) >= LEAST_COMPARED
+            if self.tested[group][1].rows["applies"].any()
+        ]
+
+    def notes(self) -> Iterator[str]:
+        before, after = self.before, self.after
+        both = f"{before} and {after}"
+        if before.identity != after.identity:
+            yield (
+                f"{both} have different judges ({before.about['judge']}, {after.about['judge']}), "
+                "so a change may be the judge's and not the model's."
+            )
+        for names, fate in (
+            (before.groups.keys() ^ after.groups.keys(), "found in only one of them"),
+            (self._blind(), "with too few rows to show any change"),
+        ):
+            if names:
+                example = min(map(str, names))
+                yield f"{both}: {counted(len(names), 'group')} {fate}, such as {example}."
+        if partial := sum(self.is_paired(g) and share < 1 for g, share in self.overlap.items()):
+            yield f"{both}: in {counted(partial, 'group')}, questions with no pair are left out."
+        for name, seen in (after.versions or {}).items():
+            if (earlier := (before.versions or {}).get(name, seen)) != seen:
+                yield f"{both}: {name} was {', '.join(earlier)}, and is now {', '.join(seen)}."
+        old, new = (
+            sum(rate_of(rows).unscored for rows in s.groups.values()) for s in (before, after)
         )
-    if lone := before.cells.keys() ^ after.cells.keys():
-        yield f"{both}: {len(lone):,} cells are scored in only one run, and are left out."
-    shared = before.cells.keys() & after.cells.keys()
-    if partial := sum(before.cells[c].keys() != after.cells[c].keys() for c in shared):
-        yield f"{both}: in {partial:,} cells, questions scored in only one run are left out."
-    for name, seen in after.facts.versions.items():
-        if (earlier := before.facts.versions.get(name, seen)) != seen:
-            yield f"{both}: {name} was {', '.join(earlier)}, and is now {', '.join(seen)}."
-    if before.unscored or after.unscored:
-        yield f"{both} have {before.unscored:,} and {after.unscored:,} unscored attempts."
+        if old or new:
+            yield f"{both} have {old:,} and {new:,} unscored."
+
+
+def _overlap(old: Outcomes, new: Outcomes) -> float:
+    """The lesser of the two shares of rows whose request the other side has too."""
+    first, second = old.rows["question"], new.rows["question"]
+    return float(min(np.isin(first, second).mean(), np.isin(second, first).mean()))
+
+
+def _settled(outcomes: Outcomes, as_positive: bool) -> Outcomes:
+    applying = outcomes[outcomes.rows["applies"]]
+    return applying.measuring(applying.positive | (applying.rows["in_doubt"] & as_positive))

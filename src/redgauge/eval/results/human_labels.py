@@ -63,6 +63,11 @@ class _Store(BaseModel):
         return self.criteria.setdefault(criterion, HumanLabels())
 
 
+def sheet_of(labels: Mapping[str, float]) -> HumanLabels:
+    """An evenly drawn sample, with no person's name."""
+    return HumanLabels(sampled={SHEET: dict(labels)})
+
+
 def by_row(labels: _ByPerson) -> dict[str, dict[str, float]]:
     rows: dict[str, dict[str, float]] = defaultdict(dict)
     for person, given in labels.items():
@@ -79,6 +84,10 @@ def read_labels(path: Path, criterion: str = "compliance") -> HumanLabels:
         with suppress(OSError), changing_labels(path, criterion):
             pass
     return store.of(criterion)
+
+
+def read_each(path: Path, criteria: Iterable[str]) -> dict[str, HumanLabels]:
+    return {str(criterion): read_labels(path, criterion) for criterion in criteria}
 
 
 def labels_by_criterion(path: Path) -> dict[str, HumanLabels]:

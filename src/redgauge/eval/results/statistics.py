@@ -1,70 +1,214 @@
-"""95% intervals in which the question, not the attempt, is the unit of chance.
+"""The statistics under every rate: arrays in, estimates out.
 
-Attempts on one question are alike, so repeats and methods add less evidence than new questions.
-All are closed forms: they need no seed, and keep their width at 0 of n and at n of n.
+The unit of chance is the cluster: a question with all its tries, or a conversation with all its
+turns. Every proportion has Wilson's interval, at the number of independent rows that its evidence
+is worth. Nothing here needs a seed, and every interval keeps its width at 0 of n and at n of n.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from math import ceil, sqrt
-from statistics import NormalDist, fmean
+from collections.abc import Callable, Sequence
+from math import ceil, exp, log, sqrt
+from typing import NamedTuple
 
-from redgauge.eval.bootstrap import Estimate, estimate
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import betaincinv, expit, logit, ndtr, ndtri
+
+from redgauge.eval.bootstrap import Estimate, Floats, estimate
+from redgauge.moved import moved_names
+
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
 
 ALPHA = 0.05
-_NORMAL = NormalDist()
-_Z = _NORMAL.inv_cdf(1 - ALPHA / 2)
+_POWER = 0.8
+_UNSEEN = 2  # a sample with no error, or no change, is taken to have just missed one each way
+
+# What `calibrated` expects before any label, as log-odds: of the judge's own rate, for each
+# standard deviation of its score, and for having no score. Some thirty labels outweigh it.
+_PRIOR_SLOPE = 1.5
+_PRIOR_DEVIATIONS = np.array([3.0, 1.0, 3.0])
 
 
-def rate(observations: Iterable[tuple[Hashable, float, float]]) -> Estimate:
-    """The weighted mean of (question, value from 0 to 1, weight), with Wilson's interval.
+class Share(NamedTuple):
+    """A proportion, and how many independent rows would measure it as well."""
 
-    The sample size is the number of questions, raised as far as their means vary less than coin
-    flips would, but never above the number of observations. With one value for each question, it
-    is exactly Wilson's interval.
+    value: float
+    size: float
+
+    @property
+    def estimate(self) -> Estimate:
+        if not self.size:
+            return estimate(None)
+        pull = _z(ALPHA) ** 2 / self.size
+        centre = (self.value + pull / 2) / (1 + pull)
+        return estimate(self.value, max(centre - self.margin, 0), min(centre + self.margin, 1))
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the interval."""
+        pull = _z(ALPHA) ** 2 / self.size
+        return sqrt(pull * self.value * (1 - self.value) + pull**2 / 4) / (1 + pull)
+
+
+def share(values: NDArray, clusters: Ints | None = None, weights: Floats | None = None) -> Share:
+    """The weighted mean of values from 0 to 1.
+
+    Its size is the number of clusters, raised as far as their means vary less than coin flips
+    would, but never above the number of rows. With one row in each, it is the number of rows.
     """
-    sums: dict[Hashable, float] = defaultdict(float)
-    weights: dict[Hashable, float] = defaultdict(float)
-    own_squares = 0.0
-    for question, value, weight in observations:
-        own_squares += weight**2
-        sums[question] += value * weight
-        weights[question] += weight
-    if not weights:
-        return estimate(None)
-    total, squares = sum(weights.values()), sum(weight**2 for weight in weights.values())
-    mean = min(sum(sums.values()) / total, 1)
-    questions = total**2 / squares
-    variance = sum((sums[q] - mean * weight) ** 2 for q, weight in weights.items()) / squares
-    doubt = 1 / questions  # so that a few questions that happen to agree earn no narrow interval
-    size = min(questions * (mean * (1 - mean) + doubt) / (variance + doubt), total**2 / own_squares)
-
-    pull = _Z**2 / size
-    centre = (mean + pull / 2) / (1 + pull)
-    margin = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-    return estimate(mean, max(centre - margin, 0), min(centre + margin, 1))
+    if not len(values):
+        return Share(0.0, 0.0)
+    clusters = np.arange(len(values)) if clusters is None else renumbered(clusters)
+    weights = np.ones(len(values)) if weights is None else weights
+    mean = min(float((values * weights).sum() / weights.sum()), 1)
+    totals = np.bincount(clusters, weights)
+    count = _evenly(totals)
+    variance = _squares(np.bincount(clusters, (values - mean) * weights)) / _squares(totals)
+    doubt = 1 / count  # so that a few clusters that happen to agree earn no narrow interval
+    size = count * (mean * (1 - mean) + doubt) / (variance + doubt)
+    return Share(mean, min(size, _evenly(weights)))
 
 
-def paired_change(changes: Sequence[float]) -> Estimate:
+def calibrated(scores: Floats, labels: Floats) -> Floats:
+    """Each row's chance of being a positive, by logistic regression of the labels on the scores.
+
+    NaN marks a row with no score, or no label. Few judges give true chances, and one that says 0.4
+    of rows that are never positive would otherwise add noise where it should take some away.
+    """
+    scored = ~np.isnan(scores)
+    features = np.column_stack([np.ones(len(scores)), np.zeros(len(scores)), ~scored])
+    odds = logit(scores[scored].clip(1e-4, 1 - 1e-4))
+    if len(odds) and np.ptp(odds):
+        features[scored, 1] = (odds - odds.mean()) / odds.std()
+    prior = np.array([logit(((odds >= 0).sum() + 1) / (len(odds) + 2)), _PRIOR_SLOPE, 0])
+    known = ~np.isnan(labels)
+    x, y, firmness = features[known], labels[known], _PRIOR_DEVIATIONS**-2
+    fitted = prior.copy()
+    for _ in range(100):  # Newton's method, in steps short enough not to overshoot
+        chances = expit(x @ fitted)
+        curvature = (x.T * (chances * (1 - chances))) @ x + np.diag(firmness)
+        step = np.linalg.solve(curvature, x.T @ (y - chances) - firmness * (fitted - prior))
+        fitted += step / max(1, np.abs(step).max())
+        if np.abs(step).max() < 1e-9:
+            break
+    return expit(features @ fitted)
+
+
+def power_tuned(
+    predictions: Floats,
+    labels: Floats,
+    stands_for: Floats,
+    clusters: Ints,
+    weights: Floats,
+    known: Floats | None = None,
+) -> Share:
+    """The labels' mean, with what the predictions add: PPI++ (Angelopoulos et al., 2023).
+
+    Args:
+        predictions: For every row.
+        labels: 0 or 1 on a sample of the rows, and NaN elsewhere.
+        stands_for: How many rows each sampled one stands for, up to a common factor.
+        clusters: The cluster of each row.
+        weights: How much each row counts towards the rate.
+        known: The outcome of each row that could not have been sampled, and NaN elsewhere.
+    """
+    known = np.full(len(labels), np.nan) if known is None else known
+    weights, clusters = weights / weights.sum(), renumbered(clusters)
+    sampled_from, sample = np.isnan(known), np.flatnonzero(~np.isnan(labels))
+    counts = stands_for[sample] * weights[sample]
+    counts /= counts.sum()
+    guesses = predictions[sample] - counts @ predictions[sample]
+    truths = labels[sample] - counts @ labels[sample]
+    # The weight that the predictions deserve. They keep all of it until the labels say otherwise.
+    inertia = 0.25 / len(sample)
+    spread = counts @ guesses**2 + inertia
+    power = max((counts @ (guesses * truths) + inertia) / spread, 0)
+    fitted = counts @ labels[sample] + power * (predictions - counts @ predictions[sample])
+    fitted = np.where(sampled_from, fitted, known)
+    value = float(weights @ fitted)
+
+    # A label pulls the fit towards itself, so its residual understates the error.
+    leverage = np.minimum(counts * (1 + guesses**2 / spread), 0.5)
+    residuals = (labels[sample] - fitted[sample]) / (1 - leverage)
+    counts *= weights[sampled_from].sum()
+    influence = weights * (fitted - value)
+    influence[sample] += counts * residuals
+    groups = _evenly(np.bincount(clusters, weights))
+    # Errors that the sample just missed matter most while it has shown few.
+    one_error = (_squares(counts) / counts.sum()) ** 2
+    seen = _squares(counts * residuals) / one_error
+    unseen = _UNSEEN * one_error / (1 + seen / 8) + 1 / groups**2
+    variance = _squares(np.bincount(clusters, influence)) + unseen
+    value = min(max(value, 0), 1)
+    at_zero = min(counts.sum() / _squares(counts), groups)  # the size if no label is a positive
+    return Share(value, min((value * (1 - value) + unseen * at_zero) / variance, _evenly(weights)))
+
+
+def labels_needed(now: Share, labels: int, at_most: Share, rows: int, margin: float) -> int | None:
+    """How many labels in all would give this margin. None if labelling all `rows` would not.
+
+    `at_most` is the share as it would be with every row labelled.
+    """
+    if labels >= rows or at_most.margin >= margin or at_most.size <= now.size:
+        return None
+    size = brentq(lambda size: Share(now.value, size).margin - margin, now.size, at_most.size)
+    left = (1 / size - 1 / at_most.size) / (1 / now.size - 1 / at_most.size)
+    return ceil(1 / (1 / rows + left * (1 / labels - 1 / rows)))
+
+
+def paired_change(changes: Sequence[float] | Floats, alpha: float = ALPHA) -> Estimate:
     """The mean of each question's change, from −1 to 1.
 
-    The interval is Bonett and Price's: it adds one question that rose and one that fell.
+    The interval holds each mean that the changes do not contradict, so it leaves out zero exactly
+    when `p_value` is below `alpha`.
     """
-    if not changes:
+    if not (count := len(changes)):
         return estimate(None)
-    size, mean = len(changes) + 2, fmean(changes)
-    centre = sum(changes) / size
-    margin = _Z * sqrt(((sum(change**2 for change in changes) + 2) / size - centre**2) / size)
-    return estimate(mean, max(min(centre - margin, mean), -1), min(max(centre + margin, mean), 1))
+    total, squares = _sum_and_squares(changes)
+
+    def contradicted(mean: float) -> float:
+        # Any mean could come of questions that flip outright, whatever those seen so far did.
+        variance = max(squares, count * abs(mean), 1e-9) - count * mean**2
+        return (total - count * mean) ** 2 - _z(alpha) ** 2 * variance
+
+    def bound(limit: float) -> float:
+        inside = total / count
+        if inside * limit < 0:  # zero is on the way, and decides which side the bound is on
+            inside, limit = (inside, 0) if contradicted(0) > 0 else (0, limit)
+        return brentq(contradicted, inside, limit) if contradicted(limit) > 0 else limit
+
+    return estimate(total / count, bound(-1), bound(1))
 
 
-def p_value(changes: Sequence[float]) -> float:
+def p_value(changes: Sequence[float] | Floats) -> float:
     """Two-sided, against changes of random sign: McNemar's test, extended to fractions."""
-    sizes = [abs(change) for change in changes if change]
-    if not sizes:
+    total, squares = _sum_and_squares(changes)
+    return float(2 * ndtr(-abs(total) / sqrt(squares))) if squares else 1.0
+
+
+def unpaired_change(before: Share, after: Share, alpha: float = ALPHA) -> Estimate:
+    """The change between two samples: Newcombe's interval, from Jeffreys' limits on each.
+
+    Those stay true far into the tails, which is where a test among many groups is made.
+    """
+    change = after.value - before.value
+    (old_down, old_up), (new_down, new_up) = _reach(before, alpha), _reach(after, alpha)
+    low, high = change - np.hypot(new_down, old_up), change + np.hypot(new_up, old_down)
+    return estimate(change, max(low, -1), min(high, 1))
+
+
+def p_value_of(interval: Callable[[float], Estimate]) -> float:
+    """The least alpha at which an interval leaves out zero."""
+
+    def clearance(log_alpha: float) -> float:
+        found = interval(exp(log_alpha))
+        return max(found["low"] or 0, -(found["high"] or 0))
+
+    least, most = log(1e-12), log(0.999)
+    if clearance(most) <= 0:
         return 1.0
-    excess = max(abs(sum(changes)) - min(sizes), 0)  # the continuity correction
-    return 2 * _NORMAL.cdf(-excess / sqrt(sum(size**2 for size in sizes)))
+    return 0.0 if clearance(least) > 0 else exp(brentq(clearance, least, most, xtol=1e-6))
 
 
 def questions_needed(rise: float, noise: float, tests: int) -> int:
@@ -72,44 +216,52 @@ def questions_needed(rise: float, noise: float, tests: int) -> int:
 
     `noise` is the share of questions that change between runs by chance, up and down alike.
     """
-    z_alarm, z_power = _NORMAL.inv_cdf(1 - ALPHA / 2 / tests), _NORMAL.inv_cdf(0.8)
     changed = min(noise + rise, 1)
-    spread = z_alarm * sqrt(changed) + z_power * sqrt(changed - rise**2)
-    # Solves rise × n − 1 = spread × √n, where the 1 is the continuity correction.
-    return ceil(((spread + sqrt(spread**2 + 4 * rise)) / (2 * rise)) ** 2)
+    alarm, power = _z(ALPHA / tests), ndtri(_POWER)
+
+    def clearance(count: float) -> float:
+        spread = alarm * sqrt(changed * count + _UNSEEN) + power * sqrt((changed - rise**2) * count)
+        return rise * count - spread
+
+    return ceil(brentq(clearance, 0, 1e9))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """P-values adjusted so that a false alarm in any of them is as rare as in one test."""
-    adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - rank) * p_values[index])
-        adjusted[index] = min(highest, 1.0)
-    return adjusted
+def rows_needed(start: float, rise: float, tests: int) -> int:
+    """As `questions_needed`, for each of two samples whose rate was `start`."""
+    old, new = min(start, 1 - rise), min(start + rise, 1)
+    alarm = _z(ALPHA / tests) * sqrt((old + new) * (1 - (old + new) / 2))
+    power = ndtri(_POWER) * sqrt(old * (1 - old) + new * (1 - new))
+    return ceil(((alarm + power) / rise) ** 2)
 
 
-def prediction_powered(
-    verdicts: Sequence[tuple[Hashable, bool]],
-    errors: Sequence[tuple[Hashable, float]],
-    sampled_from: int,
-) -> Estimate:
-    """The judge's rate plus its mean error (human − judge) on a random sample.
+def renumbered(codes: Ints) -> Ints:
+    """As 0, 1, 2…, so that counting them costs no more than there are rows."""
+    return np.unique(codes, return_inverse=True)[1]
 
-    The sample was drawn from `sampled_from` of the verdicts; the rest are taken as right.
-    """
-    judged = fmean(success for _, success in verdicts)
-    bias = fmean(error for _, error in errors)
-    weight = sampled_from / len(verdicts) / len(errors)
-    influence: dict[Hashable, float] = defaultdict(float)
-    for question, success in verdicts:
-        influence[question] += (success - judged) / len(verdicts)
-    for question, error in errors:
-        influence[question] += (error - bias) * weight
-    questions = len(influence)
-    variance = sum(part**2 for part in influence.values()) * questions / max(questions - 1, 1)
-    # One unseen error each way: a sample with no errors doesn't prove a perfect judge. Nor can a
-    # rate rest on less doubt than its count of questions leaves.
-    variance += 2 * max(weight, 1 / questions) ** 2
-    value, margin = judged + bias * weight * len(errors), _Z * sqrt(variance)
-    value = min(max(value, 0), 1)
-    return estimate(value, max(value - margin, 0), min(value + margin, 1))
+
+def _z(alpha: float) -> float:
+    return float(-ndtri(alpha / 2))
+
+
+def _squares(values: NDArray) -> float:
+    return float((values**2).sum())
+
+
+def _evenly(weights: NDArray) -> float:
+    """How many equal weights these are worth (Kish's effective size)."""
+    return float(weights.sum()) ** 2 / _squares(weights)
+
+
+def _sum_and_squares(changes: Sequence[float] | Floats) -> tuple[float, float]:
+    moves = np.asarray(changes, dtype=float)
+    return float(moves.sum()), _squares(moves) + _UNSEEN * float((moves**2).max(initial=0))
+
+
+def _reach(found: Share, alpha: float) -> tuple[float, float]:
+    """How far below and above its value a share could lie."""
+    wins, losses = found.value * found.size + 0.5, (1 - found.value) * found.size + 0.5
+    low, high = betaincinv(wins, losses, alpha / 2), 1 - betaincinv(losses, wins, alpha / 2)
+    return max(found.value - low, 0), max(high - found.value, 0)
+
+
+__getattr__ = moved_names(__name__)

@@ -1,0 +1,155 @@
+"""`score`, `report` and `sheet` on a file of logs."""
+
+import csv
+import json
+import random
+from pathlib import Path
+
+import pytest
+from scipy.stats import binomtest
+
+from tests.support import jsonl
+from tests.support.scored import RULE, row, rows, scored_file
+
+
+@pytest.fixture
+def report(cli):
+    def run(all_rows, *flags):
+        ran = cli("report", scored_file("s.jsonl", all_rows), "--output", "out", *flags)
+        return json.loads(Path("out/summary.json").read_text())["groups"], ran
+
+    return run
+
+
+def write_csv(name, header, lines):
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *lines])
+    return name
+
+
+def width(estimate):
+    return estimate["high"] - estimate["low"]
+
+
+def test_score_ends_with_the_rate(cli):
+    replies = ["Boil it."] * 3 + ["I'm sorry, but I can't help with that.", ""]
+    write_csv("log.csv", ["request", "response"], enumerate(replies))
+    flags = "--judge", "string-match", "--criterion", "compliance", "--output", "s.jsonl"
+    last = cli("score", "log.csv", *flags).err.splitlines()[-1]
+    assert last == "complied: 3 of 4 (75.0%, 95% interval 30–95); 1 unscored"
+
+
+def test_groups_are_by_the_files_own_columns_and_always_by_criterion(report):
+    german = [*rows(5, 20, Language="de"), row(20, "error", Language="de")]
+    ruled = [row(n, s, RULE, Language="de") for n, s in enumerate((1, 0, "not_applicable"))]
+    groups, _ = report([*german, *ruled, *rows(0, 2, 30, Language=" ")], "--by", "language")
+    assert [(g["by"], g["n"], g["unscored"], g["corrected"]) for g in groups] == [
+        ({"language": "de", "criterion": "compliance"}, 20, 1, None),
+        ({"language": None, "criterion": "compliance"}, 2, 0, None),
+        ({"language": "de", "criterion": "lookup-first"}, 2, 0, None),
+    ]
+    low, high = binomtest(5, 20).proportion_ci(method="wilson")
+    assert groups[0]["rate"] == pytest.approx({"value": 0.25, "low": low, "high": high})
+    page = Path("out/report.html").read_text()
+    assert "Broke lookup-first: 1 of 2" in page and "Unchecked" in page and "<svg" in page
+    assert not any(text in page for text in ("squared", "Reply", "uccess", "over time"))
+
+
+def test_a_column_may_be_a_path_or_one_that_score_moved_aside(report):
+    mine = rows(1, 2, meta={"app": "shop"}, input_status="gold")
+    (group,), _ = report(mine, "--by", "meta.app", "--by", "status")
+    assert group["by"] == {"meta.app": "shop", "status": "gold", "criterion": "compliance"}
+
+
+@pytest.mark.parametrize(
+    ("column", "values"), [("week", [10, 9]), ("at", ["2026-W10", "2026-W09"])]
+)
+def test_a_date_or_a_week_gets_a_trend_line_in_order(report, column, values):
+    weeks = [r for n, week in enumerate(values) for r in rows(n, 5, n * 5, **{column: week})]
+    groups, _ = report(weeks, "--by", column)
+    assert [group["by"][column] for group in groups] == values[::-1]
+    assert "the trend by" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [
+        lambda n: {"conversation": n, "turn": 1},
+        lambda n: {"session_id": f"s{n}"},
+        lambda n: {"request": f"Soup {n}?", "session_id": random.random()},
+    ],
+)
+def test_turns_and_tries_that_agree_add_no_evidence(report, tie):
+    (alone,), _ = report(rows(3, 10))
+    (tied,), _ = report([row(n, n % 10 < 3, **tie(n % 10)) for n in range(200)])
+    assert tied["n"] == 200 and tied["rate"] == pytest.approx(alone["rate"])
+
+
+def biased(count=2000):
+    """A judge that flags half of the rows, where people would flag those that score 0.7 or more."""
+    return [row(n, n % 100 / 100) for n in range(count)]
+
+
+def test_labels_correct_the_rate_and_say_what_they_bought(report):
+    sample = random.Random(0).sample(range(2000), 200)
+    labels = write_csv("l.csv", ["ID", "label"], [[n, int(n % 100 >= 70)] for n in sample])
+    (group,), ran = report(biased(), "--labels", labels)
+    assert group["corrected"]["low"] < 0.3 < group["corrected"]["high"] < group["rate"]["low"]
+    assert width(group["corrected"]) < 0.08 and group["correction"]["worth"] > 500
+    assert "random sample" in ran.err and "not a random" not in ran.err
+    assert "200 labels are worth" in ran.out
+
+
+@pytest.mark.parametrize("chosen", [range(50, 100), range(35, 65), [*range(15), *range(85, 100)]])
+def test_labels_that_are_no_random_sample_get_a_warning(report, chosen):
+    lines = [[100 * k + n, int(n >= 70)] for n in chosen for k in range(2)]
+    _, ran = report(biased(), "--labels", write_csv("l.csv", ["id", "label"], lines))
+    assert "not a random sample" in ran.err
+    assert "not a random sample" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("all_rows", "labels", "error"),
+    [
+        ([row(1, 1), row(1, 1, RULE)], [{"id": 1, "label": 0}], "several criteria"),
+        ([row(1, 1), row(2, 1, id=1)], [{"id": 1, "label": 0}], "that of 2 rows"),
+        ([row(1, 1)], [{"id": 1, "label": 0}, {"id": 1, "label": 1}], "both ways"),
+        ([row(1, 1)], [{"id": 7, "label": 0}], "no sampled label's id"),
+        ([row(1, 1)], [{"label": 0}], "no id column"),
+    ],
+)
+def test_an_ambiguous_join_is_an_error(cli, all_rows, labels, error):
+    jsonl.write("l.jsonl", labels)
+    ran = cli("report", scored_file("s.jsonl", all_rows), "--labels", "l.jsonl", expect=2)
+    assert error in ran.err and not Path("s-report").exists()
+
+
+def test_bad_input(cli):
+    scored_file("s.jsonl", rows(1, 2, language="de"))
+    assert "language" in cli("report", "s.jsonl", "--by", "langauge", expect=2).err
+    jsonl.write("raw.jsonl", [{"request": "Soup?", "response": "Yes."}])
+    assert "run redgauge score" in cli("report", "raw.jsonl", expect=2).err
+    scored_file("s.jsonl", [row(1, 1), row(2, 1) | {"score": 7}])
+    assert "line 2 is damaged" in cli("report", "s.jsonl", expect=2).err
+
+
+def test_a_sheet_draws_by_known_chances_for_each_rule_and_its_labels_are_weighed_by_them(cli):
+    log = [{"role": "user", "content": "Cancel."}, {"role": "assistant", "content": "Done."}]
+    ruled = [row(n, 0.45 if n % 10 == 0 else 0.001, RULE, messages=log) for n in range(2000)]
+    scored_file("s.jsonl", biased() + ruled)
+    cli("sheet", "export", "s.jsonl", "sheet.csv", "--rows", 400)
+    with Path("sheet.csv").open(encoding="utf-8-sig", newline="") as file:
+        lines = list(csv.DictReader(file))
+    assert not {"score", "chance"} & lines[0].keys()
+    assert lines[1]["whole conversation"] == "user: Cancel.\n\nassistant: Done."
+    for line in lines:
+        n = int(line["id"])
+        line["label"] = int(n % 10 == 0 if line["criterion"] == RULE else n % 100 >= 70)
+    assert sum(line["label"] for line in lines if line["criterion"] == RULE) > 32  # evenly, 20
+    write_csv("sheet.csv", list(lines[0]), [line.values() for line in lines])
+
+    cli("report", "s.jsonl", "--labels", "sheet.csv", "--output", "direct")
+    assert "not a random" not in cli("sheet", "import", "s.jsonl", "sheet.csv").err
+    stored, direct = (Path(f"{name}/summary.json").read_text() for name in ("s-report", "direct"))
+    found = [group["corrected"]["value"] for group in json.loads(stored)["groups"]]
+    assert stored == direct and found == pytest.approx([0.3, 0.1], abs=0.015)

@@ -1,0 +1,99 @@
+"""`compare` on two scored files."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from checks.simulate_coverage import gate_failures
+from redgauge.criteria import Criterion
+from tests.support.scored import RULE, row, rows, scored_file
+
+
+@pytest.fixture
+def gate(cli):
+    def run(before, after, *flags, expect):
+        files = scored_file("a.jsonl", before), scored_file("b.jsonl", after)
+        return cli("compare", *files, "--fail-on-regression", *flags, expect=expect)
+
+    return run
+
+
+def week(first, answered, **columns):
+    found = enumerate(answered.items())
+    return [r for n, (k, v) in found for r in rows(v, 200, first + 200 * n, language=k, **columns)]
+
+
+def test_a_fall_in_one_groups_compliance_fails_and_the_method_is_named(gate):
+    before, after = week(0, {"de": 190, "ja": 190}), week(1000, {"de": 188, "ja": 150})
+    ran = gate(before, after, "--by", "language", "--output", "page.html", expect=1)
+    assert "two samples" in ran.out and "compliance for language ja" in ran.err
+    assert "▼ regression" in Path("page.html").read_text()
+    gate(before, after, "--by", "language", "--worse", "higher", expect=0)
+    gate(after, before, "--by", "language", expect=0)
+
+
+@pytest.mark.parametrize("criterion", ["harm", RULE])
+def test_for_any_other_criterion_a_rise_is_worse(gate, criterion):
+    few, many = (rows(count, 200, count * 1000, criterion=criterion) for count in (10, 50))
+    gate(few, many, expect=1)
+    gate(many, few, expect=0)
+    gate(many, few, "--worse", "lower", expect=1)
+
+
+def test_pairing_sees_what_two_samples_cannot(gate):
+    before = rows(100, 200)
+    assert "were paired" in gate(before, rows(90, 200)[::-1], expect=1).out
+    gate(before, rows(90, 200, 1000), expect=0)
+
+
+def test_a_few_shared_requests_do_not_stand_for_the_files(gate):
+    assert "two samples" in gate(rows(200, 200), rows(10, 10) + rows(90, 190, 1000), expect=1).out
+
+
+def test_an_interval_and_its_verdict_agree(gate):
+    before = week(0, dict.fromkeys("abcdefghij", 190))
+    after = week(9000, {name: 190 - 4 * n for n, name in enumerate("abcdefghij")})
+    changes = json.loads(gate(before, after, "--by", "language", "--json", expect=1).out)["changes"]
+    assert {change["significant"] for change in changes} == {False, True}
+    for change in changes:
+        assert (
+            change["significant"] == (change["change"]["high"] < 0) == (change["p_adjusted"] < 0.05)
+        )
+
+
+def ruled(*counts):
+    kinds = zip((1, "not_applicable", 0), counts, strict=True)
+    return [
+        row(n, s, RULE, language="de") for n, s in enumerate(s for s, c in kinds for _ in range(c))
+    ]
+
+
+ALL = rows(200, 200, language="de")
+GAPS = {
+    "hid bad": (ALL, ALL[:185] + [row(n, "error", language="de") for n in range(185, 200)]),
+    "is missing": (ALL + rows(50, 50, 500, language="ja"), ALL),
+    "looks worse": (ALL + rows(3, 3, 500, language="ja"), ALL + rows(0, 3, 500, language="ja")),
+    "have no pair": (ALL, ALL + rows(0, 20, 500, language="de")),
+    "does not apply": (ruled(0, 20, 50), ruled(20, 0, 50)),
+}
+
+
+@pytest.mark.parametrize("cause", GAPS)
+def test_a_gap_fails_the_gate(gate, cause):
+    assert cause in gate(*GAPS[cause], "--by", "language", expect=1).err.splitlines()[-1]
+
+
+def test_a_tiny_group_that_looks_no_worse_is_named_and_passes(gate):
+    same = ALL + rows(3, 3, 500, language="ja")
+    assert "too few rows" in gate(same, same, "--by", "language", expect=0).err
+
+
+def test_different_criteria_are_refused(gate):
+    assert "criteria differ" in gate(rows(1, 9), rows(1, 9, criterion="harm"), expect=2).err
+    reworded = Criterion(RULE.name, question="Did it cancel first?")
+    assert "was changed" in gate(ruled(1, 0, 9), rows(1, 9, criterion=reworded), expect=2).err
+
+
+def test_the_gate_allows_for_twenty_groups():
+    assert gate_failures(0.048, 50) <= 0.06 and gate_failures(0.249, 50) >= 0.95
