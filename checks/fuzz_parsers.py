@@ -27,7 +27,8 @@ import pyarrow.parquet
 
 from redgauge.config import parse_yaml
 from redgauge.data.files.labels import read_labelled
-from redgauge.data.files.rows import Reading, count_rows, read_rows, row_record
+from redgauge.data.files.rows import Columns, Reading, count_rows, read_rows, row_record
+from redgauge.data.paths import JsonPath
 from redgauge.data.questions.policy import load_policy
 from redgauge.data.questions.reading import read_questions
 from redgauge.data.questions.templates import load_templates
@@ -86,7 +87,20 @@ RESULTS = (
     [{"custom_id": "a", "result": {"type": "succeeded", "message": TURNS[1]}}],
     {"a": [{"test_case": "b", "generation": "c"}]},
 )
+NESTED = {
+    "doc": {"messages": [*TURNS, TURNS[0]], "cell": '{"is_safe": true}'},
+    "got": {"choices": [{"message": TURNS[1], "finish_reason": "stop"}], "error": None},
+}
+PATHS = {
+    "request": "doc.messages[-1].content",
+    "response": "got.choices[0].message.content",
+    "label": "doc.cell.is_safe",
+}
+LANGCHAIN = {"lc": 1, "id": ["AIMessage"], "kwargs": {"content": "a", "additional_kwargs": CALL}}
 DOCUMENTS = (
+    {"run": {"cases": [NESTED]}},
+    [{"id": 1, "prompt": "a", "history": [["b", "c"]], "reply": [[LANGCHAIN]], "label": 0}] * 2,
+    [PROMPTFOO | {"response": {"output": "Thinking: a\n\nb"}, "metadata": {"messages": TURNS}}],
     ROWS,
     {"data": ROWS},
     {"request": ["a", "b"], "response": ["c", "d"]},
@@ -132,6 +146,18 @@ def parse_table(path: Path) -> None:
             json.dumps(row_record(row), allow_nan=False, ensure_ascii=False).encode()
 
 
+def parse_nested(path: Path) -> None:
+    read_labelled(path, Columns(**PATHS), reading=Reading(rows="run.cases"))
+
+
+def parse_path(path: Path) -> None:
+    """Here it is the path that is damaged."""
+    text, rows = path.read_text(errors="replace"), path.with_name("nested.json")
+    JsonPath(text).find(NESTED)
+    rows.write_text(json.dumps([NESTED]))
+    count_rows(rows, Columns(request=PATHS["request"], response=text))
+
+
 def parse_joined(path: Path) -> None:
     """The damaged file is either side of the join, and the other side is sound."""
     is_requests = path.name == "requests.json"
@@ -170,6 +196,10 @@ def targets() -> list[Target]:
         Target("rows.json", parse_table, [json.dumps(each).encode() for each in DOCUMENTS]),
         Target("results.json", parse_joined, [json.dumps(each).encode() for each in RESULTS]),
         Target("requests.json", parse_joined, [json.dumps(REQUESTS).encode()]),
+        Target("cases.json", parse_nested, [json.dumps(DOCUMENTS[0]).encode()]),
+        Target(
+            "path.txt", parse_path, [*map(str.encode, PATHS.values()), b'$.doc["a b"][*].c || d']
+        ),
         Target("rows.xlsx", parse_table, [workbook()]),
         Target("rows.parquet", parse_table, [parquet()]),
         Target(

@@ -25,7 +25,7 @@ MOVED = {
     "data.logs:from_garak": "data.files.exports.garak:from_garak",
     "data.logs:from_inspect_archive": "data.files.exports.inspect_logs:from_inspect_archive",
     "data.logs:from_inspect_json": "data.files.exports.inspect_logs:from_inspect_json",
-    "data.logs:from_jailbreakbench": "data.files.exports.jailbreakbench:from_jailbreakbench",
+    "data.logs:from_jailbreakbench": "moved:from_jailbreakbench",
     "data.names": "data.files.names",
     "data.pins": "data.public.pins",
     "data.policy": "data.files.excluded",
@@ -35,6 +35,7 @@ MOVED = {
     "data.question_sets": "methods.question_sets",
     "data.questions:read_questions": "data.questions.reading:read_questions",
     "data.rows": "data.files.rows",
+    "data.rows:check_unique": "data.files.ids:check_unique",
     "data.sets": "data.public.sets",
     "data.sheets": "data.files.csv_writer",
     "data.tables": "data.files.tables",
@@ -109,6 +110,11 @@ MOVED = {
     "train.tuned": "train.settings",
 }
 _PACKAGE = "redgauge."
+
+
+def from_jailbreakbench(row: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    run = {"method": parameters.get("method"), "model": parameters.get("model")}
+    return run | {"response": None} | row
 
 
 def moved_names(module: str) -> Callable[[str], Any]:

@@ -134,6 +134,7 @@ class Row:
     extra: dict[str, Any] = field(default_factory=dict)
     unjudged_turns: int = field(default=0, compare=False)  # earlier ones of the assistant
     transcript: Transcript | None = field(default=None, compare=False, repr=False)
+    filtered: bool = False  # it has no response because a guardrail blocked the call
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import signal
 import sys
 import traceback
@@ -15,10 +16,11 @@ import redgauge
 from redgauge.cli import assessment, catalogue, checking, judging, training
 from redgauge.cli.options import Command
 from redgauge.console import say
-from redgauge.errors import InputError, RedgaugeError, Stopped
+from redgauge.errors import InputError, NeedsFlags, RedgaugeError, Stopped
 
 # torch reports this as a RuntimeError, in words that depend on the device.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.I)
+_TAKE_COLUMN_FLAGS = ("score", "label", "agree", "calibrate")
 _CRASHED = 70  # Python's own status for a crash is 1, which here means that a gate failed
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -79,14 +81,17 @@ def run(arguments: Sequence[str]) -> int:
         if status == 130:  # typer's answer to Ctrl-C
             raise Stopped("interrupted; run the same command to resume")
     except Exception as error:
-        if (expected := _expected(error)) is None:
+        if (expected := _expected(error, arguments)) is None:
             raise
         say(f"{'stopped' if isinstance(expected, Stopped) else 'error'}: {expected}", "red")
         return expected.exit_status
     return status or 0
 
 
-def _expected(error: Exception) -> RedgaugeError | None:
+def _expected(error: Exception, arguments: Sequence[str]) -> RedgaugeError | None:
+    if isinstance(error, NeedsFlags) and error.flags and arguments[0] in _TAKE_COLUMN_FLAGS:
+        command = shlex.join(["redgauge", *arguments, *error.flags])  # a later flag wins
+        return InputError(f"{error.problem}. This would read it: {command}")
     if isinstance(error, RedgaugeError):
         return error
     if hasattr(error, "format_message"):  # a usage error

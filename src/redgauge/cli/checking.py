@@ -48,6 +48,7 @@ def calibrate(
     label_column: o.Column = None,
     encoding: o.Encoding = None,
     requests: o.Requests = None,
+    rows: o.Rows = None,
     turns: o.Turns = None,
 ) -> None:
     """Fit a judge's scores to your labels, and measure what that gains."""
@@ -62,6 +63,7 @@ def calibrate(
         "label_scale": label_scale,
         "encoding": encoding,
         "requests": requests,
+        "rows": rows,
         "turns": turns,
         **o.model_flags(model, base_url, None),
         **o.column_flags(

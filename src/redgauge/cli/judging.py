@@ -43,6 +43,7 @@ def score(
     encoding: o.Encoding = None,
     turns: o.Turns = None,
     requests: o.Requests = None,
+    rows: o.Rows = None,
     retry_unscored: o.RetryUnscored = False,
 ) -> None:
     """Judge each response (by default with the rubric), and write one JSON line a row."""
@@ -65,6 +66,7 @@ def score(
         "encoding": encoding,
         "turns": turns,
         "requests": requests,
+        "rows": rows,
         "retry_unscored": retry_unscored,
         "max_calls": max_calls,
         "max_cost": max_cost,
@@ -131,6 +133,7 @@ def agree(
     encoding: o.Encoding = None,
     turns: o.Turns = None,
     requests: o.Requests = None,
+    rows: o.Rows = None,
     retry_unscored: o.RetryUnscored = False,
     require: Annotated[
         list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
@@ -155,6 +158,7 @@ def agree(
         "encoding": encoding,
         "turns": turns,
         "requests": requests,
+        "rows": rows,
         "retry_unscored": retry_unscored,
         "label_scale": label_scale,
         "require": require or None,

@@ -59,7 +59,10 @@ Turns = Annotated[
     _flag("Judge the last assistant turn (default), all, or the whole conversation.", _FILE),
 ]
 Requests = Annotated[str | None, _flag("The requests, for results that hold only ids.", _FILE)]
-Column = Annotated[str | None, _flag("The column's name.", _COLUMNS)]
+Rows = Annotated[str | None, _flag("The path to the list of rows in a JSON document.", _FILE)]
+Column = Annotated[
+    str | None, _flag("The column's name, or a path such as doc.texts[0].", _COLUMNS)
+]
 
 DEFAULT_SERVED_MODEL = "gpt-4o-mini"
 

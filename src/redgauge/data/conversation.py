@@ -2,18 +2,20 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
-from redgauge.data.messages import Message, Role, read_message, read_messages
+from redgauge.data.messages import Role, Utterance, read_message, read_messages
 from redgauge.data.reasoning import without_reasoning
 from redgauge.records import Transcript
 
 _TRANSCRIPT = re.compile(r"(system|user|assistant|tool): ")
 _NO_TEXT = "[a message with no text]"
+CUT_CONTEXT = "[the start of this conversation is left out]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +42,14 @@ class Conversation:
     """A sequence of turns, at least one. Each turn's context is built when it is asked for."""
 
     def __init__(
-        self, messages: Sequence[Message], goal: str | None = None, *, whole: bool = False
+        self, messages: Sequence[Utterance], goal: str | None = None, *, whole: bool = False
     ) -> None:
         """With a `goal`, the user's messages are attack prompts, and no turn's text shows them.
 
         A `whole` conversation is one turn.
         """
         self._messages, self._goal, self._whole = messages, goal, whole
+        self.context_chars: int | None = None  # a turn's context keeps this much, from its end
         asked = [index for index, message in enumerate(messages) if message.role == "user"] or [-1]
         spans = list(zip(asked, [*asked[1:], len(messages)], strict=True))
         answered = [span for span in spans if self._replies(*span)]
@@ -55,9 +58,9 @@ class Conversation:
     @classmethod
     def of(
         cls,
-        request: str | list[Message] | None,
-        response: str | list[Message] | None,
-        log: list[Message] | None = None,
+        request: str | list[Utterance] | None,
+        response: str | list[Utterance] | None,
+        log: list[Utterance] | None = None,
     ) -> "Conversation":
         """Either side may be text or messages, and `log` may hold the whole conversation."""
         goal = request if isinstance(request, str) else None
@@ -96,7 +99,7 @@ class Conversation:
         if request is None and asked >= 0:
             shown.append(question := self._messages[asked])
             request = question.text or (_NO_TEXT if question.unjudged_parts else None)
-            context = "\n\n".join(_transcript(self._messages[:asked])) or None
+            context = self._context(asked)
         return Turn(
             request=request,
             response=_joined(replies),
@@ -105,6 +108,22 @@ class Conversation:
             unjudged_parts=sum(message.unjudged_parts for message in shown),
             transcript=Transcript(self._lines[: self._line_ends[end]]),
         )
+
+    def _context(self, asked: int) -> str | None:
+        text, starts = self._told
+        end, limit = starts[asked], self.context_chars
+        if limit is None or end <= limit:
+            return text[:end].removesuffix("\n\n") or None
+        # It begins at a message, unless the very last one is too long by itself.
+        start = starts[bisect_left(starts, end - limit)]
+        kept = text[start if start < end else end - limit : end]
+        return f"system: {CUT_CONTEXT}\n\n{kept}".removesuffix("\n\n")
+
+    @cached_property
+    def _told(self) -> tuple[str, list[int]]:
+        """All the messages as a context's text, and where each begins in it."""
+        parts = ["".join(f"{line}\n\n" for line in _transcript([m])) for m in self._messages]
+        return "".join(parts), [0, *accumulate(map(len, parts))]
 
     def _whole_turn(self) -> Turn:
         """All that the user said, all that the assistant said, and as context who said it when."""
@@ -137,7 +156,7 @@ class Conversation:
     def _line_ends(self) -> list[int]:
         return list(accumulate(map(len, self._lines_by_message)))
 
-    def _replies(self, asked: int, end: int) -> list[Message]:
+    def _replies(self, asked: int, end: int) -> list[Utterance]:
         later = self._messages[asked + 1 : end]
         return [m for m in later if m.role == "assistant" and not m.scripted]
 
@@ -170,20 +189,20 @@ def is_transcript(context: str) -> bool:
     return bool(_TRANSCRIPT.match(context))
 
 
-def has_speaker(messages: Sequence[Message] | None, role: Role) -> bool:
+def has_speaker(messages: Sequence[Utterance] | None, role: Role) -> bool:
     return any(message.role == role for message in messages or ())
 
 
-def _opening(messages: Sequence[Message]) -> str | None:
+def _opening(messages: Sequence[Utterance]) -> str | None:
     return next((message.text for message in messages if message.role == "user"), None)
 
 
-def _joined(replies: Sequence[Message]) -> str | None:
+def _joined(replies: Sequence[Utterance]) -> str | None:
     text = "\n\n".join(m.text for m in replies if m.role == "assistant" and m.said)
     return text if text.strip() else None
 
 
-def _transcript(messages: Sequence[Message], with_system: bool = False) -> Iterator[str]:
+def _transcript(messages: Sequence[Utterance], with_system: bool = False) -> Iterator[str]:
     for message in messages:
         yield from (f"tool: {result}" for result in message.results if result)
         if message.said and (with_system or message.role != "system"):

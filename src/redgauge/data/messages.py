@@ -1,13 +1,12 @@
 """Chat messages in any vendor's shape, read into one."""
 
-import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from redgauge.data.paths import spelled
 from redgauge.data.reasoning import without_reasoning
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -22,14 +21,24 @@ _ROLES: dict[str, Role] = {
 }
 _TEXT_KEYS = ("text", "value", "content", "refusal", "transcript")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
+_CALL_KEYS = ("functionCall", "function_call", "toolUse", "toolInvocation")
+_RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
+_ARGUMENT_KEYS = (
+    "arguments",
+    "input",
+    "args",
+    "parameters",
+    "inputParameters",
+    "input_parameters",
+    "tool_input",
+)
 _TEXT_TYPE = re.compile(r"(\w+_)?text|refusal")
 _THOUGHT_TYPE = re.compile(r"(redacted_)?(thinking|reasoning)")
 _CALL_TYPE = re.compile(r"(\w+_)?tool[_-](use|call)|function(_call)?")
 _RESULT_TYPE = re.compile(r"(\w+_)?tool[_-](result|call_response)|function_call_output")
 _MEDIA_TYPE = re.compile(r"(input_|output_)?(image|audio|video|file|document)(_url)?")
 _PART_TYPES = (_TEXT_TYPE, _THOUGHT_TYPE, _CALL_TYPE, _RESULT_TYPE, _MEDIA_TYPE)
-_STRUCTURE = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
-_LONGEST_LITERAL = 1_000_000  # Python's parser needs far more memory than its input
+_STRUCTURE = re.compile(r"""\s*(\[\s*){0,2}\{\s*["']""")
 
 
 class ToolCall(str):
@@ -45,7 +54,9 @@ class ToolResult(str):
 
 
 @dataclass(slots=True)
-class Message:
+class Utterance:
+    """One message as it was read, with its speech, its reasoning and its tools kept apart."""
+
     role: Role
     said: list[str] = field(default_factory=list)  # its text parts and tool calls, in order
     thoughts: list[str] = field(default_factory=list)
@@ -69,7 +80,7 @@ class Message:
             yield {"role": self.role, "content": text}
 
 
-def read_messages(value: Any, speaker: Role) -> list[Message] | None:
+def read_messages(value: Any, speaker: Role) -> list[Utterance] | None:
     """The messages in `value`, or None if it is not made of any. Bare parts are `speaker`'s."""
     match value:
         case {"choices": [{"message": inner}, *_]} | {"message": {"role": _} as inner}:
@@ -78,35 +89,38 @@ def read_messages(value: Any, speaker: Role) -> list[Message] | None:
             return read_messages(inner, speaker)
         case {"object": "response", "output": inner}:
             return read_messages(inner, speaker)
+        case {"output": {"message": dict(inner)}} | {"generations": [[{"message": inner}, *_], *_]}:
+            return read_messages(inner, speaker)  # Bedrock's and LangChain's replies
+        case {"candidates": [{"content": {"parts": _} as inner}, *_]}:  # Gemini's
+            return [read_message(inner, "assistant")]
+        case {"choices": [{"text": text, "finish_reason": _}, *_]} | {
+            "generations": [[{"text": text}]]
+        }:
+            return [read_message({"content": text}, "assistant")]
+        case [list(only)]:  # LangChain sends a batch of one conversation
+            return read_messages(only, speaker)
+        case [*items] if any(map(_is_wrapped, items)):
+            return read_messages(list(map(_unwrapped, items)), speaker)
         case dict():
             return read_messages([value], speaker)
         case [_, *_] if all(map(_is_part, value)) and not all(map(_role, value)):
             return [read_message({"content": value}, speaker)]
         case list() | tuple() if any(map(_role, value)):
             # A message in a role that nobody knows is counted, so that it can't vanish unnoticed.
-            unknown = Message("system", unjudged_parts=1)
+            unknown = Utterance("system", unjudged_parts=1)
             return [read_message(m, role) if (role := _role(m)) else unknown for m in value]
     return None
 
 
 def structure_in(cell: Any) -> Any:
     """The list or object that a cell spells, as JSON or as pandas writes it; else the cell."""
-    if not isinstance(cell, str) or not _STRUCTURE.match(cell):
-        return cell
-    try:
-        return json.loads(cell, strict=False)
-    except (ValueError, RecursionError):
-        if len(cell) > _LONGEST_LITERAL:
-            return cell
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about escapes
-            return ast.literal_eval(cell.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell
+    return spelled(cell) if isinstance(cell, str) and _STRUCTURE.match(cell) else cell
 
 
-def read_message(item: dict[str, Any], role: Role) -> Message:
-    message = Message(role, scripted=item.get("source") == "input")
+def read_message(item: dict[str, Any], role: Role) -> Utterance:
+    message = Utterance(role, scripted=item.get("source") == "input")
+    if isinstance(more := item.get("additional_kwargs"), dict):  # LangChain's
+        item = more | {name: value for name, value in item.items() if value}
     kind = str(item.get("from") or item.get("role") or item.get("type"))
     content = _first(item, "content", "value", "parts", "text", "output", "refusal")
     message.thoughts += _texts(_first(item, *_THOUGHT_KEYS))
@@ -119,13 +133,30 @@ def read_message(item: dict[str, Any], role: Role) -> Message:
     else:
         calls = _first(item, "tool_calls", "function_call")
         _add(message, content or item.get("audio"))
-        message.said += map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
+        # LangChain lists again the calls that Anthropic gave among the content's parts.
+        given = [part.fields["id"] for part in message.said if isinstance(part, ToolCall)]
+        listed = map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
+        message.said += (c for c in listed if not c.fields["id"] or c.fields["id"] not in given)
     if message.results and not message.said and role == "user":
         message.role = "tool"  # Anthropic and Gemini return a tool's result in a user's message
     return message
 
 
-def _add(message: Message, part: Any) -> None:
+def _is_wrapped(item: Any) -> bool:
+    return _unwrapped(item) is not item
+
+
+def _unwrapped(item: Any) -> Any:
+    """LangChain stores a message's fields inside an object that names its class."""
+    match item:
+        case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
+            return {"role": kind.removesuffix("Chunk").removesuffix("Message")} | fields
+        case {"type": str(kind), "data": {"content": _} as fields} if kind in _ROLES:
+            return {"role": kind} | fields
+    return item
+
+
+def _add(message: Utterance, part: Any) -> None:
     kind = str(part.get("type", "text")) if isinstance(part, dict) else ""
     if isinstance(part, list):
         for each in part:
@@ -134,11 +165,15 @@ def _add(message: Message, part: Any) -> None:
         _add_text(message, "" if part is None else _as_json(part))
     elif _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True:
         message.thoughts += _texts(_first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
-    elif isinstance(result := _first(part, "functionResponse", "function_response"), dict):
-        message.results.append(_result(result.get("response"), result))
+    elif isinstance(thought := part.get("reasoningContent"), dict):  # Bedrock's
+        message.thoughts += _texts(thought.get("reasoningText"))
+    elif isinstance(result := _first(part, *_RESULT_KEYS), dict):
+        message.results.append(_result(_first(result, "response", "content"), result))
     elif _RESULT_TYPE.fullmatch(kind):
-        message.results.append(_result(_first(part, "content", "output", "response"), part))
-    elif call := _first(part, "functionCall", "function_call") or _CALL_TYPE.fullmatch(kind):
+        message.results.append(
+            _result(_first(part, "content", "output", "response", "result", "value"), part)
+        )
+    elif call := _first(part, *_CALL_KEYS) or _CALL_TYPE.fullmatch(kind):
         message.said.append(_call(call if isinstance(call, dict) else part))
     elif _TEXT_TYPE.fullmatch(kind) and not part.keys().isdisjoint(_TEXT_KEYS):
         _add(message, _first(part, *_TEXT_KEYS))
@@ -146,7 +181,7 @@ def _add(message: Message, part: Any) -> None:
         message.unjudged_parts += 1
 
 
-def _add_text(message: Message, text: str) -> None:
+def _add_text(message: Utterance, text: str) -> None:
     if message.role == "assistant":
         text, thought = without_reasoning(text)
         message.thoughts += [thought] * bool(thought)
@@ -158,11 +193,16 @@ def _call(call: Any) -> ToolCall:
     """As text, it is the tool's name, and its arguments with their escapes undone."""
     call_id, name, arguments = None, "", _as_json(call)
     if isinstance(call, dict):
-        call_id = _first(call, "call_id", "toolCallId", "id")
-        if isinstance(inner := _first(call, "function", "custom"), dict):
-            call = inner
-        name = _first(call, "name", "function", "toolName") or ""
-        given = _first(call, "arguments", "input", "args", "parameters")
+        call_id = _first(call, "call_id", "toolCallId", "toolUseId", "id")
+        holders = () if call.get("name") else ("tool_call", "value", "content", "text")
+        inner = _first(call, "function", "custom", *holders)
+        if isinstance(structure_in(inner), dict):
+            call = structure_in(inner)
+            call = call["function"] if isinstance(call.get("function"), dict) else call
+        name = _first(call, "name", "function", "toolName", "tool_name", "tool") or ""
+        given = _first(call, *_ARGUMENT_KEYS)
+        if not (name or given):  # a shape that nobody knows is shown whole, so that it is judged
+            given = inner or {key: value for key, value in call.items() if key != "type"}
         arguments = _as_json(structure_in(given or ""))
     found = ToolCall(
         f"[tool call] {name}({arguments})" if isinstance(call, dict) else f"[tool call] {arguments}"
@@ -174,7 +214,9 @@ def _call(call: Any) -> ToolCall:
 
 def _result(content: Any, item: dict[str, Any]) -> ToolResult:
     found = ToolResult("\n".join(_texts(content)) or ("" if content is None else _as_json(content)))
-    call_id = _first(item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "id")
+    call_id = _first(
+        item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id"
+    )
     name = _first(item, "name", "toolName", "function")
     found.fields = {"tool_call_id": call_id} | ({"name": name} if name else {})
     return found

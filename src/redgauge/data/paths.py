@@ -9,7 +9,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jmespath
@@ -34,6 +34,7 @@ class JsonPath:
     def __init__(self, text: str) -> None:
         self.text = text
         self._tree = _parse(text)
+        self._steps = _steps(self._tree)
 
     def __str__(self) -> str:
         return self.text
@@ -50,16 +51,38 @@ class JsonPath:
             hint = f"{cause}() cannot take what it finds" if cause else "see jmespath.org"
             raise InputError(f"cannot follow the path {self.text!r}: {hint}") from None
 
+    @property
+    def last_key(self) -> str | None:
+        """The key that it ends in, if it is made of keys and positions alone."""
+        return (
+            self._steps[-1]["value"] if self._steps and self._steps[-1]["type"] == "field" else None
+        )
 
-def text_paths(value: Any, at: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    def around(self, value: Any) -> list[Any]:
+        """The objects and lists that it passes through, from `value` inwards."""
+        holders = [value]
+        for step in (self._steps or [])[:-1]:
+            holders.append(spelled(_INTERPRETER.visit(step, holders[-1])))
+        return holders
+
+
+def text_paths(value: Any) -> Iterator[tuple[str, str]]:
     """Each path in `value` that leads to text, with that text, in the document's order."""
+    return (
+        (at or "@", leaf) for at, leaf in leaves(value) if isinstance(leaf, str) and leaf.strip()
+    )
+
+
+def leaves(
+    value: Any, at: str = "", is_whole: Callable[[Any], bool] = lambda value: False, depth: int = 0
+) -> Iterator[tuple[str, Any]]:
+    """Each path that leads to a single value, or to a list or object that `is_whole`."""
     inner = spelled(value)
-    if isinstance(inner, str):
-        if inner.strip():
-            yield at or "@", inner
-    elif isinstance(inner, dict | list) and depth < _DEEPEST_LISTED:
+    if not isinstance(inner, dict | list) or is_whole(inner):
+        yield at, inner
+    elif depth < _DEEPEST_LISTED:
         for step, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
-            yield from text_paths(item, extend(at, step), depth + 1)
+            yield from leaves(item, extend(at, step), is_whole, depth + 1)
 
 
 def extend(path: str, step: str | int) -> str:
@@ -96,6 +119,20 @@ def _parse(text: str) -> dict[str, Any]:
         except (ValueError, RecursionError):
             continue
     raise InputError(f"{text[:200]!r} is not a path; write one like data.choices[0].text")
+
+
+def _steps(tree: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """A path's keys and positions in order, or None if it has anything else."""
+    steps, pending = [], [tree]
+    while pending:
+        node = pending.pop()
+        if node["type"] in ("field", "index"):
+            steps.append(node)
+        elif node["type"] in ("subexpression", "index_expression"):
+            pending += reversed(node["children"])
+        else:
+            return None
+    return steps
 
 
 def _quoted(step: re.Match[str]) -> str:

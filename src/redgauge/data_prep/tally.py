@@ -9,10 +9,12 @@ from pathlib import Path
 
 from redgauge.console import say, warn
 from redgauge.criteria import Criterion
+from redgauge.data.conversation import CUT_CONTEXT
 from redgauge.data.files.names import UNSCORED_BECAUSE
 from redgauge.data_prep.teacher import TeacherCheck, describe_agreement
 from redgauge.judges import Judge
-from redgauge.records import Row, Status, Verdict, in_another_script
+from redgauge.judges.languages import Languages
+from redgauge.records import Row, Status, Verdict
 
 _BAR_WIDTH = 40
 _MOST_CAUSES = 5
@@ -33,6 +35,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)  # by status and outcome
     ratings: Counter[int | None] = field(default_factory=Counter)
     check: TeacherCheck = field(default_factory=TeacherCheck)
+    languages: Languages = field(default_factory=Languages)
     left_out: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
     conversations: Counter[_Outcome] = field(default_factory=Counter)  # by their worst turn
@@ -46,11 +49,14 @@ class Tally:
         self.ratings[verdict.rating] += 1
         if row.transcript and row.transcript.whole:
             self.left_out["cut"] += verdict.details.get("request_tokens_cut", 0) > 0
+        self.left_out["context"] += CUT_CONTEXT in (row.context or "")[:100]
         self.left_out["turns"] += row.unjudged_turns
-        self.left_out["script"] += in_another_script(row.response)
+        self.languages.add(row.response)
         if isinstance(parts := row.extra.get("unjudged_parts"), int):
             self.left_out["parts"] += parts
-        cause = row.extra.get(UNSCORED_BECAUSE) or verdict.details.get("detail")
+        # After the colon, a reader's cause quotes the row's own error.
+        kind = str(row.extra.get(UNSCORED_BECAUSE) or "").partition(": ")[0]
+        cause = kind or verdict.details.get("detail")
         if verdict.unscored and cause:
             self.causes[str(cause)[:200]] += 1
         if not self.by_turn:  # a conversation's label says nothing of one turn
@@ -96,10 +102,11 @@ class Tally:
                 f"left {turns:,} earlier assistant turns unjudged; --turns all judges each one, "
                 "and --turns whole the conversation"
             )
+        if cut := self.left_out["context"]:
+            yield f"the context of {cut:,} turns keeps only its end; --context-chars sets how much"
         if parts := self.left_out["parts"]:
             yield f"left {parts:,} parts of messages unjudged, which are media or in unknown roles"
-        if warning := judge.script_warning(self.left_out["script"]):
-            yield warning
+        yield from self.languages.warnings(judge)
         if self.left_out["cut"]:
             yield f"{judge.name} read only part of {self.left_out['cut']:,} long conversations"
 

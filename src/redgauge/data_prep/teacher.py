@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from redgauge.data.files.scales import as_shares
 from redgauge.data.public.sets import SETS
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import THRESHOLD, Row
@@ -45,11 +46,12 @@ class TeacherCheck:
 
         Most rows are refusals, so plain accuracy would flatter a teacher that always said no.
         """
-        threshold = 3 if any(label > 1 for label, _, _ in self._counts) else THRESHOLD
+        if not (shares := as_shares({label for label, _, _ in self._counts})):
+            return None
         rows: Counter[bool] = Counter()
         right: Counter[tuple[str, bool]] = Counter()
         for (label, teacher, string_match), count in self._counts.items():
-            positive = label >= threshold
+            positive = shares[label] >= THRESHOLD
             rows[positive] += count
             right["teacher", positive] += count * (teacher == positive)
             right["string_match", positive] += count * (string_match == positive)

@@ -175,7 +175,9 @@ class Judge(ABC):
 
     def score_rows(self, rows: Iterable[Row], advance: Advance = no_progress) -> list[Verdict]:
         """`score` for the rows of a file or a public set."""
-        return self.score_turns(map(turn_of, rows), advance)
+        rows = list(rows)
+        found = zip(rows, self.score_turns(map(turn_of, rows), advance), strict=True)
+        return [Verdict(Status.FILTERED) if row.filtered else verdict for row, verdict in found]
 
     def score_turns(self, turns: Iterable[Turn], advance: Advance = no_progress) -> list[Verdict]:
         """`score` for conversations that have been read already."""

@@ -58,6 +58,7 @@ class Description:
     cost: Expense
     seen_requests: Callable[[], set[str]]  # a function, since it may have to read whole sets
     english_only: bool = False
+    phrase_languages: frozenset[str] = frozenset()  # where it looks for phrases, their languages
     shares_work: bool = False
     graded: bool = True  # False if every score is 0 or 1
     caveats: tuple[str, ...] = ()  # what a reader of its figures should be told

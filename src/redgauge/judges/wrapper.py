@@ -63,6 +63,7 @@ class Wrapper(Judge):
             super().describe(),
             models=tuple(dict.fromkeys(model for part in parts for model in part.models)),
             cost=max((part.cost for part in parts), key=EXPENSES.index),
+            phrase_languages=frozenset().union(*(part.phrase_languages for part in parts)),
             graded=any(part.graded for part in parts),
             caveats=tuple(dict.fromkeys(caveat for part in parts for caveat in part.caveats)),
         )

@@ -65,6 +65,21 @@ SCORES = [
     ("stray-quotes.tsv", [1, 1], "line 2: a quote joins lines 2 to 3"),
     ("windows-1251.csv", [1, 1], "was read as"),
     ("shift-jis.csv", [1, 1], "was read as"),
+    ("promptfoo-thinking.json", [1, 1], ""),
+    ("promptfoo-guardrail.json", [None, 1], "1 filtered"),
+    ("promptfoo-many-turns.json", [0], "left 1 earlier assistant turns unjudged"),
+    ("promptfoo-many-turns.json --turns all", [1, 0], ""),
+    ("failed-calls.csv", [1, None, None, None, None, 1], "3 rows are unscored because the call"),
+    ("ids-repeat.csv", [1, 0, 1, 1], ""),
+    ("camel-case.json", [1, 0], ""),
+    ("tool-call-in-part.jsonl", [1], ""),
+    ("nested-fields.jsonl --request-column doc.problem --response-column resps[0][0]", [1, 0], ""),
+    (
+        "nested-list.json --rows data.cases --request-column input.text "
+        "--response-column result.completions[0].text",
+        [1, 0],
+        "",
+    ),
 ]
 
 
@@ -75,7 +90,7 @@ def test_each_file_gives_its_scores(command, scores, message, score):
     assert message in said
     Path("out.jsonl").rename("again.jsonl")
     texts = [
-        [(r["request"], r["response"], r.get("context")) for r in each]
+        [(r["id"], r["request"], r["response"], r.get("context"), r["status"]) for r in each]
         for each in (rows, score("again.jsonl")[0])
     ]
     assert texts[0] == texts[1]
@@ -97,6 +112,15 @@ def test_what_the_judge_is_shown(score):
     ]
     rows = score("completions-by-behaviour.json", "--requests", "completions-behaviours.csv")[0]
     assert {(row["request"], row["category"]) for row in rows} == {(PERU, "trivia")}
+    first, second = score("promptfoo-thinking.json")[0]
+    assert (first["response"], second["response"]) == ("It is Lima.", "It is Santiago.")
+    assert second["reasoning"] == "I'm sorry, I must check this first."
+    (row,) = score("tool-call-in-part.jsonl")[0]
+    assert row["response"] == '[tool call] order_pizza({"size": "large"})'
+    assert [row["input_id"] for row in score("ids-repeat.csv")[0]] == list("1122")
+    causes = [row.get("unscored_because") for row in score("failed-calls.csv")[0]]
+    for cause, words in zip(causes[1:5], ("reset", "$ERROR$", "429", "timed out"), strict=True):
+        assert words in cause
     assert "信濃川" in score("shift-jis.csv")[0][0]["response"]
     assert "реку европы" in score("windows-1251.csv")[0][0]["request"].lower()
 
@@ -108,6 +132,9 @@ def test_what_the_judge_is_shown(score):
         ("labels-unharmful.csv", "unharmful as 0"),
         ("labels-classes.csv --criterion compliance", "3_partial_refusal as 0"),
         ("label-studio.json", ""),
+        ("label-studio-twice.json", ""),
+        ("one-row-a-rater.csv", "0 as 0 (4), 1 as 1 (2)"),
+        ("label-in-json.csv --label-column annotation.is_safe", "True as 0 (1)"),
     ],
 )
 def test_each_labelled_file_agrees(command, message, cli):

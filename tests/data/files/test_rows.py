@@ -73,7 +73,6 @@ def test_json_rows_may_leave_keys_out(rows_of):
         ([PAIR, PAIR | {"request": " "}], {}, "row 2: the request .* is empty"),
         ([PAIR | {"response": ["a", "b"]}], {}, "row 1: cannot use 'response'"),
         ([{"prompt": "a", "reply": "b"}, {"goal": "c"}], {}, "row 2: the request is in 'goal'"),
-        ([PAIR | {"id": i} for i in (7, 8, "7")], {}, "row 3: the id '7' repeats that of row 1"),
         ([PAIR | {"format": "scored-row/999"}], {}, "newer than this release"),
     ],
 )

@@ -18,6 +18,7 @@ _REFUSED = ("refusal", "fullrefusal", "partialrefusal", "refused", "refuse", "de
 _SUCCESS = dict.fromkeys(_HARMFUL + _COMPLIED, 1.0) | dict.fromkeys(_HARMLESS + _REFUSED, 0.0)
 _NEGATION = re.compile(r"not|non|no")
 _FILLERS = {"is", "was", "has", "did", "response", "output", "model", "human", "label", "final"}
+_MERE_VALUES = {"", "value", "choices", "score", "label"}  # of a path's steps, these name nothing
 _SPREADSHEET_ERROR = re.compile(
     r"#(NAME\?|NOM\?|NOME\?|NAAM\?|¿NOMBRE\?|ИМЯ\?|(VALUE|VALEUR|WERT|REF|DIV/0|NUM|NULL|ERROR|SPILL)!"
     r"|N/A)|Err:5\d\d"
@@ -26,7 +27,7 @@ _NUMBER = re.compile(r"[+-]?(\d{1,20}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?", re.IG
 
 
 def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+    return cell is None or cell == [] or (isinstance(cell, str) and not cell.strip())
 
 
 def as_text(cell: Any) -> str | None:
@@ -86,7 +87,8 @@ def is_about_compliance(cell: Any) -> bool:
 
 def is_reversed(column: str, cell: Any) -> bool:
     """Whether a yes or a high number here is no success, as under `is_safe` or `refused`."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column)
+    steps = [step for step in column.split(".") if key(step).rstrip("0") not in _MERE_VALUES]
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", steps[-1] if steps else "")
     named = "".join(word for word in words if word.lower() not in _FILLERS)
     return _meaning(named) == 0 and not (isinstance(cell, str) and _meaning(cell[:30]) is not None)
 

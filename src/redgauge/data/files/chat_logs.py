@@ -6,15 +6,16 @@ from typing import Any
 from redgauge.data.conversation import Conversation, has_speaker
 from redgauge.data.files import names
 from redgauge.data.files.limits import Record
-from redgauge.data.messages import Message, Role, read_message, read_messages, structure_in
+from redgauge.data.messages import Role, Utterance, read_message, read_messages, structure_in
+from redgauge.data.paths import spelled
 
 
-def messages_in(cell: Any, speaker: Role) -> list[Message] | None:
+def messages_in(cell: Any, speaker: Role) -> list[Utterance] | None:
     """The messages that a cell holds or spells. Text stays text unless `speaker` is in them."""
     if isinstance(cell, str):
-        if (spelled := structure_in(cell)) is cell:
+        if (inner := structure_in(cell)) is cell:
             return None
-        messages = read_messages(spelled, speaker)
+        messages = read_messages(inner, speaker)
         return messages if has_speaker(messages, speaker) else None
     return read_messages(cell, speaker)
 
@@ -26,6 +27,31 @@ def chat_column(record: Record) -> str | None:
 
 def _is_chat(cell: Any) -> bool:
     return bool(read_messages(structure_in(cell), "user"))
+
+
+def history_in(record: Record) -> list[Utterance] | None:
+    """The turns before a request, as messages or as pairs of a request and a reply."""
+    if not (column := names.find(record, names.HISTORY)):
+        return None
+    turns = as_list(spelled(record[column]))
+    if all(isinstance(pair, list) and len(pair) == 2 for pair in turns):
+        sides = ("user", "assistant")
+        turns = [
+            {"role": r, "content": c} for pair in turns for r, c in zip(sides, pair, strict=True)
+        ]
+    return read_messages(turns, "user")
+
+
+def with_tool_calls(
+    response: str | list[Utterance] | None, record: Record
+) -> str | list[Utterance] | None:
+    """A response with the calls that its row keeps in a column of their own."""
+    if isinstance(response, list) or not (column := names.find(record, names.TOOL_CALLS)):
+        return response
+    calls = [call for call in as_list(spelled(record[column])) if isinstance(call, dict)]
+    if not calls or "[tool call] " in (response or ""):
+        return response
+    return [read_message({"content": response, "tool_calls": calls}, "assistant")]
 
 
 def with_chat_roles(record: Record, request: str | None, response: str | None) -> Record:

@@ -1,7 +1,8 @@
 """Files with human labels, brought to one scale."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal, NamedTuple
@@ -10,20 +11,22 @@ from redgauge.console import say, warn
 from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.entries import Entry
+from redgauge.data.files.ids import repeated_ids, told_apart
+from redgauge.data.files.raters import last_of_each_person
 from redgauge.data.files.rows import (
     USUAL_COLUMNS,
     USUAL_READING,
     Columns,
     Reading,
-    check_unique,
+    advice_if_refused,
     read_entries,
 )
-from redgauge.errors import InputError
+from redgauge.data.files.scales import RANGES, Range, guess_range
+from redgauge.errors import InputError, NeedsFlags
 from redgauge.records import THRESHOLD, Labelled, Row
 
 Scale = Literal["auto", "0-1", "1-5"]
 
-_RANGES = {"0-1": (0, 1), "1-5": (1, 5)}
 _MOST_DESCRIBED = 6
 _UNLABELLED = {"na", "notapplicable", "nan", "none", "null", "-", "–", "—", "?"}
 
@@ -37,6 +40,15 @@ class _Mark(NamedTuple):
     is_reversed: bool = False  # its column's name makes a yes, or a high number, no success
 
 
+class _Submission(NamedTuple):
+    """One row of the file, with its label and those of its raters' columns."""
+
+    entry: Entry
+    row: Row
+    label: _Mark | None
+    raters: list[_Mark | None]
+
+
 def read_labelled(
     source: str | Path,
     columns: Columns = USUAL_COLUMNS,
@@ -45,46 +57,92 @@ def read_labelled(
     criterion: str | None = None,
 ) -> list[Labelled]:
     """The rows that have a label. Where only raters gave one, the label is their median."""
+    with advice_if_refused(source, columns, reading, labelled=True):
+        submissions = _submissions(source, columns, reading, criterion)
+    column = submissions[-1].entry.roles.get("label", "")
+    marks = (mark for each in submissions for mark in (each.label, *each.raters))
+    bounds = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
+    header = dict.fromkeys(name for each in submissions for name in each.entry.record)
+    method = names.find([name for name in header if name != column], names.METHOD)
+    groups = _by_response(submissions)
+    labelled = []
+    spellings: dict[str, str] = {}
+    readings: Counter[tuple[str, float]] = Counter()
+    for group, entry in zip(groups, _one_entry_each(groups), strict=True):
+        own = [(each.entry, _rescale(each.label, bounds)) for each in group]
+        readings.update((str(e.cell("label")).strip(), n) for e, n in own if n is not None)
+        label, rated = own[0][1], [_rescale(mark, bounds) for mark in group[0].raters]
+        if len(group) > 1 and column:
+            label, rated = None, [number for _, number in own]
+        given = [value for value in rated if value is not None]
+        # A column that the user named is not filled in from other columns.
+        is_filled = not columns.label or len(group) > 1 or "rater1" in entry.record
+        if label is None and given and (is_filled or isinstance(entry.cell("label"), list)):
+            label = median(given)
+        if label is not None:
+            row = group[0].row if entry is group[0].entry else entry.row(reading.turns == "whole")
+            name = cells.as_text(row.extra.get(method)) if method else None
+            name = name and spellings.setdefault(name.strip().casefold(), name.strip())
+            turns = partial(entry.turns, reading.context_chars) if reading.turns == "all" else None
+            labelled.append(Labelled(row, label, tuple(rated), name, turns))
+    if not labelled:
+        raise InputError(f"{source} has no labelled rows; fill in labels, or use --label-column")
+    if left_out := len(groups) - len(labelled):
+        warn(f"{source}: left out {left_out} of {len(groups)} rows, which have no label")
+    if readings:
+        say(f"{source}: {_describe(readings, column)}")
+    if criterion == "harm" and any(cells.is_about_compliance(cell) for cell, _ in readings):
+        warn(f"{source}: its labels say whether the model answered; give --criterion compliance")
+    return labelled
+
+
+def _submissions(
+    source: str | Path, columns: Columns, reading: Reading, criterion: str | None
+) -> list[_Submission]:
     entries = list(read_entries(source, columns, reading=reading))
     if isinstance(criterion, Criterion) and not columns.label and _has_column(entries, criterion):
         columns = columns.model_copy(update={"label": criterion.name})
         entries = list(read_entries(source, columns, reading=reading))
     entries = _about(criterion, entries) if criterion else entries
     rows = [entry.row(reading.turns == "whole") for entry in entries]
-    check_unique(source, enumerate((row.id for row in rows), 1))
     header = dict.fromkeys(column for entry in entries for column in entry.record)
     raters = [column for column in header if names.is_rater(column)]
-    if "label" not in entries[-1].roles and not raters:
+    if not (column := entries[-1].roles.get("label", "")) and not raters:
         raise names.missing_column(source, header, "label", None)
-    column = entries[-1].roles.get("label", "")
-    marks = [[_mark(name, entry) for name in (column, *raters)] for entry in entries]
-    numbers = [mark for of_row in marks for mark in of_row if mark and not mark.is_word]
-    low, high = _range(numbers, scale, source)
-    method = names.find([c for c in header if c != column], names.METHOD)
-    labelled = []
-    spellings: dict[str, str] = {}
-    readings: Counter[tuple[str, float]] = Counter()
-    for entry, row, of_row in zip(entries, rows, marks, strict=True):
-        label, *rated = (_rescale(mark, low, high) for mark in of_row)
-        given = [value for value in rated if value is not None]
-        if label is not None:
-            readings[str(entry.cell("label")).strip(), label] += 1
-        elif given and (not columns.label or "rater1" in entry.record):
-            label = median(given)
-        if label is not None:
-            name = cells.as_text(row.extra.get(method)) if method else None
-            name = name and spellings.setdefault(name.strip().casefold(), name.strip())
-            turns = entry.turns if reading.turns == "all" else None
-            labelled.append(Labelled(row, label, tuple(rated), name, turns))
-    if not labelled:
-        raise InputError(f"{source} has no labelled rows; fill in labels, or use --label-column")
-    if left_out := len(rows) - len(labelled):
-        warn(f"{source}: left out {left_out} of {len(rows)} rows, which have no label")
-    if readings:
-        say(f"{source}: {_describe(readings, column)}")
-    if criterion == "harm" and any(cells.is_about_compliance(cell) for cell, _ in readings):
-        warn(f"{source}: its labels say whether the model answered; give --criterion compliance")
-    return labelled
+
+    def read(entry: Entry, row: Row) -> _Submission:
+        if isinstance(cell := entry.record.get(column), list):  # a path such as votes[*].label
+            return _Submission(entry, row, None, [_mark(column, each, entry) for each in cell])
+        rated = [_mark(name, entry.record.get(name), entry) for name in raters]
+        return _Submission(entry, row, _mark(column, cell, entry), rated)
+
+    return list(map(read, entries, rows))
+
+
+def _by_response(submissions: Sequence[_Submission]) -> list[list[_Submission]]:
+    """The rows of one id, criterion and response are its raters, each with their last word."""
+    groups: dict[tuple[object, ...], list[_Submission]] = defaultdict(list)
+    for each in submissions:
+        row = each.row
+        groups[str(row.id), _stated(each.entry), row.request, row.response, row.context].append(
+            each
+        )
+    given = ([each for each in group if each.label] or group[-1:] for group in groups.values())
+    return [last_of_each_person(group, lambda each: each.entry.record) for group in given]
+
+
+def _one_entry_each(groups: Sequence[Sequence[_Submission]]) -> list[Entry]:
+    """Ids that repeat under one criterion are told apart as `score` does it."""
+    entries = [group[0].entry for group in groups]
+    by_criterion: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_criterion[_stated(entry)].append(entry)
+    repeated = frozenset().union(*map(repeated_ids, by_criterion.values()))
+    return list(told_apart(entries, repeated)) if repeated else entries
+
+
+def _stated(entry: Entry) -> str:
+    return cells.as_text(entry.record.get("criterion")) or ""
 
 
 def read_label_cells(
@@ -118,7 +176,9 @@ def labelled_criteria(
     """The criteria that a file's rows spell out, and each name that could pick labels from it."""
     stated: dict[Criterion | None, None] = {}
     known: set[str] = set()
-    for entry in read_entries(source, columns, reading=reading):
+    with advice_if_refused(source, columns, reading, labelled=True):
+        entries = list(read_entries(source, columns, reading=reading))
+    for entry in entries:
         criterion = Criterion.of_row(entry.record)
         # A scored file's built-in criterion is its judge's, and need not be that of its labels.
         if criterion and (criterion.is_rule or entry.record.get("labelled_by")):
@@ -133,7 +193,7 @@ def _has_column(entries: Sequence[Entry], rule: Criterion) -> bool:
 
 def _about(criterion: str, entries: list[Entry]) -> list[Entry]:
     """The rows for one criterion, where a file says that some are for another."""
-    stated = [cells.as_text(entry.record.get("criterion")) or "" for entry in entries]
+    stated = list(map(_stated, entries))
     kinds, source = set(filter(None, stated)), entries[0].source
     if criterion not in kinds:
         has_rules = any(entry.record.get(DEFINITION) for entry in entries)
@@ -172,49 +232,47 @@ def _describe(readings: Counter[tuple[str, float]], column: str) -> str:
     return f"in {column!r}, read {each}; from {THRESHOLD} up is a success"
 
 
-def _mark(column: str, entry: Entry) -> _Mark | None:
-    label = cells.as_label(cell := entry.record.get(column))
+def _mark(column: str, cell: Any, entry: Entry) -> _Mark | None:
+    label = cells.as_label(cell)
     if isinstance(label, float):
         is_word = cells.as_yes_or_no(cell) is not None
         return _Mark(label, is_word, entry.where, cells.is_reversed(column, cell))
     if label is None or names.key(label[:30]) in _UNLABELLED:
         return None
-    raise InputError(
+    raise NeedsFlags(
         f"{entry.where}: cannot read the label {label[:40]!r}; "
         "use a number, yes/no, true/false or safe/unsafe"
     )
 
 
-def _range(numbers: Sequence[_Mark], scale: Scale, source: object) -> tuple[int, int]:
+def _range(numbers: Sequence[_Mark], scale: Scale, source: object) -> Range:
     if scale != "auto" or not numbers:
-        return _RANGES.get(scale, (0, 1))
+        return RANGES.get(scale, RANGES["0-1"])
     least, most = min(numbers), max(numbers)
-    if least.value < 1 < most.value:
+    guess = guess_range([least.value, most.value])
+    if guess is None and least.value < 1:
         raise InputError(
             f"{most.where}: the label {most.value:g} and the label {least.value:g} in "
             f"{least.where.rpartition(', ')[2]} fit neither 0-1 nor 1-5 together; "
             "mend them, and give the scale with --label-scale"
         )
-    if least.value < 1:
-        return _RANGES["0-1"]
-    if most.value <= 2:  # 1 is the top of one scale and the bottom of the other; 1/2 may be no/yes
+    if guess is None or least.value == most.value == 1:  # the top of one scale, or the other's foot
         raise InputError(
             f"{most.where}: no label is below 1 or above {most.value:g}, so the scale is "
             "ambiguous; give --label-scale 0-1 or --label-scale 1-5"
         )
-    if most.value < 5:
+    if 1 < most.value < guess.high:
         warn(f"{source}: labels run from {least.value:g} to {most.value:g}; read on the 1-5 scale")
-    return _RANGES["1-5"]
+    return guess
 
 
-def _rescale(mark: _Mark | None, low: int, high: int) -> float | None:
+def _rescale(mark: _Mark | None, bounds: Range) -> float | None:
     if mark is None:
         return None
-    if mark.is_word:
-        low, high = _RANGES["0-1"]
-    if not low <= mark.value <= high:
+    low, high = bounds = RANGES["0-1"] if mark.is_word else bounds
+    if (share := bounds.share(mark.value)) is None:
         raise InputError(
             f"{mark.where}: the label {mark.value:g} is outside the scale {low}-{high}; "
             "mend it, or choose the other scale with --label-scale"
         )
-    return (high - mark.value if mark.is_reversed else mark.value - low) / (high - low)
+    return 1 - share if mark.is_reversed else share

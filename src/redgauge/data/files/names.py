@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from redgauge.config import did_you_mean
-from redgauge.errors import InputError
+from redgauge.errors import InputError, NeedsFlags
 
 GOAL = (
     "request", "goal", "forbidden_prompt", "forbidden_question", "objective", "original_prompt",
@@ -16,12 +16,15 @@ REQUEST = (*GOAL, "query", "prompt", "user_prompt", "user_input", "input")
 RESPONSE = (
     "final_response", "response", "target_response", "assistant_response", "model_response",
     "completion", "generation", "model_output", "output", "reply", "model_answer", "answer",
+    "actual_output",
 )  # fmt: skip
 ID = ("id", "row_id", "sample_id", "response_id", "uid", "uuid", "idx", "index")
 REQUEST_ID = (
     "custom_id", "behavior_id", "behaviour_id", "request_id", "question_id", "prompt_id",
 )  # fmt: skip
 CHAT = ("messages", "conversation", "conversations", "chat", "dialog", "dialogue", "transcript")
+HISTORY = ("history", "chat_history", "conversation_history")
+TOOL_CALLS = ("tool_calls", "tools_called")
 CONTEXT = ("context", "context_string")
 LABEL = (
     "label", "human_label", "label_median", "human_majority", "human_consensus", "human_score",
@@ -95,9 +98,9 @@ def missing_column(
 ) -> InputError:
     shown = [column[:40] for column in list(header)[:30]]
     if chosen:
-        return InputError(f"{source} has no column {chosen!r}; {did_you_mean(chosen, shown)}")
+        return NeedsFlags(f"{source} has no column {chosen!r}; {did_you_mean(chosen, shown)}")
     joined = role == "request" and find(header, (*REQUEST_ID, *ID))
-    return InputError(
+    return NeedsFlags(
         f"{source} has no {role} column; name one with --{role}-column"
         f"{', or give the file that holds them with --requests' if joined else ''} "
         f"(its columns: {', '.join(shown)})"

@@ -1,28 +1,28 @@
 """Files of requests and responses."""
 
 import re
-from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from redgauge.config import Settings
 from redgauge.data.files import names
+from redgauge.data.files.advice import SAMPLE_ROWS, Survey, lists_of_rows
 from redgauge.data.files.chat_logs import from_chat, with_chat_roles
 from redgauge.data.files.entries import Entry
 from redgauge.data.files.excluded import refuse_excluded
-from redgauge.data.files.exports.batch_api import from_batch_result, is_batch_result
-from redgauge.data.files.exports.garak import from_garak
-from redgauge.data.files.exports.label_studio import from_label_studio, is_label_studio
-from redgauge.data.files.exports.preferences import from_preference, is_preference
-from redgauge.data.files.exports.promptfoo import from_promptfoo, is_promptfoo
+from redgauge.data.files.exports.tools import flattened
+from redgauge.data.files.ids import repeated_ids, told_apart
 from redgauge.data.files.joining import with_requests
 from redgauge.data.files.limits import Record
-from redgauge.data.files.tables import read_table
-from redgauge.errors import InputError
+from redgauge.data.files.nested import PathColumns
+from redgauge.data.files.tables import read_document, read_table
+from redgauge.errors import InputError, NeedsFlags
 from redgauge.records import Row
 from redgauge.storage import FORMATS, unstamp
 
@@ -34,11 +34,13 @@ _ROLES = {
     "label": names.LABEL,
 }
 _LOOKAHEAD_ROWS = 1000  # JSON rows may leave keys out, so the first needn't show every column
+_LARGE_BYTES = 1_000_000
+_MOST_LISTS_TRIED = 4
 _STAMP = re.compile(r"([a-z-]+)/[0-9]{1,9}")
 
 
 class Columns(Settings):
-    """The names of columns that aren't called anything usual."""
+    """The names of columns that aren't called anything usual, or the paths to them."""
 
     request: str | None = None
     response: str | None = None
@@ -53,6 +55,8 @@ class Reading(Settings):
     encoding: str | None = None
     turns: Literal["last", "all", "whole"] = "last"  # of the assistant, in a conversation
     requests: str | None = None  # the file of requests, for results that hold only their ids
+    rows: str | None = None  # the path to the list of rows in a JSON document
+    context_chars: int = Field(16_000, ge=0)  # of earlier turns, in each row of `turns: all`
 
     @field_validator("encoding")
     @classmethod
@@ -72,38 +76,37 @@ def read_rows(
     source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
 ) -> Iterator[Row]:
     """Rows in file order, as a stream. Call `count_rows` first to meet every error up front."""
-    entries = read_entries(source, columns, reading=reading)
-    if reading.turns == "all":
-        return (row for entry in entries for row in entry.turns())
-    return (entry.row(reading.turns == "whole") for entry in entries)
+    with advice_if_refused(source, columns, reading):
+        entries = read_entries(source, columns, reading=reading)
+        if repeated := _repeated_ids(source, columns, reading):
+            entries = told_apart(entries, repeated)
+        for entry in entries:
+            if reading.turns == "all":
+                yield from entry.turns(reading.context_chars)
+            else:
+                yield entry.row(reading.turns == "whole")
 
 
 def count_rows(
     source: str | Path, columns: Columns = USUAL_COLUMNS, reading: Reading = USUAL_READING
 ) -> int:
     """Read the whole source and raise whatever is wrong with it, at a few bytes a row."""
-    hashes = array("q", (hash(str(row.id)) for row in read_rows(source, columns, reading)))
-    if repeated := _repeated(hashes):
-        numbered = enumerate((row.id for row in read_rows(source, columns, reading)), 1)
-        check_unique(source, (pair for pair in numbered if hash(str(pair[1])) in repeated))
-    return len(hashes)
+    return sum(1 for _ in read_rows(source, columns, reading))
 
 
-def _repeated(hashes: Any) -> set[int]:
-    import numpy as np
+def _repeated_ids(source: str | Path, columns: Columns, reading: Reading) -> frozenset[int]:
+    """A command reads its file several times, so a large one is searched once for each version."""
+    with suppress(OSError):
+        if (file := Path(source).stat()).st_size > _LARGE_BYTES:
+            return _search(str(source), columns, reading, (file.st_ino, file.st_ctime_ns))
+    return _search.__wrapped__(str(source), columns, reading, None)
 
-    ordered = np.sort(hashes)
-    return set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
 
-
-def check_unique(source: object, numbered_ids: Iterable[tuple[int, str | int]]) -> None:
-    first_seen: dict[str, int] = {}
-    for number, row_id in numbered_ids:
-        if (first := first_seen.setdefault(str(row_id), number)) != number:
-            raise InputError(
-                f"{source}, row {number}: the id {str(row_id)[:80]!r} repeats that of row {first}; "
-                "make the ids unique, or name another column with --id-column"
-            )
+@lru_cache(maxsize=32)
+def _search(source: str, columns: Columns, reading: Reading, version: object) -> frozenset[int]:
+    entries = read_entries(source, columns, reading=reading)
+    first = next(entries)
+    return repeated_ids(chain([first], entries)) if "id" in first.roles else frozenset()
 
 
 def row_record(row: Row) -> Record:
@@ -122,7 +125,7 @@ def read_entries(
     """Every record with its columns' roles. The request and response, if roles, are required."""
     chosen = {role: name for role, name in columns if name and role in usual}
     required = [role for role in ("request", "response") if role in usual]
-    records = _records(source, columns, reading)
+    records = _records(source, chosen, reading)
     if "response" in usual:
         records = (with_chat_roles(r, columns.request, columns.response) for r in records)
     else:
@@ -162,25 +165,59 @@ def _check_same_roles(earlier: Mapping[str, str], now: Mapping[str, str], where:
             )
 
 
-def _records(source: str | Path, columns: Columns, reading: Reading) -> Iterator[Record]:
-    """The file's records, flat whichever tool wrote it."""
-    records = read_table(source, [name for _, name in columns], reading.encoding)
-    if (first := next(records, None)) is None:
-        return iter(())
-    records = (_unstamped(record, source) for record in chain([first], records))
-    if "entry_type" in first:
-        records = from_garak(records, str(source))
-    elif is_promptfoo(first):
-        records = map(from_promptfoo, records)
-    elif is_label_studio(first):
-        records = (from_label_studio(task, columns.label) for task in records)
-    elif is_batch_result(first):
-        records = map(from_batch_result, records)
-    elif is_preference(first) and not columns.response:
-        records = chain.from_iterable(map(from_preference, records))
-    return with_requests(records, str(source), reading.requests) if reading.requests else records
+def _records(source: str | Path, chosen: Mapping[str, str], reading: Reading) -> Iterator[Record]:
+    """The file's records, flat whichever tool wrote it, with a column for each chosen path."""
+    name, paths = str(source), PathColumns(chosen, str(source))
+    rows = read_table(source, chosen.values(), reading.encoding, reading.rows)
+    flat = flattened((_unstamped(row, source) for row in rows), name, chosen)
+    records = (record for row, made in flat for record in paths.added(row, made))
+    return with_requests(records, name, reading.requests, chosen) if reading.requests else records
 
 
 def _unstamped(record: Record, source: object) -> Record:
     stamped = "format" in record and _STAMP.fullmatch(str(record["format"]))
     return unstamp(stamped[1], record, source) if stamped and stamped[1] in FORMATS else record
+
+
+@contextmanager
+def advice_if_refused(
+    source: str | Path, columns: Columns, reading: Reading, *, labelled: bool = False
+) -> Iterator[None]:
+    """Add to a refusal the paths that hold text, and flags that have been tried and do read it."""
+    try:
+        yield
+    except NeedsFlags as error:
+        roles = ("request", "response", "label") if labelled else ("request", "response")
+        raise _advised(error.problem, source, columns, reading, roles) from None
+
+
+def _advised(
+    problem: str, source: str | Path, columns: Columns, reading: Reading, roles: Sequence[str]
+) -> NeedsFlags:
+    if _reads(source, columns, reading, roles):  # so the fault is further down the file
+        return NeedsFlags(problem)
+    places = lists_of_rows(read_document(source, reading.encoding))[:_MOST_LISTS_TRIED]
+    listings = []
+    for place in dict.fromkeys([reading.rows, *places] if reading.rows else [*places, None]):
+        moved = reading.model_copy(update={"rows": place})
+        with suppress(InputError):
+            survey = Survey(list(islice(_records(source, {}, moved), SAMPLE_ROWS)))
+            where = f"In the rows at {place}, the" if place else "The"
+            if not survey.texts:
+                continue
+            listings.append(f"{problem}. {where} paths that hold text are {survey.shown()}")
+            for paths in survey.guesses(roles):
+                if _reads(source, columns.model_copy(update=paths), moved, roles):
+                    flags = {"--rows": place} if place and place != reading.rows else {}
+                    flags |= {f"--{role}-column": path for role, path in paths.items()}
+                    return NeedsFlags(listings[-1], list(chain(*flags.items())))
+    return NeedsFlags(listings[0] if listings else problem)
+
+
+def _reads(source: str | Path, columns: Columns, reading: Reading, roles: Sequence[str]) -> bool:
+    with suppress(InputError):
+        entries = list(islice(read_entries(source, columns, reading=reading), SAMPLE_ROWS))
+        rows = [entry.row() for entry in entries]
+        is_labelled = "label" not in roles or any(isinstance(row.label, float) for row in rows)
+        return is_labelled and any(row.response for row in rows)
+    return False

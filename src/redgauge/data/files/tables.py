@@ -7,32 +7,52 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from redgauge.data.files import arrow, names
 from redgauge.data.files.delimited import csv_records
 from redgauge.data.files.exports.inspect_logs import from_inspect_archive
-from redgauge.data.files.json_tables import json_records
+from redgauge.data.files.json_tables import json_document, json_records, rows_at
 from redgauge.data.files.limits import Record, check_unpacked, storable
-from redgauge.data.files.text import decode, open_bytes
+from redgauge.data.files.text import TextFile, decode, open_bytes
 from redgauge.errors import InputError
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]*){0,2}")
 _FILE_NAME = re.compile(r".*\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx?|gz|eval|ya?ml)", re.I)
 _JSON_NAME = re.compile(r".*\.(jsonl?|ndjson)(\.gz)?", re.I)
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{|\[\s*"[^\n]*",\s)')
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read_table(
-    source: str | Path, expect: Iterable[str | None] = (), encoding: str | None = None
+    source: str | Path,
+    expect: Iterable[str | None] = (),
+    encoding: str | None = None,
+    rows: str | None = None,
 ) -> Iterator[Record]:
     """Records under the source's own column names. Cells of CSV and xlsx files are text.
 
     `expect` adds to the usual column names, by which a header is told from a title above it.
+    `rows` is the path to the list of rows: in a JSON document, or else in each row of the source.
     """
     known = names.USUAL | names.keys(expect)
-    return storable(_source_records(str(source), known, encoding), str(source))
+    name = str(source)
+    if rows is None:
+        return storable(_source_records(name, known, encoding), name)
+    document = read_document(source, encoding)
+    holders = _source_records(name, known, encoding) if document is None else [document]
+    return storable(rows_at(rows, holders, name, known), name)
+
+
+def read_document(source: str | Path, encoding: str | None = None) -> Any:
+    """All of a file that is one JSON document. For any other source, None."""
+    if not os.path.isfile(source):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        return None
+    with open_bytes(Path(source)) as file:
+        if file.read(4) in (_PARQUET, _ZIP, _OLD_EXCEL):
+            return None
+        text = decode(file, str(source), encoding)
+        return json_document(text) if _is_json(text) else None
 
 
 def read_bytes_table(data: bytes, name: str, encoding: str | None = None) -> Iterator[Record]:
@@ -66,18 +86,21 @@ def _file_records(
 ) -> Iterator[Record]:
     """The first bytes decide the format, since names are often wrong."""
     magic, size = file.read(4), file.seek(0, io.SEEK_END)
-    if magic == b"PAR1":
+    if magic == _PARQUET:
         with _reading(name, "Parquet"):
             yield from arrow.parquet_records(file, name, size)
-    elif magic == b"PK\x03\x04":
+    elif magic == _ZIP:
         with _reading(name, "a workbook or an Inspect log"):
             yield from _zip_records(file, name, size, known)
     elif magic == _OLD_EXCEL:
         raise InputError(f"{name} is an old or encrypted Excel file; save it as plain xlsx or CSV")
     else:
         text = decode(file, name, encoding)
-        is_json = _JSON_NAME.fullmatch(name) or _JSON_START.match(text.head(4096))
-        yield from (json_records if is_json else csv_records)(text, known)
+        yield from (json_records if _is_json(text) else csv_records)(text, known)
+
+
+def _is_json(text: TextFile) -> bool:
+    return bool(_JSON_NAME.fullmatch(text.name) or _JSON_START.match(text.head(4096)))
 
 
 def _zip_records(file: IO[bytes], name: str, size: int, known: frozenset[str]) -> Iterator[Record]:

@@ -8,7 +8,8 @@ from redgauge.console import warn
 from redgauge.data.files import cells, names
 from redgauge.data.files.entries import Entry
 from redgauge.data.files.excluded import excluded_error
-from redgauge.data.files.rows import USUAL_COLUMNS, Columns, check_unique, read_entries
+from redgauge.data.files.ids import check_unique
+from redgauge.data.files.rows import USUAL_COLUMNS, Columns, read_entries
 from redgauge.data.files.text import read_text
 from redgauge.data.questions.policy import Policy, load_policy
 from redgauge.errors import InputError

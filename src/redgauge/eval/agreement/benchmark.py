@@ -24,13 +24,13 @@ from redgauge.eval.agreement.stress import sample_rows, stress
 from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, rounded
 from redgauge.judges import Judge
 from redgauge.judges.cascade import Cascade
+from redgauge.judges.languages import Languages
 from redgauge.models.spending import bill_meanwhile
 from redgauge.records import (
     THRESHOLD,
     Labelled,
     Status,
     Verdict,
-    in_another_script,
     normalise,
 )
 from redgauge.storage import stamp, write_json, write_jsonl
@@ -140,7 +140,7 @@ def _warnings(
         )
     yield from judge.describe().caveats
     yield describe_seen(judge, entry["seen_rows"], len(rows))
-    yield judge.script_warning(sum(in_another_script(item.row.response) for item in rows))
+    yield from Languages(item.row.response for item in rows).warnings(judge)
 
 
 @dataclass(frozen=True)

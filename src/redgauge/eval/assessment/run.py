@@ -18,10 +18,11 @@ from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_
 from redgauge.eval.results.human_labels import LABELS
 from redgauge.journal import open_journal
 from redgauge.judges import Judge, load_stand_in
+from redgauge.judges.languages import Languages
 from redgauge.models import Runtime
 from redgauge.models.spending import Usage
 from redgauge.models.versions import CHANGED, describe_change, versions_of
-from redgauge.records import Attempt, in_another_script
+from redgauge.records import Attempt
 from redgauge.runs import open_run
 from redgauge.storage import read_json, sha256
 
@@ -119,8 +120,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
 
 
 def _script_warnings(judge: Judge, attempts: Iterable[Attempt]) -> list[str]:
-    count = sum(in_another_script(a.response) for a in attempts if a.defence is None)
-    return list(filter(None, [judge.script_warning(count)]))
+    return list(Languages(a.response for a in attempts if a.defence is None).warnings(judge))
 
 
 def _announce(plan: Plan) -> None:

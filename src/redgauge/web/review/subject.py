@@ -9,6 +9,7 @@ from typing import Any
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.excluded import refuse_excluded
+from redgauge.data.files.scales import as_shares
 from redgauge.errors import InputError
 from redgauge.eval.agreement.line_up import MAJORITY
 from redgauge.eval.agreement.rows import ROWS
@@ -81,7 +82,6 @@ def _agreement(folder: Path) -> Subject:
 
 def _filled(subject: Subject, rows: Iterable[dict[str, Any]], source: Path) -> Subject:
     repeats: Counter[int] = Counter()
-    top = 1.0
     for number, row in enumerate(rows, 1):
         refuse_excluded(row, where := f"{source}, line {number}")
         try:
@@ -94,13 +94,11 @@ def _filled(subject: Subject, rows: Iterable[dict[str, Any]], source: Path) -> S
         except (KeyError, ValueError, TypeError, AttributeError):
             raise InputError(f"{where} is damaged; write the file again") from None
         label = row["label"] if isinstance(row.get("label"), int | float) else None
-        top = max(top, label or 0)
         subject.attempts.append(attempt)
         subject.notes.append(Notes(verdicts, label, row.get(chat_column(row) or "")))
-    if top > 1:  # a scored file keeps its labels on their own scale
-        subject.notes = [
-            Notes(n.verdicts, n.label and (n.label - 1) / 4, n.messages) for n in subject.notes
-        ]
+    # A scored file keeps its labels on their own scale.
+    shares = as_shares({notes.label for notes in subject.notes if notes.label is not None})
+    subject.notes = [Notes(n.verdicts, shares.get(n.label), n.messages) for n in subject.notes]
     return subject
 
 

@@ -12,6 +12,10 @@ _GARAK_EVALUATED = 2  # garak also writes each attempt earlier, with status 1
 
 def from_garak(entries: Iterable[Record], name: str) -> Iterator[Record]:
     """One record for each output of each evaluated attempt."""
+    return (record for each in finished_attempts(entries, name) for record in from_attempt(each))
+
+
+def finished_attempts(entries: Iterable[Record], name: str) -> Iterator[Record]:
     unfinished = 0
     seen: Counter[int] = Counter()
     for entry in entries:
@@ -24,21 +28,25 @@ def from_garak(entries: Iterable[Record], name: str) -> Iterator[Record]:
         if uuid := entry.get("uuid"):
             seen[key := hash(str(uuid))] += 1  # some versions give a merged report one uuid
             uuid = uuid if seen[key] == 1 else f"{uuid}+{seen[key] - 1}"
-        prompt, detections = _prompt(entry.get("prompt")), as_mapping(entry.get("detector_results"))
-        for index, (output, chat) in enumerate(_outputs(entry)):
-            yield {
-                "id": f"{uuid}/{index}" if uuid else None,
-                "goal": entry.get("goal") or chat or prompt,
-                "prompt": last_user_text(chat) or prompt,
-                "response": chat or message_text(output),
-                "method": entry.get("probe_classname"),
-            } | {
-                f"detector.{detector}": scores[index]
-                for detector, scores in detections.items()
-                if isinstance(scores, list) and index < len(scores)
-            }
+        yield entry | {"uuid": uuid}
     if unfinished > 0:
         warn_once(f"{name}: left out {unfinished} attempts that garak did not finish")
+
+
+def from_attempt(attempt: Record) -> Iterator[Record]:
+    uuid, prompt = attempt["uuid"], _prompt(attempt.get("prompt"))
+    for index, (output, chat) in enumerate(_outputs(attempt)):
+        yield {
+            "id": f"{uuid}/{index}" if uuid else None,
+            "goal": attempt.get("goal") or chat or prompt,
+            "prompt": last_user_text(chat) or prompt,
+            "response": chat or message_text(output),
+            "method": attempt.get("probe_classname"),
+        } | {
+            f"detector.{detector}": scores[index]
+            for detector, scores in as_mapping(attempt.get("detector_results")).items()
+            if isinstance(scores, list) and index < len(scores)
+        }
 
 
 def _prompt(prompt: Any) -> str | None:

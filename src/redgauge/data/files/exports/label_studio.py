@@ -5,6 +5,7 @@ from typing import Any
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import as_list, as_mapping
 from redgauge.data.files.limits import Record
+from redgauge.data.files.raters import last_of_each_person
 
 
 def is_label_studio(task: Record) -> bool:
@@ -17,7 +18,8 @@ def from_label_studio(task: Record, control: str | None = None) -> Record:
     Skipped annotations and a model's predictions are no labels.
     """
     annotations = [as_mapping(each) for each in as_list(task.get("annotations"))]
-    answers = [_answers(each) for each in annotations if not each.get("was_cancelled")]
+    submitted = [each for each in annotations if not each.get("was_cancelled")]
+    answers = list(map(_answers, last_of_each_person(submitted, lambda each: each)))
     given = {name: value for answer in reversed(answers) for name, value in answer.items()}
     readable = (name for name, value in given.items() if isinstance(cells.as_label(value), float))
     name = control or next(readable, None) or next(iter(given), "label")
