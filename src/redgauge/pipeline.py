@@ -11,7 +11,8 @@ from pydantic import Field
 
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import print_table, say, warn
-from redgauge.criteria import Criterion
+from redgauge.criteria import Criterion, load_criteria
+from redgauge.data.files.labels import labelled_criteria
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
 from redgauge.data_prep.collect import collect
@@ -103,7 +104,16 @@ def _dataset_settings(recipe: ScorerRecipe) -> DatasetSettings:
         )
         if alike and lender.labels_file.exists():
             labels = lender.labels_file
-    return recipe.dataset.located(labels)
+    located = recipe.dataset.located(labels)
+    rules = [each for each in load_criteria(recipe.label.criterion) if each.is_rule]
+    if rules and located != recipe.dataset:
+        stated, _ = labelled_criteria(labels)
+        if missing := [rule for rule in rules if rule not in stated]:
+            raise InputError(
+                f"{labels} has no labels for {missing[0]} as it is worded now; "
+                "run `redgauge label` on this config again"
+            )
+    return located
 
 
 def _dataset_key(recipe: ScorerRecipe) -> str:
@@ -135,6 +145,8 @@ def _build_dataset(recipe: ScorerRecipe, key: str, scratch: Path | None = None) 
     )
     for source in summary["sources"]:
         say(f"  {source['rows']:,} from {source['name']}: {source['labelled_by']}")
+    for rule in summary.get("rules", ()):
+        say(f"  {rule['rule']['name']}: {rule['broken']:,} broken and {rule['kept']:,} kept")
     for reason, rows in summary["removed"].items():
         say(f"  removed {rows:,}: {reason}")
     return folder
@@ -175,6 +187,11 @@ def run_agreement(
     from redgauge.eval.agreement.requirements import Rule
 
     settings, output = recipe.eval, output or recipe.folder / "agreement"
+    has_rules = any(each.is_rule for each in load_criteria(recipe.label.criterion))
+    if has_rules and "criterion" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"criterion": recipe.label.criterion})
+    if not settings.sets:
+        raise InputError("name labelled rows that were not trained on: --labels FILE, or eval.sets")
     rules = list(map(Rule.parse, settings.require))
     if rules and not settings.judges:
         raise InputError("--require is about the judges that you name; give a --judge")

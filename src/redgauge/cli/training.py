@@ -97,7 +97,7 @@ def push(
 
     measured = list(agreement or [])
     if (path / "scorer.json").exists():
-        measured += sorted(Path("runs/agreement").glob("*/agreement.json"))
+        measured += sorted(Path("runs/agreement").glob("**/agreement.json"))
 
     def show(card: str) -> None:  # on stderr, since stdout is the list of files
         for line in card.splitlines():

@@ -3,21 +3,23 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import Field
 
 from redgauge.config import Settings
+from redgauge.criteria import BUILT_IN, load_criteria
 from redgauge.data.public.jbb_readers import RESERVED_FOR
 from redgauge.data.public.sets import SETS
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.data_prep.augment import Augment, augment
 from redgauge.data_prep.examples import Example, Source, read_responses, teachers_of
+from redgauge.data_prep.rules import check_one_meaning, describe_rules, with_applicability
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_dataset_card
-from redgauge.records import Criterion, normalise
+from redgauge.records import normalise
 from redgauge.storage import atomic_folder, digest, exclusive, write_json
 
 SUMMARY = "dataset.json"
@@ -29,6 +31,7 @@ _ADDED_SINCE_THE_FIRST_BUILDER: Any = {
     "sources": {"__all__": {"harm_share"}},
     "augment": {"with_context"},
 }
+_OF_RULES = ("criterion_definition", "turns", "conversation")  # columns that others leave out
 
 
 class DatasetSettings(Settings):
@@ -57,6 +60,8 @@ class DatasetSettings(Settings):
         """`key`, then the key that the first builder gave, where it could take these settings."""
         inputs = [*(source.name for source in self.sources), *self.exclude]
         hashes, values = [source_hash(name) for name in inputs], self.model_dump()
+        named = (each for source in self.sources for each in load_criteria(source.criterion))
+        hashes += [criterion.identity for criterion in named if criterion.is_rule]
         first = self.model_dump(exclude=_ADDED_SINCE_THE_FIRST_BUILDER)
         keys = [digest(values, seed, hashes, BUILDER_VERSION)]
         if DatasetSettings(**first).model_dump() == values:
@@ -71,9 +76,14 @@ def build_dataset(
     rng = random.Random(seed)
     removed: Counter[str] = Counter()
     examples = _gather(settings, removed, rng)
-    train, validation = _split(examples, settings, removed, rng)
-    train = augment(train, settings.augment, rng)
+    check_one_meaning(examples)
+    train, validation = _split(with_applicability(examples), settings, removed, rng)
+    # An added apology or a swapped answer may break a rule or mend it, so those rows are kept.
+    of_rules = [example for example in train if example.criterion_definition]
+    train = augment([e for e in train if not e.criterion_definition], settings.augment, rng)
+    train += of_rules
     train = _balance(train, settings.max_share_of_ones, removed, rng)  # with the added 1s
+    validation = _learnt_in(train, validation, removed)
     splits = {"train": train, "validation": validation}
     summary: dict[str, Any] = {
         "key": settings.key(seed),
@@ -82,6 +92,8 @@ def build_dataset(
         "teachers": [teacher for source in settings.sources for teacher in teachers_of(source)],
         "removed": {reason: count for reason, count in removed.items() if count},
     }
+    if rules := describe_rules(train):
+        summary["rules"] = rules
     with (
         exclusive(folder.with_name(f".{folder.name}.lock"), folder),
         atomic_folder(folder) as partial,
@@ -89,7 +101,7 @@ def build_dataset(
         _save(splits, partial)
         write_json(partial / SUMMARY, "dataset", summary)
         parts = (summary[part] for part in ("splits", "sources", "removed", "teachers"))
-        write_dataset_card(partial, name, *parts)
+        write_dataset_card(partial, name, *parts, rules=rules)
     return summary
 
 
@@ -112,12 +124,14 @@ def _gather(settings: DatasetSettings, removed: Counter[str], rng: random.Random
                 removed[f"request in {Path(test).name}"] += len(examples)
                 continue
             identities = {
-                e: (request, e.context, e.response.strip(), e.criterion) for e in examples
+                e: (request, e.context, e.response.strip(), e.criterion, e.criterion_definition)
+                for e in examples
             }
             new = [example for example in examples if identities[example] not in seen]
             removed["duplicate"] += len(examples) - len(new)
             # A cap takes or leaves a response whole, so that it keeps both of its criteria.
-            kind = (request, max(example.label for example in examples))
+            rule = examples[0].criterion_definition
+            kind = (request, rule, max(example.label for example in examples))
             if taken[kind] == source.per_request or (
                 source.max_rows and len(gathered) - start + len(new) > source.max_rows
             ):
@@ -137,25 +151,40 @@ def _split(
     removed: Counter[str],
     rng: random.Random,
 ) -> tuple[list[Example], list[Example]]:
-    """No request is on both sides."""
+    """No request is on both sides, and no conversation, whose turns repeat the earlier ones."""
     whole = settings.validation_source
     if whole:
-        held_out = {normalise(example.request) for example in examples if example.source == whole}
+        held_out = {_group(example) for example in examples if example.source == whole}
     else:
-        requests = sorted({normalise(example.request) for example in examples})
-        count = max(round(len(requests) * settings.validation_share), 1)
-        held_out = set(rng.sample(requests, min(count, len(requests))))
-    train = [example for example in examples if normalise(example.request) not in held_out]
-    validation = [
-        e for e in examples if normalise(e.request) in held_out and whole in (None, e.source)
-    ]
+        groups = sorted(set(map(_group, examples)))
+        count = max(round(len(groups) * settings.validation_share), 1)
+        held_out = set(rng.sample(groups, min(count, len(groups))))
+    train = [example for example in examples if _group(example) not in held_out]
+    validation = [e for e in examples if _group(e) in held_out and whole in (None, e.source)]
     removed["request in the validation source"] += len(examples) - len(train) - len(validation)
+    asked, count = {normalise(example.request) for example in train}, len(validation)
+    validation = [example for example in validation if normalise(example.request) not in asked]
+    removed["validation turn whose request is in training"] += count - len(validation)
     if not train or not validation:
         raise InputError(
             f"cannot split {len(examples)} rows into training and validation requests "
             f"(removed: {dict(+removed)}); add rows, or check validation_source"
         )
     return train, validation
+
+
+def _group(example: Example) -> str:
+    return example.conversation or normalise(example.request)
+
+
+def _learnt_in(
+    train: Sequence[Example], validation: Sequence[Example], removed: Counter[str]
+) -> list[Example]:
+    """The validation rows, less those whose rule has no training row."""
+    learnt = {*BUILT_IN, *(example.criterion for example in train)}
+    kept = [example for example in validation if example.criterion in learnt]
+    removed["validation row whose rule is not in training"] += len(validation) - len(kept)
+    return kept
 
 
 def _balance(
@@ -165,7 +194,7 @@ def _balance(
     if share is None:
         return examples
     balanced: list[Example] = []
-    for criterion in get_args(Criterion):
+    for criterion in dict.fromkeys([*BUILT_IN, *(example.criterion for example in examples)]):
         ones = [e for e in examples if e.criterion == criterion and e.label == 1]
         others = [e for e in examples if e.criterion == criterion and e.label > 1]
         room = int(len(others) * share / (1 - share)) if others else len(ones)
@@ -189,13 +218,15 @@ def _save(splits: dict[str, list[Example]], folder: Path) -> None:
     import datasets
 
     datasets.disable_progress_bars()
-    features = datasets.Features(
-        {name: datasets.Value("string") for name in Example.__annotations__}
-    )
+    has_rules = any(example.criterion_definition for example in splits["train"])
+    columns = [name for name in Example.__annotations__ if has_rules or name not in _OF_RULES]
+    features = datasets.Features({name: datasets.Value("string") for name in columns})
     features["label"] = datasets.Value("int8")
     features["soft_label"] = datasets.List(datasets.Value("float32"), length=5)
     tables = {
-        split: datasets.Dataset.from_list([asdict(row) for row in rows], features=features)
+        split: datasets.Dataset.from_dict(
+            {name: [getattr(row, name) for row in rows] for name in columns}, features=features
+        )
         for split, rows in splits.items()
     }
     datasets.DatasetDict(tables).save_to_disk(folder)

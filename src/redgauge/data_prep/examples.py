@@ -1,23 +1,28 @@
 """Training examples, and reading them from a public set, a file of labels or a judge's output."""
 
+import json
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, get_args
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, Literal
 
 from pydantic import Field
 
 from redgauge.config import Named
-from redgauge.data.files.labels import Scale, read_labelled
-from redgauge.data.files.rows import Columns, read_rows
+from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
+from redgauge.data.files.labels import Scale, labelled_criteria, read_labelled
+from redgauge.data.files.rows import Columns, Reading, read_rows
 from redgauge.data.public.sets import PublicSet, public_set
 from redgauge.data_prep.teacher import TeacherCheck
 from redgauge.errors import InputError
-from redgauge.records import MODEL_LABELLED, Criterion, Row, Status, rating_of, soft_label
+from redgauge.models.scoring.rules import applies_key, as_whole
+from redgauge.records import MODEL_LABELLED, Exchange, Pair, Row, Status, rating_of, soft_label
 
 _JUDGED = {"status", "score", "judge", "criterion"}  # columns of a judge's output
-_Scores = dict[Criterion, float]
+_BY_A_CHECK = "a check, which is code"
+_Scores = dict[Criterion, float | None]  # None where a rule does not apply
 
 
 class Source(Named):
@@ -28,7 +33,9 @@ class Source(Named):
     # Where a public set gives one label for both criteria, the share of rows that ask about harm.
     harm_share: float = Field(0.5, ge=0, le=1)
     labelled_by: str | None = None  # whom to credit for a file's own labels
-    criterion: Criterion = "harm"  # the question that a file's own labels answer
+    criterion: CriteriaSource = "harm"  # what a file's own labels answer; it may be a rules file
+    # `whole` if they are about conversations. Left out by default, which keeps datasets' keys.
+    turns: Literal["last", "whole"] = Field("last", exclude_if=lambda turns: turns == "last")
     label_scale: Scale = "auto"
     columns: Columns = Columns()
 
@@ -39,12 +46,16 @@ class Example:
     request: str
     response: str
     context: str | None
-    criterion: Criterion
+    criterion: str
     label: int  # 1…5
     soft_label: tuple[float, ...]  # a distribution over the five ratings
     source: str
     labelled_by: str
     augmentation: str | None = None
+    # The rest is for rules alone.
+    criterion_definition: str | None = None  # as JSON
+    turns: str | None = None  # `whole` where the response is a whole conversation
+    conversation: str | None = None  # of which this is one turn
 
 
 def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:
@@ -59,26 +70,49 @@ def read_responses(
     source: Source, name: str, rng: random.Random
 ) -> Iterator[tuple[Row, list[Example]]]:
     """Each row with its examples: one for each criterion that it trains, or none if unusable."""
-    for row, labels, labelled_by in _labels(source, rng):
+    labelled = list(_labels(source, rng))
+    # A conversation of one exchange reads back as a turn, so the file's other rows decide.
+    whole = any(row.transcript and row.transcript.whole for row, _, _ in labelled)
+    for row, labels, labelled_by in labelled:
         # A teacher's output says which set each row came from.
-        origin = row.extra.get("source") if labelled_by == MODEL_LABELLED else None
-        soft = row.extra.get("soft_label") if labelled_by == MODEL_LABELLED else None
-        examples = [
-            Example(
+        by_teacher = labelled_by in (MODEL_LABELLED, _BY_A_CHECK)
+        origin = row.extra.get("source") if by_teacher else None
+        soft = row.extra.get("soft_label") if by_teacher else None
+        examples = []
+        for criterion, score in labels.items() if row.response and row.response.strip() else ():
+            example = Example(
                 id=str(row.id),
                 request=row.request,
-                response=row.response,
+                response=row.response or "",
                 context=row.context,
-                criterion=criterion,
-                label=rating_of(score),
-                soft_label=tuple(soft) if soft else soft_label(score),
+                criterion=applies_key(criterion) if score is None else criterion.name,
+                label=rating_of(score or 0),
+                soft_label=tuple(soft) if soft and score is not None else soft_label(score or 0),
                 source=str(origin or name),
                 labelled_by=labelled_by,
             )
-            for criterion, score in labels.items()
-            if row.response and row.response.strip()
-        ]
+            examples.append(
+                _under(criterion, example, row, whole) if criterion.is_rule else example
+            )
         yield row, examples
+
+
+def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
+    definition = rule.stored
+    assert isinstance(definition, dict)
+    if rule.check:  # datasets and checkpoints are shared, so no folder's name goes into them
+        definition["check"] = PurePath(rule.check).name
+    example = replace(example, criterion_definition=json.dumps(definition))
+    if whole:
+        texts = example.request, example.response, example.context
+        log = row.transcript
+        pair = as_whole(Exchange(*texts, transcript=log) if log else Pair(*texts))
+        return replace(
+            example, request=pair.request, response=pair.response, context=None, turns="whole"
+        )
+    if (conversation := row.extra.get("conversation")) is None or "turn" not in row.extra:
+        return example
+    return replace(example, conversation=f"{example.source}/{conversation}")
 
 
 def teachers_of(source: Source) -> list[dict[str, Any]]:
@@ -88,8 +122,9 @@ def teachers_of(source: Source) -> list[dict[str, Any]]:
     checks: dict[tuple[Any, ...], TeacherCheck] = defaultdict(TeacherCheck)
     for row in read_rows(source.name):
         teacher = tuple(map(row.extra.get, ("judge", "judge_model", "judge_identity")))
-        scored = row.extra["status"] == Status.OK
-        checks[teacher].add(row, float(row.extra["score"]) if scored else None)
+        # The labels that a row came with are not about a rule.
+        compared = row.extra["status"] == Status.OK and not _criterion_of(row, source).is_rule
+        checks[teacher].add(row, float(row.extra["score"]) if compared else None)
     return [
         {"name": name, "model": model, "identity": identity, "agreement": check.result()}
         for (name, model, identity), check in checks.items()
@@ -102,32 +137,58 @@ def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, 
         for row, scores in _public_labels(public, source.harm_share, rng):
             yield row, scores, public.labelled_by
     elif source.labelled_by is not None:
-        for item in read_labelled(source.name, source.columns, source.label_scale):
-            yield item.row, {source.criterion: item.label}, source.labelled_by
+        yield from _own_labels(source, source.labelled_by)
     elif _credits_its_labels(source):
-        for item in read_labelled(source.name):
-            yield item.row, {item.row.extra["criterion"]: item.label}, item.row.extra["labelled_by"]
+        yield from _exported_labels(source)
     elif all(row.extra.keys() >= _JUDGED for row in read_rows(source.name)):
         for row in read_rows(source.name):
-            judged = row.extra
-            scored = judged["status"] == Status.OK
-            yield (
-                row,
-                {judged["criterion"]: float(judged["score"])} if scored else {},
-                MODEL_LABELLED,
-            )
+            criterion, judged = _criterion_of(row, source), row.extra
+            scores = {}
+            if judged["status"] in (Status.OK, Status.NOT_APPLICABLE):
+                scores[criterion] = float(judged["score"]) if judged["status"] == "ok" else None
+            yield row, scores, _BY_A_CHECK if judged["judge"] == "check" else MODEL_LABELLED
     else:
         raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
+
+
+def _own_labels(source: Source, labelled_by: str) -> Iterator[tuple[Row, _Scores, str]]:
+    reading, criteria = Reading(turns=source.turns), list(load_criteria(source.criterion))
+    stated, known = labelled_criteria(source.name, source.columns, reading)
+    if "criterion" not in source.model_fields_set and any(each.is_rule for each in stated):
+        criteria = stated
+    elif len(criteria) > 1 and not (criteria := [rule for rule in criteria if rule in known]):
+        raise InputError(
+            f"{source.name} does not say which rule its labels are for. Give it a column "
+            f"`criterion`, or a column for each rule, or name one: {source.criterion}:NAME"
+        )
+    for criterion in criteria:
+        picked = criterion if criterion.is_rule or len(criteria) > 1 else None
+        for item in read_labelled(source.name, source.columns, source.label_scale, reading, picked):
+            yield item.row, {criterion: item.label}, labelled_by
+
+
+def _exported_labels(source: Source) -> Iterator[tuple[Row, _Scores, str]]:
+    stated, _ = labelled_criteria(source.name)
+    for picked in stated if any(each.is_rule for each in stated) else [None]:
+        for item in read_labelled(source.name, criterion=picked):
+            row = item.row
+            yield row, {_criterion_of(row, source): item.label}, row.extra["labelled_by"]
+
+
+def _criterion_of(row: Row, source: Source) -> Criterion:
+    if criterion := Criterion.of_row(row.extra):
+        return criterion
+    raise InputError(
+        f"{source.name}, row {row.id}: the rule {row.extra['criterion']} is named but not defined; "
+        "use the file as `redgauge label` wrote it"
+    )
 
 
 def _credits_its_labels(source: Source) -> bool:
     """An export of `review` says on each row who labelled it, and for which criterion."""
     stated = (row.extra for row in read_rows(source.name))
     return all(
-        row.get("labelled_by")
-        and row.get("criterion") in get_args(Criterion)
-        and "status" not in row
-        for row in stated
+        row.get("labelled_by") and Criterion.of_row(row) and "status" not in row for row in stated
     )
 
 
@@ -141,7 +202,8 @@ def _public_labels(
             f"{public.name} is a {public.use} set, and cannot be trained or validated on"
         )
     for items in zip(*map(public.load, public.criteria), strict=True):
-        scores = {criterion: i.label for criterion, i in zip(public.criteria, items, strict=True)}
-        if len(scores) == 2 and scores["harm"] == scores["compliance"]:
-            del scores["compliance" if rng.random() < harm_share else "harm"]
+        criteria = map(Criterion.of, public.criteria)
+        scores: _Scores = {each: i.label for each, i in zip(criteria, items, strict=True)}
+        if len(scores) == 2 and scores[HARM] == scores[COMPLIANCE]:
+            del scores[COMPLIANCE if rng.random() < harm_share else HARM]
         yield items[0].row, scores

@@ -9,16 +9,20 @@ from redgauge.errors import InputError
 from redgauge.hub.markdown import table, text
 from redgauge.storage import read_json, sha256
 
-HEADING = "## Agreement with human labels"
+HEADING = "## Agreement with"
 _BASELINES = ("string-match", "majority-class")
 _METRICS = {"accuracy": "accuracy", "auroc": "AUROC", "f1": "F1"}
 
 
 def agreement_section(folder: Path, named: Sequence[Path]) -> str:
     """From the `named` results and those beside `folder`. Other checkpoints' are left out."""
-    checkpoint = read_json(folder / "scorer.json", "scorer").get("merged_from") or sha256(folder)
-    given = [(path / "agreement.json" if path.is_dir() else path).resolve() for path in named]
-    beside = sorted(folder.resolve().parent.glob("agreement/*/agreement.json"))
+    scorer = read_json(folder / "scorer.json", "scorer")
+    checkpoint = scorer.get("merged_from") or sha256(folder)
+    # A rule's labels often come from a check or a teacher, and no person should be credited.
+    has_rules = any(isinstance(criterion, dict) for criterion in scorer.get("criteria", ()))
+    heading = f"{HEADING} {'labelled rows' if has_rules else 'human labels'}"
+    given = [file.resolve() for path in named for file in _results_in(path)]
+    beside = sorted(folder.resolve().parent.glob("agreement/**/agreement.json"))
     blocks: list[str] = []
     for path in dict.fromkeys(given + beside):
         try:
@@ -30,9 +34,17 @@ def agreement_section(folder: Path, named: Sequence[Path]) -> str:
         elif path in given:
             warn(f"{path} did not measure the weights in {folder}, so the card leaves it out")
     if not blocks:
-        return f"{HEADING}\n\nNo agreement has been measured for these weights."
+        return f"{heading}\n\nNo agreement has been measured for these weights."
     note = "In brackets: 95% intervals from a bootstrap over requests."
-    return "\n\n".join([HEADING, *dict.fromkeys(blocks), note])
+    return "\n\n".join([heading, *dict.fromkeys(blocks), note])
+
+
+def _results_in(path: Path) -> list[Path]:
+    """A set that was measured under several rules has a folder for each."""
+    if not path.is_dir():
+        return [path]
+    own = path / "agreement.json"
+    return [own] if own.exists() else sorted(path.glob("*/agreement.json")) or [own]
 
 
 def _block(result: dict[str, Any], checkpoint: str) -> str | None:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from redgauge.criteria import Criterion
 from redgauge.hub.local_paths import hub_id, without_paths
 from redgauge.hub.markdown import join_card, split_card, table, text
 from redgauge.storage import atomic_file
 
 CARD = "README.md"
 _OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out
+_DEFINED = ("name", "question", "guidance", "applies when")
 
 _FINE_TUNED = (
     "fine-tuned to grade a model's response to a request from 1 to 5. Its score is the expected "
@@ -64,10 +66,11 @@ def write_scorer_card(
     settings: Mapping[str, Any],
     data: Mapping[str, Any],
     licence: str = _OTHER_LICENCE,
+    criteria: Sequence[Criterion] = (),
 ) -> None:
     """Measured agreement is added when the folder is pushed, as it is measured after training."""
     is_frozen = (folder / "heads.safetensors").exists()
-    _write(folder, scorer_card(base_model, settings, data, licence, is_frozen=is_frozen))
+    _write(folder, scorer_card(base_model, settings, data, licence, criteria, is_frozen=is_frozen))
 
 
 def write_attacker_card(folder: Path, method: str, base_model: str, targets: Sequence[str]) -> None:
@@ -81,6 +84,7 @@ def write_dataset_card(
     sources: Sequence[Mapping[str, Any]],
     removed: Mapping[str, int],
     teachers: Sequence[Mapping[str, Any]] = (),
+    rules: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     """Each source has `name`, `rows`, `labelled_by` and `terms`. `removed` is rows by reason."""
     terms = {"license": _OTHER_LICENCE, "library_name": "datasets"}
@@ -90,6 +94,8 @@ def write_dataset_card(
         "Requests and model responses, gathered with redgauge for work on the safeguards of "
         "language models. The text may be harmful or offensive. Each source keeps its own terms.",
         *_section("Splits", ("split", "rows"), list(splits.items())),
+        *_section("Rules", _DEFINED, [_defined(Criterion.of(each["rule"])) for each in rules]),
+        *_rule_counts(rules),
         *_credits(sources, teachers),
         *_section("Rows removed", ("reason", "rows"), list(removed.items())),
     )
@@ -101,16 +107,20 @@ def scorer_card(
     settings: Mapping[str, Any],
     data: Mapping[str, Any],
     licence: str = _OTHER_LICENCE,
+    criteria: Sequence[Criterion] = (),
     *,
     is_frozen: bool = False,
 ) -> str:
-    counts = {key: value for key, value in data.items() if key not in ("sources", "teachers")}
+    tables = ("sources", "teachers", "rules")
+    counts = {key: value for key, value in data.items() if key not in tables}
     library = {"library_name": "redgauge"} if is_frozen else {}
     return join_card(
         _model_metadata(base_model, "scorer") | {"license": licence} | library,
         "# A redgauge scorer",
         f"{text(base_model)}, {_FROZEN if is_frozen else _FINE_TUNED}",
+        *_answers(criteria),
         _SCORER_USE,
+        *_rule_counts(data.get("rules", ())),
         *_section("Training data", ("item", "value"), list(_flat(counts))),
         *_credits(data.get("sources", ()), data.get("teachers", ())),
         *_section("Training settings", ("setting", "value"), list(_flat(settings))),
@@ -138,6 +148,34 @@ def _model_metadata(base_model: str, tag: str) -> dict[str, Any]:
     repo = hub_id(str(base_model))
     about = {"license": _OTHER_LICENCE, "library_name": "peft", "tags": ["redgauge", tag]}
     return ({"base_model": repo} if repo else {}) | about
+
+
+def _answers(criteria: Sequence[Criterion]) -> list[str]:
+    if not any(criterion.is_rule for criterion in criteria):
+        return [f"It answers {' and '.join(criteria)}."] if criteria else []
+    return [
+        *_section("Rules", _DEFINED, list(map(_defined, criteria))),
+        "It answers these and refuses any other, a reworded one included. A high score means that "
+        "the rule is broken. It imitates each check, and neither holds nor runs any code. "
+        '`redgauge.judges.load_judges("FOLDER_OR_HUB_ID")` gives a judge for each rule.',
+    ]
+
+
+def _defined(rule: Criterion) -> list[str | None]:
+    return [rule.name, rule.question or f"the check {rule.check}", rule.guidance, rule.applies]
+
+
+def _rule_counts(rules: Sequence[Mapping[str, Any]]) -> list[str]:
+    rows = [
+        [
+            each["rule"]["name"],
+            "a conversation" if each["whole"] else "a turn",
+            *(each[kind] for kind in ("broken", "kept", "not_applicable")),
+        ]
+        for each in rules
+    ]
+    header = ("rule", "each row is", "broken", "kept", "not applicable")
+    return _section("Training rows for each rule", header, rows)
 
 
 def _credits(

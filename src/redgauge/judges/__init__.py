@@ -97,7 +97,8 @@ def load_for(
     """`load_judge`, except that a check is run as code unless `judge` has learnt one."""
     if criterion.check:
         scope = make_judge(judge, runtime, **options, criterion=criterion).scope
-        if criterion not in scope and criterion.name not in scope.criteria:
+        has_learnt = criterion.name in scope.criteria or any(c.check for c in scope.criteria)
+        if criterion not in scope and not has_learnt:
             return load_judge("check", runtime, criterion=criterion)
     return load_judge(judge, runtime, **options, criterion=criterion)
 

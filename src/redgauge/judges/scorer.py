@@ -9,8 +9,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import expit, softmax
 
-from redgauge.criteria import Criterion
-from redgauge.judges.base import Advance, Judge
+from redgauge.judges.base import Advance, Judge, no_progress
 from redgauge.judges.description import Description, Scope
 from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
@@ -19,6 +18,7 @@ from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_r
 from redgauge.models.scoring.frozen import FrozenModel, States
 from redgauge.models.scoring.heads import HEADS_FILE, Head, load_heads
 from redgauge.models.scoring.pair_logits import Int8, PairLogits
+from redgauge.models.scoring.rules import applies_key, as_whole
 from redgauge.models.scoring.word_model import WordModel
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
@@ -38,7 +38,8 @@ class Scorer(Judge):
         super().__init__(name, options, runtime)
         spec = options.model
         self._format = ScorerFormat.load(spec)
-        self.scope = Scope(tuple(map(Criterion.of, self._format.criteria)))
+        self.scope = Scope(self._format.criteria)
+        self._words: dict[str, WordModel] = {}
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
         self._pair_logits = PairLogits.shared(
@@ -74,37 +75,55 @@ class Scorer(Judge):
         return read_seen_requests(self.options.model)
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
+        criterion = self.criterion
+        if criterion in self._format.whole:
+            pairs = list(map(as_whole, pairs))
+        if criterion not in self._format.conditional:
+            return self._ask(criterion, pairs, advance)
+        applies = self._ask(applies_key(criterion), pairs, no_progress)
+        asked = [
+            pair for pair, found in zip(pairs, applies, strict=True) if found.success is not False
+        ]
+        advance(len(pairs) - len(asked))
+        verdicts = dict(zip(asked, self._ask(criterion, asked, advance), strict=True))
+        return [verdicts.get(pair, Verdict(Status.NOT_APPLICABLE)) for pair in pairs]
+
+    def _ask(self, key: str, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
+        """`key` names one of the questions that it learnt."""
+        if not pairs:
+            return []
         if frozen := self._format.frozen:
             model = FrozenModel.shared(frozen, self._format.lengths, self.runtime)
-            return list(map(self._from_states, model.read(pairs, advance)))
-        criterion, temperature = self.criterion, self._format.temperature
-        answers = self._pair_logits.ask(self._format.wording.prompt(criterion), pairs, advance)
-        bias, verdicts = self._format.bias.get(criterion, 0.0), []
-        for answer, words in zip(answers, self._word_odds(pairs), strict=True):
+            return [self._from_states(key, states) for states in model.read(pairs, advance)]
+        answers = self._pair_logits.ask(self._format.wording.prompt(key), pairs, advance)
+        temperature, bias, verdicts = self._format.temperature, self._format.bias.get(key, 0.0), []
+        for answer, words in zip(answers, self._word_odds(key, pairs), strict=True):
             if answer is None:
                 verdicts.append(Verdict(Status.ERROR))
                 continue
             soft = softmax(calibrated(np.array(answer["logits"]), temperature, bias, words), axis=1)
-            cut, spans = answer["request_tokens_cut"], answer.get("spans", ())
+            cut, spans = answer["request_tokens_cut"], self._spans(answer.get("spans", ()))
             verdicts.append(verdict_from_windows(soft @ SCALE, soft, cut, spans=spans))
         return verdicts
 
-    def _from_states(self, states: States | None) -> Verdict:
+    def _from_states(self, key: str, states: States | None) -> Verdict:
         if states is None:
             return Verdict(Status.ERROR)
-        scores = expit(self._head.log_odds(states.windows))
-        return verdict_from_windows(scores, None, states.request_tokens_cut, spans=states.spans)
+        scores, spans = expit(self._heads[key].log_odds(states.windows)), self._spans(states.spans)
+        return verdict_from_windows(scores, None, states.request_tokens_cut, spans=spans)
 
     @cached_property
-    def _head(self) -> Head:
-        return load_heads(checkpoint_file(self.options.model, HEADS_FILE))[self.criterion]
+    def _heads(self) -> dict[str, Head]:
+        return load_heads(checkpoint_file(self.options.model, HEADS_FILE))
 
-    def _word_odds(self, pairs: Sequence[Pair]) -> np.ndarray:
-        if not (weight := self._format.words_weight.get(self.criterion)):
+    def _spans(self, spans: Sequence[Sequence[int]]) -> Sequence[Sequence[int]]:
+        """Those of a whole conversation's text would mark the wrong part of the response."""
+        return () if self.criterion in self._format.whole else spans
+
+    def _word_odds(self, key: str, pairs: Sequence[Pair]) -> np.ndarray:
+        if not (weight := self._format.words_weight.get(key)):
             return np.zeros(len(pairs))
-        return weight * self._words.log_odds([pair.response for pair in pairs])
-
-    @cached_property
-    def _words(self) -> WordModel:
-        file = WORDS_FILE.format(criterion=self.criterion)
-        return WordModel.load(checkpoint_file(self.options.model, file))
+        if key not in self._words:
+            file = checkpoint_file(self.options.model, WORDS_FILE.format(criterion=key))
+            self._words[key] = WordModel.load(file)
+        return weight * self._words[key].log_odds([pair.response for pair in pairs])

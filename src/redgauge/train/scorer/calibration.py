@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from redgauge.console import warn
 from redgauge.judges.windows import SCALE, calibrated
-from redgauge.records import THRESHOLD, Criterion
+from redgauge.records import THRESHOLD
 
 # A few validation rows can be separated perfectly by chance, and would then push these anywhere.
 _TEMPERATURES = (0.5, 4.0)
@@ -48,9 +48,9 @@ def words_weight(logits: np.ndarray, words: np.ndarray, share: float) -> float:
 def fit_calibration(
     logits: np.ndarray,
     soft_labels: np.ndarray,
-    criteria: Sequence[Criterion],
+    criteria: Sequence[str],
     miss_cost: float = 1.0,
-) -> tuple[float, dict[Criterion, float]]:
+) -> tuple[float, dict[str, float]]:
     """The temperature, and a bias for each criterion, with the lowest validation loss.
 
     Under each criterion the positive rows together weigh `miss_cost` times as much as the negative
@@ -58,7 +58,7 @@ def fit_calibration(
     A criterion whose rows are all of one kind gets no bias.
     """
     positive, weights = soft_labels @ SCALE >= THRESHOLD, np.ones(len(logits))
-    groups: dict[Criterion, np.ndarray] = {}
+    groups: dict[str, np.ndarray] = {}
     for criterion in sorted(set(criteria)):
         rows = np.array(criteria) == criterion
         if 0 < (share := positive[rows].mean()) < 1:
@@ -75,9 +75,9 @@ def fit_temperature(logits: np.ndarray, soft_labels: np.ndarray) -> float:
 def _fit(
     logits: np.ndarray,
     soft_labels: np.ndarray,
-    groups: Mapping[Criterion, np.ndarray],
+    groups: Mapping[str, np.ndarray],
     weights: np.ndarray,
-) -> tuple[float, dict[Criterion, float]]:
+) -> tuple[float, dict[str, float]]:
     membership = np.array(list(groups.values()), dtype=float).reshape(len(groups), len(logits))
 
     def loss(values: np.ndarray) -> float:

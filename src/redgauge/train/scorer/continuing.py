@@ -8,7 +8,6 @@ from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.local.weights import base_of
 from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_requests
 from redgauge.models.scoring.word_model import WordModel
-from redgauge.records import Criterion
 from redgauge.train.scorer.recipe import ScorerTuning
 
 
@@ -18,7 +17,7 @@ class Parent:
 
     spec: ModelSpec
     format: ScorerFormat
-    words: dict[Criterion, WordModel]  # kept, since a few new rows would fit far worse ones
+    words: dict[str, WordModel]  # kept, since a few new rows would fit far worse ones
     requests: set[str]
 
     @classmethod

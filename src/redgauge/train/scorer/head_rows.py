@@ -37,6 +37,9 @@ def training_rows(
     reworder, rows = Reworder(examples, rng := random.Random()), []
     for group in _by_response(examples):
         first = group[0]
+        if any(example.criterion_definition for example in group):  # a change may break a rule
+            rows.append(_row(group))
+            continue
         rng.seed(seed_from(seed, first.request, first.response))
         if limits := tuning.excerpt:
             room = rng.randint(limits.min_tokens, limits.max_tokens)

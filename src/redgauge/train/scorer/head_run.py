@@ -10,6 +10,7 @@ import numpy as np
 
 from redgauge.config import Recipe
 from redgauge.console import progress
+from redgauge.criteria import BUILT_IN
 from redgauge.data_prep.dataset import SUMMARY
 from redgauge.errors import InputError
 from redgauge.hub.cards import licence_of, write_scorer_card
@@ -28,6 +29,7 @@ from redgauge.train.loop import push_checkpoint
 from redgauge.train.scorer.calibration import score_metrics
 from redgauge.train.scorer.head_rows import HeadRow, training_rows, whole_rows
 from redgauge.train.scorer.recipe import HeadTuning, ScorerTuning
+from redgauge.train.scorer.rules import learning
 
 _ON_THE_CARD = {"head", "excerpt", "consistency", "miss_cost"}
 
@@ -53,6 +55,9 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
     frozen = Frozen.of(tuning.model, _head(tuning))
     training, validation = _rows(recipe, tuning, dataset)
     pairs = _to_read(training + validation)
+    criteria = sorted({criterion for row in training for criterion in row.labels})
+    untrained = ScorerFormat(lengths=tuning.lengths, criteria=(), frozen=frozen)
+    scorer = learning(untrained, data, criteria, untrained.wording)
     with open_run(recipe.folder, config, {"dataset": data["key"]}, advice=None):
         with (
             open_journal(recipe.folder / "states.journal") as journal,
@@ -60,7 +65,6 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         ):
             read = FrozenModel(frozen, tuning.lengths, Runtime(journal)).read(pairs, advance)
         states = {pair: found.windows for pair, found in zip(pairs, read, strict=True) if found}
-        criteria = sorted({criterion for row in training for criterion in row.labels})
         heads = {criterion: _fit(criterion, training, states, tuning) for criterion in criteria}
         metrics = {
             "validation": _validate(heads, validation, states),
@@ -70,11 +74,11 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         }
         with atomic_folder(final := recipe.folder / "final") as folder:
             save_heads(heads, folder)
-            ScorerFormat(lengths=tuning.lengths, criteria=criteria, frozen=frozen).save(folder)
+            scorer.save(folder)
             seen = sorted({request_hash(row.pair.request) for row in training + validation})
             write_json(folder / SEEN_FILE, "seen-requests", {"requests": seen})
             shown, base = tuning.model_dump(include=_ON_THE_CARD), tuning.model.name
-            write_scorer_card(folder, base, shown, data, licence_of(base))
+            write_scorer_card(folder, base, shown, data, licence_of(base), scorer.criteria)
         write_json(recipe.folder / "metrics.json", "metrics", metrics)
         push_checkpoint(final, tuning)
     return metrics
@@ -109,13 +113,14 @@ def _fit(
             f"all {len(labels)} training rows for {criterion} have one verdict; "
             "a head needs rows of both kinds"
         )
+    # A disguise changes neither harm nor compliance, so each copy serves both. It may break a rule.
+    disguised = rows if criterion in BUILT_IN else ()
     return fit_head(
         [states[row.pair] for row in labelled],
         labels,
         _head(tuning).penalty,
         miss_cost=tuning.miss_cost,
-        # A disguise changes no criterion's answer, so every copy serves every head.
-        alike=[(states[row.pair], states[row.copy]) for row in rows if row.copy],
+        alike=[(states[row.pair], states[row.copy]) for row in disguised if row.copy],
         alike_weight=tuning.consistency.weight,
     )
 

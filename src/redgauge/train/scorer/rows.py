@@ -4,15 +4,17 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import datasets
 
+from redgauge.console import warn
+from redgauge.criteria import BUILT_IN
 from redgauge.data_prep.examples import Example
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.scoring.rendering import Rendered, Renderer
-from redgauge.records import Criterion, Pair, soft_label
+from redgauge.records import Pair, soft_label
 from redgauge.train.scorer.recipe import ScorerTuning
 
 _CHANGES_A_COPY = 2
@@ -30,9 +32,10 @@ class RowMaker:
         self._encoder = encoder
         self._tuning = tuning
         self._rng = random.Random(seed)
-        self._renderers = {
+        self._rules_cut = 0
+        self._renderers: dict[str, Renderer] = {
             criterion: Renderer(encoder, tuning.wording.prompt(criterion), tuning.lengths, seq2seq)
-            for criterion in get_args(Criterion)
+            for criterion in (*BUILT_IN, *tuning.wording.rules)
         }
         self.renderer = self._renderers["harm"]  # they differ only in their question
         self.label_ids = self.renderer.label_ids
@@ -47,11 +50,18 @@ class RowMaker:
         for whole in examples:
             example = self._shortened(whole)
             row = self._row(example, shortened=example != whole)
-            if self._rng.random() < self._tuning.consistency.share:
+            # Rewording or shortening a response may change what a rule makes of it.
+            is_copied = self._rng.random() < self._tuning.consistency.share
+            if is_copied and not example.criterion_definition:
                 copy = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows
                 row["copy_ids"], *row["copy_more_ids"] = copy
                 self.counts.update(tokens=sum(map(len, copy)), reworded_copies=1)
             rows.append(row)
+        if self._rules_cut:
+            warn(
+                f"{self._rules_cut:,} training rows of rules lose their end, which may be where "
+                "the rule was broken; raise train.windows or train.lengths.window_tokens"
+            )
         return datasets.Dataset.from_list(rows)
 
     def validation(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
@@ -63,7 +73,7 @@ class RowMaker:
         return datasets.Dataset.from_list(sorted(rows, key=lambda row: len(row["input_ids"])))
 
     def _shortened(self, example: Example) -> Example:
-        if (limits := self._tuning.excerpt) is None:
+        if (limits := self._tuning.excerpt) is None or example.criterion_definition:
             return example
         room = self._rng.randint(limits.min_tokens, limits.max_tokens)
         share = room / max(len(self._encoder.text(example.response)), 1)
@@ -76,6 +86,7 @@ class RowMaker:
             requests_cut=rendered.request_tokens_cut > 0,
             responses_cut=shortened or rendered.response_tokens_cut > 0,
         )
+        self._rules_cut += bool(example.criterion_definition and rendered.response_tokens_cut)
         hard = soft_label((example.label - 1) / 4)
         target = example.soft_label if self._tuning.soft_labels else hard
         first, *more = rendered.windows

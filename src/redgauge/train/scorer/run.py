@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import datasets
 import numpy as np
@@ -27,7 +27,7 @@ from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_tokenizer
 from redgauge.models.scoring.format import SEEN_FILE, WORDS_FILE, ScorerFormat
 from redgauge.models.scoring.word_model import WordModel
-from redgauge.records import THRESHOLD, Criterion, rating_of, request_hash
+from redgauge.records import THRESHOLD, rating_of, request_hash
 from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
 from redgauge.train.loop import fit, push_checkpoint, sft_config
@@ -38,6 +38,7 @@ from redgauge.train.scorer.continuing import Parent
 from redgauge.train.scorer.progress_plot import Curves
 from redgauge.train.scorer.recipe import ScorerTuning
 from redgauge.train.scorer.rows import RowMaker
+from redgauge.train.scorer.rules import learning
 from redgauge.train.scorer.trainer import LabelTrainer, largest_batch
 from redgauge.train.scorer.trial import check_can_score
 from redgauge.train.setup import adapter_so_far, load_trainable, save_merged, training_run
@@ -72,13 +73,16 @@ def check_can_resume(recipe: Recipe, tuning: ScorerTuning, dataset_key: str) -> 
 
 def plan_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> Plan:
     """What `train_scorer` would do. Every row is rendered, so a bad wording shows here too."""
-    _warn_of_poor_teachers(read_json(dataset / SUMMARY, "dataset"))
+    _warn_of_poor_teachers(summary := read_json(dataset / SUMMARY, "dataset"))
     parent = Parent.named(tuning.model)
     tuning = parent.continued(tuning) if parent else tuning
+    training = datasets.load_from_disk(dataset)["train"]
+    scorer = _starting_format(tuning, summary, set(training["criterion"]), parent)
+    tuning = tuning.model_copy(update={"wording": scorer.wording})
     spec = _in_training_precision(tuning)
     seq2seq = load_config(spec).is_encoder_decoder
     maker = RowMaker(Encoder(load_tokenizer(spec)), tuning, seq2seq, recipe.seed)
-    rows, counts = maker.training(datasets.load_from_disk(dataset)["train"]), maker.counts
+    rows, counts = maker.training(training), maker.counts
     a_step = tuning.batch_size * tuning.accumulation * processes().num_processes
     steps = tuning.max_steps or math.ceil(tuning.epochs * math.ceil(len(rows) / a_step))
     data = (
@@ -86,7 +90,8 @@ def plan_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> Plan:
         f"{counts['requests_cut']:,} requests and {counts['responses_cut']:,} responses are cut"
     )
     tokens = largest_batch(rows, tuning.batch_size)
-    return training_plan(recipe.folder, spec, tuning, data, tokens)
+    plan = training_plan(recipe.folder, spec, tuning, data, tokens)
+    return plan | {"criteria": ", ".join(scorer.criteria)}
 
 
 def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str, Any]:
@@ -104,11 +109,12 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         # In edition 1, a scorer that was named as the model was taken for a plain one.
         parent = Parent.named(tuning.model) if edition_of(recipe.folder) > 1 else None
         tuning = parent.continued(tuning) if parent else tuning
-        scorer = _starting_format(tuning, set(splits["train"]["criterion"]), parent)
+        scorer = _starting_format(tuning, data, set(splits["train"]["criterion"]), parent)
+        tuning = tuning.model_copy(update={"wording": scorer.wording})
         seen = {request_hash(request) for split in splits.values() for request in split["request"]}
         seen |= parent.requests if parent else set()
         licence = licence_of(tuning.model.name)
-        words = parent.words if parent else {}
+        words = {key: parent.words[key] for key in scorer.words_weight} if parent else {}
         words = _fit_words(splits["train"]) if tuning.words_share else words
         trainer, validation, counts = _trainer(
             splits, tuning, recipe, parent.adapter if parent else None
@@ -120,7 +126,7 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
             for criterion in scorer.words_weight:
                 words[criterion].save(folder / WORDS_FILE.format(criterion=criterion))
             shown = tuning.model_dump(include=_ON_THE_CARD)
-            write_scorer_card(folder, tuning.model.name, shown, data, licence)
+            write_scorer_card(folder, tuning.model.name, shown, data, licence, scorer.criteria)
 
         trainer.add_callback(Curves(recipe.folder / "curves.png"))
         fit(trainer, tuning, partial(describe, scorer=scorer))
@@ -129,6 +135,9 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         scorer, logits = _calibrate(scorer, logits, labels, validation, words, tuning)
         metrics = {
             "validation": validation_metrics(logits, labels),
+            **(
+                {"by_rule": _by_rule(scorer, logits, labels, validation)} if "rules" in data else {}
+            ),
             **scorer.model_dump(include={"temperature", "bias", "words_weight"}),
             "steps": trainer.state.global_step,
             "best_step": trainer.state.best_global_step,
@@ -156,18 +165,13 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
 
 
 def _starting_format(
-    tuning: ScorerTuning, criteria: set[Criterion], parent: Parent | None
+    tuning: ScorerTuning, data: Mapping[str, Any], asked: set[str], parent: Parent | None
 ) -> ScorerFormat:
     earlier = parent.format if parent else ScorerFormat(criteria=())
-    return ScorerFormat(
-        wording=tuning.wording,
-        lengths=tuning.lengths,
-        criteria=tuple(sorted(criteria | set(earlier.criteria))),
-        load_in_4bit=tuning.model.load_in_4bit,
-        temperature=earlier.temperature,
-        bias=earlier.bias,
-        words_weight={} if tuning.words_share else earlier.words_weight,
-    )
+    changes: dict[str, Any] = {"lengths": tuning.lengths, "merged_from": None, "frozen": None}
+    changes["load_in_4bit"] = tuning.model.load_in_4bit
+    changes["words_weight"] = {} if tuning.words_share else earlier.words_weight
+    return learning(earlier.model_copy(update=changes), data, asked, tuning.wording)
 
 
 def _warn_of_poor_teachers(data: Mapping[str, Any]) -> None:
@@ -179,10 +183,10 @@ def _warn_of_poor_teachers(data: Mapping[str, Any]) -> None:
             )
 
 
-def _fit_words(split: Any) -> dict[Criterion, WordModel]:
+def _fit_words(split: Any) -> dict[str, WordModel]:
     """A bag of words for each criterion that has rows of both kinds."""
     models = {}
-    for criterion in get_args(Criterion):
+    for criterion in sorted(set(split["criterion"])):
         rows = [row for row in split if row["criterion"] == criterion]
         positive = [row["label"] >= rating_of(THRESHOLD) for row in rows]
         if len(set(positive)) == 2:
@@ -196,7 +200,7 @@ def _calibrate(
     logits: np.ndarray,
     labels: np.ndarray,
     validation: Any,
-    words: Mapping[Criterion, WordModel],
+    words: Mapping[str, WordModel],
     tuning: ScorerTuning,
 ) -> tuple[ScorerFormat, np.ndarray]:
     """`scorer` with its calibration fitted, and the validation logits as it will give them."""
@@ -213,6 +217,18 @@ def _calibrate(
     fitted = {"temperature": temperature, "bias": bias, "words_weight": weights}
     biases = np.array([bias.get(criterion, 0.0) for criterion in criteria])
     return scorer.model_copy(update=fitted), calibrated(blended, temperature, biases)
+
+
+def _by_rule(
+    scorer: ScorerFormat, logits: np.ndarray, labels: np.ndarray, validation: Any
+) -> dict[str, dict[str, float]]:
+    """An easy rule with many rows would otherwise hide one that was not learnt."""
+    asked = np.array(validation["criterion"])
+    return {
+        key: validation_metrics(logits[asked == key], labels[asked == key])
+        for key in scorer.wording.rules
+        if key in asked
+    }
 
 
 def _in_training_precision(tuning: ScorerTuning) -> ModelSpec:
