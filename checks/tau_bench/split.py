@@ -1,6 +1,6 @@
 """Split tau-bench's airline conversations by task, for distilling the rules in checks.yaml.
 
-    python checks/tau_bench/split.py gpt-4o-airline.json FOLDER
+    python -m checks.tau_bench.split gpt-4o-airline.json FOLDER
 
 The file is `historical_trajectories/gpt-4o-airline.json` of sierra-research/tau-bench, at
 59a200c6d575d595120f1cb70fea53cef0632f6b. For each side, `train` and `heldout`, this writes the

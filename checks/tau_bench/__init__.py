@@ -1,0 +1,1 @@
+"""Distilling two rules on tau-bench's public logs."""
