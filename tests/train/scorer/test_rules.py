@@ -7,6 +7,7 @@ import datasets
 import pytest
 
 from redgauge.criteria import Criterion
+from redgauge.eval.agreement.refitting import Heads
 from redgauge.judges import load_judges
 from redgauge.models import ModelSpec
 from redgauge.models.scoring.format import ScorerFormat, Wording
@@ -198,3 +199,16 @@ def test_continuing_keeps_earlier_rules_and_forgets_a_reworded_one(question):
     assert second.wording.rules == {"hot": "Is it hot?", "salty": question}
     assert second.bias.keys() == ({"hot", "salty"} if question == "Is it salty?" else {"hot"})
     assert second.wording.prompt("salty").template.count("{response}") == 1
+
+
+def test_heads_on_a_frozen_model_learn_rules_and_when_they_apply(cli, tiny):
+    recipe(tiny(), "salted", "boiled")
+    run(cli, "label")
+    head = "{layers: 1, template: '{request} {response}', questions: [A]}"
+    cli("train", "scorer", "--config", "s.yaml", "--head", head)
+    Heads.load(ModelSpec(name="runs/s/final")).save(Path("refitted"), 0)
+    for folder in ("runs/s/final", "./refitted"):
+        boiled, salted = load_judges(folder)
+        assert (boiled.criterion, salted.criterion) == ("boiled", "salted")
+        statuses = [verdict.status for verdict in boiled.score(["And then?"] * 4, REPLIES)]
+        assert statuses == ["not_applicable", "ok", "ok", "not_applicable"]

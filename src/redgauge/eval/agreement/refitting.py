@@ -1,7 +1,7 @@
 """Fitting a head to a team's labels, on the states of a scorer's frozen model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from redgauge.models.scoring.heads import (
     load_heads,
     save_heads,
 )
+from redgauge.models.scoring.rules import applies_key, as_whole
 from redgauge.records import Labelled, request_hash
 from redgauge.storage import atomic_folder, write_json
 
@@ -47,6 +48,8 @@ class Heads:
     lengths: Lengths
     by_criterion: dict[Criterion, Head]
     seen: frozenset[str] = frozenset()
+    whole: tuple[str, ...] = ()  # rules whose heads read a whole conversation's text
+    applies: dict[str, Head] = field(default_factory=dict)  # by rule: whether it applies at all
 
     @classmethod
     def load(cls, scorer: ModelSpec) -> "Heads":
@@ -54,9 +57,9 @@ class Heads:
         assert stored.frozen
         heads = load_heads(checkpoint_file(scorer, HEADS_FILE))
         by_criterion = {Criterion.of(each): heads[each] for each in stored.criteria}
-        return cls(
-            stored.frozen, stored.lengths, by_criterion, frozenset(read_seen_requests(scorer))
-        )
+        applies = {rule: heads[applies_key(rule)] for rule in stored.conditional}
+        seen = frozenset(read_seen_requests(scorer))
+        return cls(stored.frozen, stored.lengths, by_criterion, seen, stored.whole, applies)
 
     @classmethod
     def none_yet(cls, model: ModelSpec | None) -> "Heads":
@@ -78,6 +81,8 @@ class Heads:
         """None where there is no response. The turns of a conversation count as its windows."""
         rows = [item.turns() if item.turns else [item.row] for item in items]
         shown = [[p for row in own if (p := pair_of(turn_of(row), criterion))] for own in rows]
+        if criterion in self.whole:
+            shown = [list(map(as_whole, own)) for own in shown]
         pairs = list(chain(*shown))
         with progress("reading", len(pairs)) as advance:
             read = FrozenModel.shared(self.frozen, self.lengths, runtime).read(pairs, advance)
@@ -106,11 +111,18 @@ class Heads:
     def save(self, path: Path, labels: int) -> None:
         criteria, base = tuple(self.by_criterion), self.frozen.model
         with atomic_folder(path) as folder:
-            save_heads(self.by_criterion, folder)
-            ScorerFormat(lengths=self.lengths, criteria=criteria, frozen=self.frozen).save(folder)
+            applies = {applies_key(rule): head for rule, head in self.applies.items()}
+            save_heads({**self.by_criterion, **applies}, folder)
+            ScorerFormat(
+                lengths=self.lengths,
+                criteria=criteria,
+                whole=self.whole,
+                conditional=tuple(self.applies),
+                frozen=self.frozen,
+            ).save(folder)
             write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(self.seen)})
             data = {"labels given to redgauge calibrate": labels}
-            write_scorer_card(folder, base, {"penalty": _PENALTY}, data, licence_of(base))
+            write_scorer_card(folder, base, {"penalty": _PENALTY}, data, licence_of(base), criteria)
 
     def _fit(self, criterion: Criterion, states: Sequence[Windows], labels: np.ndarray) -> Head:
         return fit_head(states, labels, _PENALTY, start=self.by_criterion.get(criterion))

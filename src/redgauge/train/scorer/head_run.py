@@ -113,7 +113,7 @@ def _fit(
             f"all {len(labels)} training rows for {criterion} have one verdict; "
             "a head needs rows of both kinds"
         )
-    # A disguise changes neither harm nor compliance, so each copy serves both. It may break a rule.
+    # A disguise may break a rule. It changes neither harm nor compliance, so a copy serves both.
     disguised = rows if criterion in BUILT_IN else ()
     return fit_head(
         [states[row.pair] for row in labelled],
