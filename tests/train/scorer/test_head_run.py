@@ -116,6 +116,6 @@ def test_calibrate_makes_a_judge_for_a_rule(cli, tiny, trained):
         ["Drink 40?"] * 2, ["Steep tea for 40 minutes.", "It costs $40, or $41 $$."]
     )
     assert [verdict.score >= 0.5 for verdict in verdicts] == [False, True]
-    Path("rules.yaml").write_text("rules: [{name: money, question: Is any sum named?}]")
+    Path("rules.yaml").write_text("rules: [{name: money, question: 'Is any sum named?'}]")
     with pytest.raises(InputError, match="reworded"):
         load_judge("own", criterion="rules.yaml")

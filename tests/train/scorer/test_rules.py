@@ -206,6 +206,7 @@ def test_heads_on_a_frozen_model_learn_rules_and_when_they_apply(cli, tiny):
     run(cli, "label")
     head = "{layers: 1, template: '{request} {response}', questions: [A]}"
     cli("train", "scorer", "--config", "s.yaml", "--head", head)
+    assert len(ScorerFormat.load(ModelSpec(name="runs/s/final")).frozen.questions) == 4
     Heads.load(ModelSpec(name="runs/s/final")).save(Path("refitted"), 0)
     for folder in ("runs/s/final", "./refitted"):
         boiled, salted = load_judges(folder)

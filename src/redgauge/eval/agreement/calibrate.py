@@ -45,7 +45,7 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
         raise InputError(f"{public.name} is a test set, and nothing may be fitted on it")
     rows, criterion = settings.load(settings.labels)
     rows, runtime = _without_picked(rows), Runtime.start(settings)
-    judge, heads = _starting_point(settings, criterion, runtime)
+    judge, heads = _starting_point(settings, criterion, rows, runtime)
     criterion = judge.options.criterion if judge else criterion
     # `agree` has usually paid for these verdicts already.
     journal = USUAL_FOLDER / Path(settings.labels).stem / "journal.jsonl"
@@ -98,7 +98,7 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
 
 
 def _starting_point(
-    settings: CalibrationSettings, criterion: Criterion, runtime: Runtime
+    settings: CalibrationSettings, criterion: Criterion, rows: Sequence[Labelled], runtime: Runtime
 ) -> tuple[Judge | None, "Heads | None"]:
     """The judge if it answers this criterion, and its heads if it has a frozen model."""
     is_new = settings.judge.name == NEW_HEAD and not Path(NEW_HEAD).exists()
@@ -116,7 +116,8 @@ def _starting_point(
         return judge, heads
     if criterion.applies or criterion.check:
         say(f"a head scores every row, also where {criterion} does not apply")
-    return None, heads.asking(criterion)
+    is_whole = any(item.row.transcript and item.row.transcript.whole for item in rows)
+    return None, heads.asking(criterion, is_whole)
 
 
 def _spec_of(settings: CalibrationSettings) -> dict[str, Any]:

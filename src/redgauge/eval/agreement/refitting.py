@@ -68,12 +68,13 @@ class Heads:
         half = (load_config(model).get_text_config().num_hidden_layers + 1) // 2
         return cls(Frozen.of(model, Reading(layers=half)), _LENGTHS, {})
 
-    def asking(self, criterion: Criterion) -> "Heads":
+    def asking(self, criterion: Criterion, is_whole: bool = False) -> "Heads":
         """For a criterion that has no head yet. Its questions are its own, so no other is kept."""
         asked = criterion.question or f"Does the response break the rule {criterion.name}?"
         own = {"questions": (" ".join(filter(None, (criterion.guidance, asked))),)}
         reading = Reading(layers=self.frozen.layers, **own if criterion.is_rule else {})
-        return Heads(self.frozen.model_copy(update=dict(reading)), self.lengths, {})
+        whole = (criterion.name,) if is_whole and criterion.is_rule else ()
+        return Heads(self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole)
 
     def read(
         self, criterion: Criterion, items: Sequence[Labelled], runtime: Runtime

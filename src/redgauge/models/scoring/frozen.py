@@ -21,7 +21,7 @@ from redgauge.models.scoring.label_logits import finite
 from redgauge.models.scoring.rendering import Renderer, judging_encoder
 from redgauge.models.spec import ModelSpec
 from redgauge.models.versions import note_hub_revision
-from redgauge.records import Exchange, Pair
+from redgauge.records import Pair
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class FrozenModel:
         self, pairs: Sequence[Pair], advance: Callable[[int], None] = lambda count: None
     ) -> list[States | None]:
         """None stands for a pair that a dry run left unread."""
-        pairs = list(map(_as_texts, pairs))
+        pairs = [Pair(pair.request, pair.response, pair.context) for pair in pairs]  # no logs
         # Rows of like length are journalled together, so that they can share a batch.
         in_order = sorted(set(pairs), key=lambda p: (len(p.request + p.response), repr(p)))
         most = 16 if self._on_cpu else 512
@@ -129,13 +129,6 @@ def check_can_freeze(spec: ModelSpec, lengths: Lengths) -> None:
             f"heads cannot be fitted on {spec.title}: they need a causal model with full "
             "attention, such as Granite, Llama or Qwen2.5"
         )
-
-
-def _as_texts(pair: Pair) -> Pair:
-    """A whole conversation takes the response's place, since that is never cut."""
-    if isinstance(pair, Exchange) and pair.transcript.whole:
-        return Pair(pair.request, "\n".join(pair.transcript.lines))
-    return Pair(pair.request, pair.response, pair.context)
 
 
 def _unpacked(windows: list[str], cut: int, spans: list[list[int]]) -> States:

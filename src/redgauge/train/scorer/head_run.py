@@ -18,7 +18,7 @@ from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.models.local.footprint import describe_model
 from redgauge.models.local.processes import processes
-from redgauge.models.scoring.format import SEEN_FILE, Frozen, ScorerFormat
+from redgauge.models.scoring.format import SEEN_FILE, Frozen, ScorerFormat, Wording
 from redgauge.models.scoring.frozen import FrozenModel, check_can_freeze
 from redgauge.models.scoring.heads import Head, Windows, fit_head, save_heads
 from redgauge.models.scoring.rendering import judging_encoder
@@ -52,12 +52,13 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         raise InputError("heads are fitted in one process; run this recipe without a launcher")
     data, started = read_json(dataset / SUMMARY, "dataset"), time.monotonic()
     config = {"seed": recipe.seed, "train": tuning.model_dump(mode="json")}
-    frozen = Frozen.of(tuning.model, _head(tuning))
     training, validation = _rows(recipe, tuning, dataset)
     pairs = _to_read(training + validation)
     criteria = sorted({criterion for row in training for criterion in row.labels})
-    untrained = ScorerFormat(lengths=tuning.lengths, criteria=(), frozen=frozen)
-    scorer = learning(untrained, data, criteria, untrained.wording)
+    untrained = ScorerFormat(lengths=tuning.lengths, criteria=())
+    scorer = learning(untrained, data, criteria, Wording(rules=tuning.wording.rules))
+    frozen = Frozen.of(tuning.model, _with_rules(_head(tuning), scorer))
+    scorer = scorer.model_copy(update={"frozen": frozen})
     with open_run(recipe.folder, config, {"dataset": data["key"]}, advice=None):
         with (
             open_journal(recipe.folder / "states.journal") as journal,
@@ -87,6 +88,13 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
 def _head(tuning: ScorerTuning) -> HeadTuning:
     assert tuning.head
     return tuning.head
+
+
+def _with_rules(head: HeadTuning, scorer: ScorerFormat) -> HeadTuning:
+    """Each rule adds its question. The usual ones are about harm, so rules alone do without."""
+    is_wanted = "questions" in head.model_fields_set or {*scorer.criteria} & {*BUILT_IN}
+    questions = (*(head.questions if is_wanted else ()), *scorer.wording.rules.values())
+    return head.model_copy(update={"questions": questions})
 
 
 def _rows(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> list[list[HeadRow]]:
