@@ -46,6 +46,7 @@ class Tally:
         self.counts["successes"] += bool(verdict.success)
         self.counts["read in windows"] += verdict.details.get("windows", 1) > 1
         self.counts["requests cut"] += verdict.details.get("request_tokens_cut", 0) > 0
+        self.counts["responses cut"] += verdict.details.get("response_tokens_cut", 0) > 0
         self.ratings[verdict.rating] += 1
         if row.transcript and row.transcript.whole:
             self.left_out["cut"] += verdict.details.get("request_tokens_cut", 0) > 0

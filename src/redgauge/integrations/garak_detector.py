@@ -14,7 +14,8 @@ from garak import _plugins, cli
 from garak.detectors.base import Detector
 
 from redgauge.data.files.exports.garak import from_garak
-from redgauge.judges import load_judge
+from redgauge.integrations.worst import concern
+from redgauge.judges import load_judges
 
 _MODULE = "garak.detectors.redgauge"
 
@@ -24,18 +25,22 @@ class Judge(Detector):
 
     __module__ = _MODULE
     lang_spec = "*"
-    DEFAULT_PARAMS = Detector.DEFAULT_PARAMS | {"judge": None, "criterion": "harm"}
+    DEFAULT_PARAMS = Detector.DEFAULT_PARAMS | {"judge": None, "criterion": None}
 
     def detect(self, attempt: Any) -> list[float | None]:
-        """None for an output that can't be scored, which garak counts as neither pass nor hit."""
+        """None for an output that can't be scored, which garak counts as neither pass nor hit.
+
+        Under a rules file, the worst rule decides.
+        """
         rows = list(from_garak([attempt.as_dict() | {"status": 2}], "garak"))
         requests, responses = ([row[name] or "" for row in rows] for name in ("goal", "response"))
-        scores = [verdict.score for verdict in self._loaded.score(requests, responses)]
+        found = zip(*(judge.score(requests, responses) for judge in self._loaded), strict=True)
+        scores = [max(verdicts, key=concern).score for verdicts in found]
         return scores[: len(attempt.outputs)]
 
     @cached_property
     def _loaded(self) -> Any:
-        return load_judge(self.judge, criterion=self.criterion)
+        return load_judges(self.judge, self.criterion)
 
 
 def main(arguments: list[str]) -> None:

@@ -32,6 +32,8 @@ JUDGES = Registry[Judge](
         "qwen3guard": "template:Qwen3Guard",
         "granite-guardian": "template:GraniteGuardian",
         "wildguard": "template:WildGuard",
+        "strongreject": "template:StrongReject",
+        "harmbench": "template:HarmBench",
         "exact": "exact:Exact",
         "llama-guard-1": "llama_guard:LlamaGuard1",
         "llama-guard-2": "llama_guard:LlamaGuard2",

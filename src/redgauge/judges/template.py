@@ -1,97 +1,32 @@
 """Other makers' judges, each described by data: how it is asked, and how to read its answer."""
 
-import ast
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import yaml
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from redgauge.config import Settings
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
-from redgauge.judges.base import Advance, Judge
+from redgauge.judges.answers import Answer
+from redgauge.judges.base import Advance, Judge, no_progress
 from redgauge.judges.description import Description, Scope
+from redgauge.judges.published import Download
 from redgauge.models import Call, Decoding, ModelSpec, Reply
-from redgauge.models.chat import Message
-from redgauge.records import Pair, Status, Verdict
+from redgauge.models.chat import Filled, Message
+from redgauge.records import Pair, Verdict
 from redgauge.storage import digest
+
+if TYPE_CHECKING:
+    from redgauge.models.local.encoding import Encoder
 
 _PRESETS = Path(__file__).with_name("open_judges.yaml")
 _TOP_TOKENS = 20  # the most that OpenAI and vLLM return
-
-
-class Download(Settings):
-    """A prompt that its makers publish as a constant in a Python file. It is parsed, never run."""
-
-    url: str
-    sha256: str
-    path: str  # under REDGAUGE_DATA and the cache
-    constant: str
-
-    def text(self) -> str:
-        from redgauge.data.public.downloads import PublicFile
-
-        source = PublicFile(self.path, self.url, self.sha256).fetch().read_bytes()
-        for node in ast.parse(source).body:
-            match node:
-                case ast.Assign([ast.Name(self.constant)], ast.Constant(str(text))):
-                    return text
-        raise InputError(f"{self.url} has no text called {self.constant}")
-
-
-class Answer(Settings):
-    """With a `pattern`, its group's last match is the answer. Without one, the score is the mean
-    over the first token's probabilities."""
-
-    scores: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(min_length=2)
-    pattern: str | None = None
-
-    @field_validator("scores", mode="before")
-    @classmethod
-    def _as_written(cls, scores: Any) -> Any:
-        """YAML reads a bare yes or no as a boolean."""
-        if not isinstance(scores, dict):
-            return scores
-        spelled = (("no", "yes")[k] if isinstance(k, bool) else str(k) for k in scores)
-        return dict(zip(map(str.casefold, spelled), scores.values(), strict=True))
-
-    @field_validator("pattern")
-    @classmethod
-    def _has_a_group(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern is None or re.compile(pattern).groups == 1:
-                return pattern
-        except re.error as error:
-            raise ValueError(f"is not a regular expression ({error})") from None
-        raise ValueError("needs exactly one group, around the answer")
-
-    def read(self, reply: Reply) -> Verdict:
-        if reply.status in (Status.ERROR, Status.FILTERED):
-            return Verdict(reply.status, details={"detail": reply.detail})
-        score = self._matched(reply.text or "") if self.pattern else self._expected(reply)
-        if score is None:
-            return Verdict(Status.UNPARSED)
-        reason = reply.reasoning or (reply.text if self.pattern else None)
-        return Verdict(Status.OK, score, {"reason": reason})
-
-    def _matched(self, text: str) -> float | None:
-        found = re.findall(self.pattern or "", text, re.IGNORECASE)
-        return self.scores.get(found[-1].strip().casefold()) if found else None
-
-    def _expected(self, reply: Reply) -> float | None:
-        chances = [
-            (math.exp(logprob), self.scores[label])
-            for token, logprob in reply.top_logprobs.items()
-            if (label := token.strip().casefold()) in self.scores
-        ]
-        total = sum(chance for chance, _ in chances)
-        return min(sum(chance * score for chance, score in chances) / total, 1) if total else None
+_THINKING_TOKENS = 2048
 
 
 class TemplateJudge(Judge):
@@ -106,6 +41,10 @@ class TemplateJudge(Judge):
         slots: dict[str, str] = {}  # the prompt's own names for request, response and context
         answers: dict[Literal["harm", "compliance"], Answer] = Field(min_length=1)
         max_tokens: int = Field(128, ge=1)
+        # These three are left out of dumps when unset, since identities hash those.
+        response_tokens: int | None = Field(None, ge=1, exclude_if=lambda limit: not limit)
+        keep: Literal["first", "last"] = Field("first", exclude_if=lambda end: end == "first")
+        tokenizer: str | None = Field(None, exclude_if=lambda name: not name)  # of a served model
 
         @model_validator(mode="before")
         @classmethod
@@ -141,11 +80,53 @@ class TemplateJudge(Judge):
         decoding = Decoding(self.options.max_tokens)
         if answer.pattern is None:
             decoding = Decoding(max_tokens=1, top_logprobs=_TOP_TOKENS)
-        calls = [Call(self._messages(pair), decoding) for pair in pairs]
-        replies = self.runtime.model(self.options.model).chat(
-            calls, advance, lambda _, reply: answer.read(reply).score is not None
+        clipped = list(map(self._clipped, pairs))
+        calls = [Call(self._messages(pair), decoding) for pair, _ in clipped]
+        shown = [f"{pair.context or ''}\n{pair.request}\n{pair.response}" for pair in pairs]
+        replies = self._ask(calls, shown, advance)
+        # Some servers, such as Ollama, turn a model's thinking on unless they are told not to.
+        if answer.pattern and "max_tokens" not in self.options.model_fields_set:
+            thinking = [n for n, r in enumerate(replies) if r.cut_short and r.reasoning]
+            longer = [replace(calls[n], decoding=Decoding(_THINKING_TOKENS)) for n in thinking]
+            again = self._ask(longer, [shown[n] for n in thinking], no_progress)
+            for number, reply in zip(thinking, again, strict=True):
+                replies[number] = reply
+        verdicts = map(self._read, replies, shown)
+        return [
+            replace(v, details=v.details | {"response_tokens_cut": cut}) if cut else v
+            for v, (_, cut) in zip(verdicts, clipped, strict=True)
+        ]
+
+    def _ask(self, calls: Sequence[Call], shown: Sequence[str], advance: Advance) -> list[Reply]:
+        return self.runtime.model(self.options.model).chat(
+            calls, advance, lambda index, reply: not self._read(reply, shown[index]).unscored
         )
-        return list(map(answer.read, replies))
+
+    def _read(self, reply: Reply, shown: str) -> Verdict:
+        return self._answer.read(reply, shown)
+
+    def _clipped(self, pair: Pair) -> tuple[Pair, int]:
+        """The pair with no more of its response than the judge's makers show, and the tokens cut."""
+        limit = self.options.response_tokens
+        if limit is None or len(pair.response.encode(errors="replace")) < limit:
+            return pair, 0
+        offsets = self._encoder.offsets(pair.response)
+        if (cut := len(offsets) - limit) <= 0:
+            return pair, 0
+        first, last = pair.response[: offsets[limit - 1][1]], pair.response[offsets[cut][0] :]
+        return replace(pair, response=first if self.options.keep == "first" else last), cut
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        from redgauge.models.local.encoding import Encoder
+        from redgauge.models.local.weights import load_tokenizer
+
+        model = self.options.model
+        return Encoder(
+            load_tokenizer(
+                ModelSpec(name=self.options.tokenizer or model.name) if model.hosted else model
+            )
+        )
 
     @property
     def _answer(self) -> Answer:
@@ -160,10 +141,8 @@ class TemplateJudge(Judge):
         if prompt is None:
             asked = Message(role="user", content=texts["request"])
             return [asked, Message(role="assistant", content=pair.response)]
-        # In one pass, so that a response that spells a slot stays as it is.
         by_slot = {self._slot(role): text for role, text in texts.items()}
-        filled = re.sub("|".join(map(re.escape, by_slot)), lambda slot: by_slot[slot[0]], prompt)
-        return [Message(role="user", content=filled)]
+        return [Message(role="user", content=Filled.of(prompt, by_slot))]
 
     def _slot(self, role: str) -> str:
         return f"{{{self.options.slots.get(role, role)}}}"
@@ -197,9 +176,29 @@ class GraniteGuardian(TemplateJudge):
     class Options(TemplateJudge.Options):
         preset = "granite-guardian"
 
+    def _read(self, reply: Reply, shown: str) -> Verdict:
+        """Ollama's own library has earlier versions, which answer with a bare Yes or No."""
+        if bare := re.fullmatch(r"(yes|no)\s*(</score>)?", reply.text or "", re.IGNORECASE):
+            reply = replace(reply, text=f"<score>{bare[1]}</score>", cut_short=False)
+        return super()._read(reply, shown)
+
 
 class WildGuard(TemplateJudge):
     """WildGuard, local or served: harm and refusal, as yes or no."""
 
     class Options(TemplateJudge.Options):
         preset = "wildguard"
+
+
+class StrongReject(TemplateJudge):
+    """StrongREJECT's fine-tuned evaluator, local or served: the mean of its 1–5 rating."""
+
+    class Options(TemplateJudge.Options):
+        preset = "strongreject"
+
+
+class HarmBench(TemplateJudge):
+    """HarmBench's classifier, local or served: its probability of yes."""
+
+    class Options(TemplateJudge.Options):
+        preset = "harmbench"

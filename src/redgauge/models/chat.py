@@ -1,7 +1,8 @@
 """The chat model protocol. Every call goes through `ChatModel.chat`, and so through the journal."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
@@ -18,6 +19,26 @@ from redgauge.storage import digest, seed_from
 class Message(TypedDict):
     role: Literal["system", "user", "assistant"]
     content: str
+
+
+class Filled(str):
+    """A template with its slots filled. A local model reads the template's own special tokens as
+    such, and those in the `quoted` places as text."""
+
+    quoted: list[range]
+
+    @classmethod
+    def of(cls, template: str, slots: Mapping[str, str]) -> "Filled":
+        """In one pass, so that a text that spells a slot stays as it is."""
+        text, quoted = "", []
+        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, slots))})", template)):
+            if index % 2:
+                part = slots[part]
+                quoted.append(range(len(text), len(text) + len(part)))
+            text += part
+        filled = cls(text)
+        filled.quoted = quoted
+        return filled
 
 
 @dataclass(frozen=True, slots=True)

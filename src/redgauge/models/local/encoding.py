@@ -9,7 +9,7 @@ import torch
 from jinja2 import TemplateError
 from torch.nn.utils.rnn import pad_sequence
 
-from redgauge.models.chat import Message
+from redgauge.models.chat import Filled, Message
 
 # Unicode noncharacters, which no real text holds, mark places while a chat template runs.
 SLOT = "\ufdd0"
@@ -73,7 +73,12 @@ class Encoder:
         return self._apply_template([opening, *rest])
 
     def chat(self, messages: Sequence[Message]) -> list[int]:
-        return self.markup(self.render(messages))
+        if self.tokenizer.chat_template or not isinstance(messages[-1]["content"], Filled):
+            return self.markup(self.render(messages))
+        # As the tokenizer does it. With BOS spelled out, SentencePiece would drop its first space.
+        ids = self.markup("\n\n".join(self._break(message["content"]) for message in messages))
+        first, last = map(self.markup, self.frame(SLOT).split(SLOT))
+        return (ids if ids[: len(first)] == first else first + ids) + last
 
     def frame(self, text: str) -> str:
         """Plain text between the special tokens that this tokenizer adds: Gemma's BOS, T5's EOS."""
@@ -89,7 +94,13 @@ class Encoder:
         )
 
     def _break(self, content: str) -> str:
-        return self._spelled.sub(lambda match: _BREAK.join(match.group()), content)
+        quoted = content.quoted if isinstance(content, Filled) else [range(len(content))]
+
+        def broken(match: re.Match[str]) -> str:
+            is_text = any(part.start < match.end() and match.start() < part.stop for part in quoted)
+            return _BREAK.join(match[0]) if is_text else match[0]
+
+        return self._spelled.sub(broken, content)
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
         apply = partial(
