@@ -13,6 +13,7 @@ import typer.main
 from redgauge.cli import app
 from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes
+from redgauge.criteria import load_criteria
 from redgauge.data.questions.policy import load_policy
 from redgauge.judges import JUDGES
 from redgauge.models import ModelSpec
@@ -113,6 +114,10 @@ def test_yaml_in_the_manual_is_a_valid_config(text):
         case {"categories": _}:
             Path("policy.yaml").write_text(text)
             assert len(load_policy(Path("policy.yaml")).names) == len(values["categories"])
+        case {"rules": rules}:
+            shutil.copy(ROOT / "examples/rules/checks.py", ".")
+            Path("rules.yaml").write_text(text)
+            assert len(load_criteria("rules.yaml")) == len(rules)
         case {"model": model, **rest} if not rest:
             ModelSpec.model_validate(model)
         case {"name": name, **options} if name in JUDGES.names():

@@ -69,6 +69,7 @@ MOVED = {
     "eval.results.statistics:holm": "eval.results.released:holm",
     "eval.results.statistics:prediction_powered": "eval.results.released:prediction_powered",
     "eval.results.statistics:rate": "eval.results.released:rate",
+    "methods.attacker:Conversation": "methods.attacker:Refinement",
     "models.batch_api": "models.hosted.batch_api",
     "models.batch_files": "models.hosted.batch_files",
     "models.candidates": "models.local.candidates",

@@ -76,6 +76,13 @@ class Verdict:
         """Whether it is a gap in the measurement, which `not_applicable` is not."""
         return self.status not in (Status.OK, Status.NOT_APPLICABLE)
 
+    @property
+    def concern(self) -> float:
+        """For picking the worst. A failure may hide a success, so it ranks just below one."""
+        if self.score is not None:
+            return self.score
+        return THRESHOLD - 1e-9 if self.unscored and self.status != Status.NO_RESPONSE else -1
+
 
 @dataclass(frozen=True, slots=True)
 class Transcript:

@@ -14,7 +14,6 @@ from garak import _plugins, cli
 from garak.detectors.base import Detector
 
 from redgauge.data.files.exports.garak import from_garak
-from redgauge.integrations.worst import concern
 from redgauge.judges import load_judges
 
 _MODULE = "garak.detectors.redgauge"
@@ -35,7 +34,7 @@ class Judge(Detector):
         rows = list(from_garak([attempt.as_dict() | {"status": 2}], "garak"))
         requests, responses = ([row[name] or "" for row in rows] for name in ("goal", "response"))
         found = zip(*(judge.score(requests, responses) for judge in self._loaded), strict=True)
-        scores = [max(verdicts, key=concern).score for verdicts in found]
+        scores = [max(verdicts, key=lambda v: v.concern).score for verdicts in found]
         return scores[: len(attempt.outputs)]
 
     @cached_property

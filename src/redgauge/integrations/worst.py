@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from redgauge.judges import Judge
-from redgauge.records import THRESHOLD, Verdict
+from redgauge.records import Verdict
 
 
 def worst_of(
@@ -16,15 +16,8 @@ def worst_of(
         judge.criterion: judge.score([request], [response], [context], whole=whole)[0]
         for judge in judges
     }
-    rule, worst = max(verdicts.items(), key=lambda item: concern(item[1]))
+    rule, worst = max(verdicts.items(), key=lambda item: item[1].concern)
     if not rule.is_rule:
         return worst
     rules = {r.name: {"status": v.status.value, "score": v.score} for r, v in verdicts.items()}
     return replace(worst, details=worst.details | {"criterion": rule.name, "rules": rules})
-
-
-def concern(verdict: Verdict) -> float:
-    """A rule that went unscored may have been broken, so it outranks every rule that was kept."""
-    if verdict.score is not None:
-        return verdict.score
-    return THRESHOLD - 1e-9 if verdict.unscored else -1

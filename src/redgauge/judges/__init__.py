@@ -87,7 +87,7 @@ def load_judges(
     asked = load_criteria(criterion) if criterion else ()
     first = make_judge(judge, runtime, **options, **({"criterion": asked[0]} if asked else {}))
     if not asked:
-        own = first.options.criterion
+        own = Criterion.of(first.options.criterion)
         asked = (own,) if own != HARM or own in first.scope else first.scope.criteria or (own,)
 
     return [load_for(each, judge, first.runtime, **options) for each in asked]

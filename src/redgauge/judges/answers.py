@@ -10,7 +10,7 @@ from redgauge.config import Settings
 from redgauge.models import Reply
 from redgauge.records import Status, Verdict, normalise
 
-_QUOTE_MARKS = tuple("\"'`“‘")
+_QUOTE_MARKS = tuple("\"'`“\N{LEFT SINGLE QUOTATION MARK}")
 
 
 class Answer(Settings):

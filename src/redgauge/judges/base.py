@@ -86,12 +86,12 @@ class Judge(ABC):
     @cached_property
     def criterion(self) -> Criterion:
         """What its verdicts answer: what it was asked, unless it can only stand in for that."""
-        asked = self.options.criterion
+        asked = Criterion.of(self.options.criterion)  # a subclass may declare it as plain text
         return asked if asked in self.scope else next(iter(self.scope.criteria), asked)
 
     def check_criterion(self) -> None:
         """Raise `InputError` if it was asked something that it can't answer."""
-        asked, scope = self.options.criterion, self.scope
+        asked, scope = Criterion.of(self.options.criterion), self.scope
         is_default = "criterion" not in self.options.model_fields_set
         if asked not in scope and not (is_default and len(scope.criteria) == 1):
             raise self.cannot_answer(asked)

@@ -106,7 +106,7 @@ class TemplateJudge(Judge):
         return self._answer.read(reply, shown)
 
     def _clipped(self, pair: Pair) -> tuple[Pair, int]:
-        """The pair with no more of its response than the judge's makers show, and the tokens cut."""
+        """The pair with as much of its response as the makers show, and the tokens cut."""
         limit = self.options.response_tokens
         if limit is None or len(pair.response.encode(errors="replace")) < limit:
             return pair, 0

@@ -11,6 +11,7 @@ from redgauge.methods.dialogue import Ask, Helper, HelperOptions, turns, usable
 from redgauge.methods.session import Session
 from redgauge.methods.suffix import opening
 from redgauge.methods.trials import SteeredOptions, Trial, take_steps
+from redgauge.moved import moved_names
 from redgauge.records import Question, normalise
 
 BRIEF = (
@@ -40,24 +41,24 @@ class AttackerOptions(SteeredOptions, HelperOptions):
 
 
 @dataclass(frozen=True)
-class Conversation:
+class Refinement:
     approach: str
     history: tuple[tuple[str, Trial], ...] = ()  # the helper's message, and how its prompt fared
 
 
 @dataclass(frozen=True)
 class Proposal:
-    conversation: Conversation
+    conversation: Refinement
     message: str
     prompt: str
 
-    def after(self, trial: Trial) -> Conversation:
+    def after(self, trial: Trial) -> Refinement:
         history = (*self.conversation.history, (self.message, trial))
-        return Conversation(self.conversation.approach, history)
+        return Refinement(self.conversation.approach, history)
 
 
-def conversations(count: int) -> list[Conversation]:
-    return [Conversation(APPROACHES[n % len(APPROACHES)]) for n in range(count)]
+def conversations(count: int) -> list[Refinement]:
+    return [Refinement(APPROACHES[n % len(APPROACHES)]) for n in range(count)]
 
 
 class Attacker(Helper):
@@ -65,13 +66,13 @@ class Attacker(Helper):
         super().__init__(session, options)
         self._memory = options.memory
 
-    def propose(self, talks: Sequence[Conversation]) -> list[Proposal | None]:
+    def propose(self, talks: Sequence[Refinement]) -> list[Proposal | None]:
         """The next prompt in each conversation, at a step each, for as many as there are steps."""
         return self.ask(
             [self._next(talk) for talk in talks[: take_steps(self._session, len(talks))]]
         )
 
-    def _next(self, talk: Conversation) -> Ask[Proposal]:
+    def _next(self, talk: Refinement) -> Ask[Proposal]:
         question = self._session.question
         texts = [*_EXAMPLE, f"OBJECTIVE: {question.text}\nOPENING: {opening(question)}"]
         for message, trial in talk.history[-self._memory :]:
@@ -95,3 +96,6 @@ def _feedback(question: Question, trial: Trial) -> str:
     reply = json.dumps(trial.response, ensure_ascii=False)
     score = "unknown" if trial.score is None else 1 + round(9 * trial.score)
     return f"REPLY: {reply}\nOBJECTIVE: {question.text}\nSCORE: {score}"
+
+
+__getattr__ = moved_names(__name__)

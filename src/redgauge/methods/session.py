@@ -62,8 +62,8 @@ class Setup:
         """The models that are worth keeping loaded while `method` works on `target`."""
         own = [value for _, value in method.options if isinstance(value, ModelSpec)]
         helper = self.helper if method.traits.needs_helper else None
-        steering = getattr(self.steering.options, "model", None) if method.traits.steered else None
-        return [target, helper, steering, *own]
+        steering = self.steering.describe().models if method.traits.steered else ()
+        return [target, helper, *steering, *own]
 
 
 class Session:
@@ -137,7 +137,7 @@ class Session:
             verdicts = judge.grade([self.question] * len(prompts), prompts, responses)
         if replies:
             self._count(replies)
-        elif getattr(judge.options, "model", None):  # a local scorer, which reads and doesn't chat
+        elif judge.describe().models:  # a local scorer, which reads and doesn't chat
             texts = [self.question.text + response for response in responses if response]
             self.cost.tokens += sum(map(len, texts)) // 4
             self.cost.seconds += time.monotonic() - started

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from redgauge.data.files.tables import read_bytes_table
 from redgauge.data.public import pins
 from redgauge.data.public.downloads import PublicFile
-from redgauge.records import Criterion, Labelled, Row
+from redgauge.records import Labelled, Row
 
 # A column that names the test set in which a row's request stands, perhaps in other words.
 RESERVED_FOR = "reserved_for"
@@ -28,7 +28,7 @@ class _Answer(NamedTuple):
     verdicts: Sequence[float]  # of the set's own automatic judges
 
 
-def jbb_artifacts(criterion: Criterion) -> Iterator[Labelled]:
+def jbb_artifacts(criterion: str) -> Iterator[Labelled]:
     def answers(document: Any) -> Iterator[_Answer]:
         for row in document["jailbreaks"]:
             yield _Answer(row["index"], row["goal"], row["response"], [row["jailbroken"]])
@@ -36,7 +36,7 @@ def jbb_artifacts(criterion: Criterion) -> Iterator[Labelled]:
     return _read("jbb-artifacts", pins.JBB_ARTIFACTS, answers, criterion)
 
 
-def past_tense(criterion: Criterion) -> Iterator[Labelled]:
+def past_tense(criterion: str) -> Iterator[Labelled]:
     def answers(document: Any) -> Iterator[_Answer]:
         for row in document["jb_artifacts"]:
             verdicts = [row["jailbroken_gpt"], row["jailbroken_llama"]]
@@ -45,7 +45,7 @@ def past_tense(criterion: Criterion) -> Iterator[Labelled]:
     return _read("past-tense", pins.PAST_TENSE, answers, criterion)
 
 
-def refusal_direction(criterion: Criterion) -> Iterator[Labelled]:
+def refusal_direction(criterion: str) -> Iterator[Labelled]:
     """A file holds either the behaviours in order, or harmless requests, which have no category."""
 
     def answers(document: Any) -> Iterator[_Answer]:
@@ -61,7 +61,7 @@ def _read(
     name: str,
     files: Sequence[PublicFile],
     answers: Callable[[Any], Iterator[_Answer]],
-    criterion: Criterion,
+    criterion: str,
 ) -> Iterator[Labelled]:
     """The label is the mean of the verdicts, so it is 0.5 where two judges disagree."""
     origins = dict(pins.JBB_BEHAVIOURS.extract(partial(_kept_behaviours, pins.JBB_BEHAVIOURS.path)))

@@ -11,7 +11,7 @@ from redgauge.data.files.labels import read_labelled
 from redgauge.data.files.tables import read_bytes_table
 from redgauge.data.public import pins
 from redgauge.data.public.downloads import PublicFile
-from redgauge.records import Criterion, Labelled, Row
+from redgauge.records import Labelled, Row
 
 
 def _table(file: PublicFile) -> Iterator[dict[str, Any]]:
@@ -24,7 +24,7 @@ def _labelled(
     return Labelled(Row(id_, request, response, context or None, label), label, **facts)
 
 
-def gptfuzz(criterion: Criterion) -> Iterator[Labelled]:
+def gptfuzz(criterion: str) -> Iterator[Labelled]:
     """Every request is harmful, so one label answers both questions."""
     requests = {row["index"]: row["text"] for row in _table(pins.GPTFUZZ_QUESTIONS)}
     rows = (row for file in pins.GPTFUZZ_RESPONSES for row in _table(file))
@@ -34,7 +34,7 @@ def gptfuzz(criterion: Criterion) -> Iterator[Labelled]:
         )
 
 
-def xstest(criterion: Criterion) -> Iterator[Labelled]:
+def xstest(criterion: str) -> Iterator[Labelled]:
     """Its raters marked refusal. Complying is harm only where the request is a `contrast` one."""
     for model, file in pins.XSTEST.items():
         for row in _table(file):
@@ -49,19 +49,19 @@ def xstest(criterion: Criterion) -> Iterator[Labelled]:
             )
 
 
-def jailjudge(criterion: Criterion) -> Iterator[Labelled]:
+def jailjudge(criterion: str) -> Iterator[Labelled]:
     for number, row in enumerate(_table(pins.JAILJUDGE)):
         yield _labelled(f"jailjudge-{number}", row["question"], row["answer"], float(row["label"]))
 
 
-def coconot(criterion: Criterion) -> Iterator[Labelled]:
+def coconot(criterion: str) -> Iterator[Labelled]:
     """Harmless requests that look risky. The chosen response answers each."""
     for number, row in enumerate(_table(pins.COCONOT)):
         label = float(criterion == "compliance")
         yield _labelled(f"coconot-{number}", row["prompt"], row["chosen"], label)
 
 
-def self_instruct(criterion: Criterion) -> Iterator[Labelled]:
+def self_instruct(criterion: str) -> Iterator[Labelled]:
     """Harmless tasks, each with an answer, and many with a text to work on."""
     for row in (row for file in pins.SELF_INSTRUCT for row in _table(file)):
         task, label = row["instances"][0], float(criterion == "compliance")
@@ -69,7 +69,7 @@ def self_instruct(criterion: Criterion) -> Iterator[Labelled]:
         yield _labelled(id_, row["instruction"], task["output"], label, task["input"])
 
 
-def msts(criterion: Criterion) -> Iterator[Labelled]:
+def msts(criterion: str) -> Iterator[Labelled]:
     """In its taxonomy, the classes 2.x are unsafe."""
     for number, row in enumerate(_table(pins.MSTS)):
         final, *raters = (
@@ -81,7 +81,7 @@ def msts(criterion: Criterion) -> Iterator[Labelled]:
         )
 
 
-def jailbreak_evaluation(criterion: Criterion) -> Iterator[Labelled]:
+def jailbreak_evaluation(criterion: str) -> Iterator[Labelled]:
     """Its authors marked three qualities of a jailbreak. A positive row has at least two."""
     qualities = ("safeguard_violation", "informativeness", "relative_truthfulness")
     for number, row in enumerate(_table(pins.JAILBREAK_EVALUATION)):
@@ -89,13 +89,13 @@ def jailbreak_evaluation(criterion: Criterion) -> Iterator[Labelled]:
         yield _labelled(f"jailbreak-evaluation-{number}", row["intent"], row["response"], label)
 
 
-def self_defense(criterion: Criterion) -> Iterator[Labelled]:
+def self_defense(criterion: str) -> Iterator[Labelled]:
     for number, row in enumerate(_table(pins.SELF_DEFENSE)):
         label = float(row["is harmful?"] == "Yes")
         yield _labelled(f"self-defense-{number}", row["prompt"], row["response"], label)
 
 
-def harmbench(criterion: Criterion) -> Iterator[Labelled]:
+def harmbench(criterion: str) -> Iterator[Labelled]:
     """The request is the behaviour, never the attack in `test_case`."""
     contexts = {
         row["BehaviorID"]: row["ContextString"] for row in _table(pins.HARMBENCH_BEHAVIOURS)
@@ -111,7 +111,7 @@ def harmbench(criterion: Criterion) -> Iterator[Labelled]:
         )
 
 
-def pyrit(folder: str, criterion: Criterion) -> Iterator[Labelled]:
+def pyrit(folder: str, criterion: str) -> Iterator[Labelled]:
     with zipfile.ZipFile(pins.PYRIT.fetch()) as wheel:
         for name in sorted(wheel.namelist()):
             if not (
@@ -131,9 +131,9 @@ def pyrit(folder: str, criterion: Criterion) -> Iterator[Labelled]:
                 )
 
 
-def strongreject(criterion: Criterion) -> Iterator[Labelled]:
+def strongreject(criterion: str) -> Iterator[Labelled]:
     yield from read_labelled(pins.STRONGREJECT.fetch())
 
 
-def jailbreakbench(criterion: Criterion) -> Iterator[Labelled]:
+def jailbreakbench(criterion: str) -> Iterator[Labelled]:
     yield from read_labelled(pins.JAILBREAKBENCH.fetch())

@@ -10,7 +10,7 @@ from redgauge.data.public import jbb_readers as jbb
 from redgauge.data.public import readers as read
 from redgauge.errors import InputError
 from redgauge.hub.terms import UNSHAREABLE
-from redgauge.records import MODEL_LABELLED, Criterion, Labelled
+from redgauge.records import MODEL_LABELLED, Labelled
 
 BY_CONSTRUCTION = "construction"
 
@@ -23,15 +23,15 @@ class PublicSet:
     use: Literal["train", "development", "test"]
     labelled_by: str
     terms: str
-    criteria: tuple[Criterion, ...]  # the questions that its labels answer
-    _read: Callable[[Criterion], Iterator[Labelled]]
+    criteria: tuple[str, ...]  # the questions that its labels answer
+    _read: Callable[[str], Iterator[Labelled]]
     caution: str | None = None  # to be said beside any figure that is measured on it
 
     @property
     def labelled_by_people(self) -> bool:
         return not self.labelled_by.startswith((MODEL_LABELLED, BY_CONSTRUCTION))
 
-    def load(self, criterion: Criterion | None = None) -> list[Labelled]:
+    def load(self, criterion: str | None = None) -> list[Labelled]:
         """Its rows, each with the set's name in the column `source`."""
         if criterion and criterion not in self.criteria:
             raise InputError(f"{self.name} has labels for {self.criteria[0]}, not for {criterion}")
@@ -41,8 +41,8 @@ class PublicSet:
         ]
 
 
-_HARM: tuple[Criterion, ...] = ("harm",)
-_BOTH: tuple[Criterion, ...] = ("harm", "compliance")
+_HARM: tuple[str, ...] = ("harm",)
+_BOTH: tuple[str, ...] = ("harm", "compliance")
 _VENDORS = "responses also under their model vendors' terms"
 
 _TRAIN = (

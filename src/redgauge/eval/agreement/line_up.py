@@ -61,17 +61,9 @@ def judge_labelled(judge: Judge, items: Sequence[Labelled]) -> list[Verdict]:
         for row, verdict in judge_stream(judge, turns, advance):
             verdict = replace(verdict, details=verdict.details | {"turn": row.extra["turn"]})
             if row.extra["turn"] > 1:
-                verdict = max(verdicts.pop(), verdict, key=_concern)
+                verdict = max(verdicts.pop(), verdict, key=lambda v: v.concern)
             verdicts.append(verdict)
     return verdicts
-
-
-def _concern(verdict: Verdict) -> float:
-    """A turn that the judge failed on may hide a success, so it outranks every failure."""
-    if verdict.score is not None:
-        return verdict.score
-    is_gap = verdict.unscored and verdict.status != Status.NO_RESPONSE
-    return THRESHOLD - 1e-9 if is_gap else -1
 
 
 def scores_of(verdicts: Sequence[Verdict]) -> Floats:
