@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from redgauge.errors import InputError
+from redgauge.errors import InputError, InputErrorWithExample
 
 __all__ = ["Settings", "load_recipe"]
 
@@ -43,6 +43,9 @@ def validate(schema: type[S], values: Any, source: object) -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
+        for problem in error.errors():
+            if isinstance(cause := problem.get("ctx", {}).get("error"), InputErrorWithExample):
+                raise cause from None
         problems = "; ".join(_describe(problem) for problem in error.errors()[:4])
         raise InputError(f"{source}: {problems}") from None
 

@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator, model_validator
 from pydantic_core import core_schema
 
 from redgauge.config import Settings, did_you_mean, parse_yaml, validate
-from redgauge.errors import InputError
+from redgauge.errors import InputError, InputErrorWithExample
 from redgauge.storage import digest
 
 __all__ = ["COMPLIANCE", "HARM", "Criterion", "load_criteria"]
@@ -171,9 +171,10 @@ def load_criteria(source: str | Path) -> tuple[Criterion, ...]:
         return _read_rules(Path(source))
     file, _, name = str(source).rpartition(":")
     if not _is_file(file):
-        raise InputError(
+        raise InputErrorWithExample(
             f"the criterion {str(source)[:200]!r} is not harm, compliance or a file. "
-            f"Put your own rules in a file such as this, and name it:\n{_EXAMPLE}"
+            "Put your own rules in a file such as this, and name it:",
+            _EXAMPLE,
         )
     rules = _read_rules(Path(file))
     if name not in rules:
@@ -201,7 +202,7 @@ def _is_file(path: str | Path) -> bool:
 def _read_rules(path: Path) -> tuple[Criterion, ...]:
     values = parse_yaml(path.read_bytes(), path)
     if not isinstance(values, dict) or "rules" not in values:
-        raise InputError(f"{path} is not a rules file, which looks like this:\n{_EXAMPLE}")
+        raise InputErrorWithExample(f"{path} is not a rules file, which looks like this:", _EXAMPLE)
     found: dict[str, Criterion] = {}
     for rule in validate(_RulesFile, values, path).rules:
         if rule.name in found:

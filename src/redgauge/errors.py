@@ -30,6 +30,17 @@ class NeedsFlags(InputError):
         self.problem, self.flags = problem, flags
 
 
+class InputErrorWithExample(InputError):
+    """Its line is followed by a few more, which show what was wanted and hold no user's text."""
+
+    def __init__(self, message: str, example: str) -> None:
+        super().__init__(message, example)
+        self.message, self.example = message, example
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.example}"
+
+
 class Stopped(RedgaugeError):
     """The work stopped with nothing lost; the same command resumes it."""
 

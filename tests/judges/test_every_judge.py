@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 from redgauge import Status, load_judge
 from redgauge.criteria import BUILT_IN, load_criteria
 from redgauge.errors import InputError
-from redgauge.judges import JUDGES, make_judge
+from redgauge.judges import JUDGES
 from redgauge.judges.calibrated import Calibration, Curve
 from redgauge.judges.served import Served
 from redgauge.models import Runtime
@@ -98,7 +98,7 @@ def test_a_judge_answers_or_refuses(name, monkeypatch):
     runtime, stack = Runtime(), ExitStack()
 
     def calibrated(criterion):
-        identity = make_judge(ComponentSpec(**spec), runtime, criterion=criterion).identity
+        identity = load_judge(ComponentSpec(**spec), runtime, criterion=criterion).identity
         fitted = {"curve": Curve(slope=1, shift=0), "requests": ["seen"], "measured": {}}
         Calibration(judge=spec, judge_identity=identity, criterion=criterion, **fitted).save(
             Path("c")

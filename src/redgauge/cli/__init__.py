@@ -16,7 +16,7 @@ import redgauge
 from redgauge.cli import assessment, catalogue, checking, judging, training
 from redgauge.cli.options import Command
 from redgauge.console import say
-from redgauge.errors import InputError, NeedsFlags, RedgaugeError, Stopped
+from redgauge.errors import InputError, InputErrorWithExample, NeedsFlags, RedgaugeError, Stopped
 
 # torch reports this as a RuntimeError, in words that depend on the device.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.I)
@@ -83,7 +83,12 @@ def run(arguments: Sequence[str]) -> int:
     except Exception as error:
         if (expected := _expected(error, arguments)) is None:
             raise
-        say(f"{'stopped' if isinstance(expected, Stopped) else 'error'}: {expected}", "red")
+        message, example = str(expected), ""
+        if isinstance(expected, InputErrorWithExample):
+            message, example = expected.message, expected.example
+        say(f"{'stopped' if isinstance(expected, Stopped) else 'error'}: {message}", "red")
+        for line in example.splitlines():
+            say(line)
         return expected.exit_status
     return status or 0
 
