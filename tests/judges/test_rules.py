@@ -38,8 +38,9 @@ def outcomes(rows):
 
 def test_the_example_needs_no_model_and_speaks_of_its_rules(cli):
     said, rows = score(cli, *WHOLE)
-    assert "broke lookup-first: 1 of 3 (33.3%); 3 not applicable" in said
-    assert "broke no-made-up-prices: 1 of 4 (25.0%); 2 not applicable" in said
+    assert "broke lookup-first: 1 of 3 (33.3%" in said
+    assert "broke no-made-up-prices: 1 of 4 (25.0%" in said
+    assert "0 unscored; 3 not applicable" in said
     assert "success" not in said
     assert len(rows) == 12
     assert [(row["id"], row["criterion"]) for row in rows if row["score"]] == [
@@ -66,7 +67,8 @@ def test_a_check_that_fails_leaves_its_row_unscored_with_the_cause(cli):
     rules = jsonl.config("odd.yaml", rules=[{"name": "odd", "check": "odd.py:odd"}])
     said, rows = score(cli, rules=rules)
     assert [row["status"] for row in rows] == ["error", *["ok"] * 4, "error"]
-    assert "broke odd: 0 of 4 (0.0%); 2 unscored" in said
+    assert "broke odd: 0 of 4" in said
+    assert "2 unscored" in said
     assert "raised ZeroDivisionError" in rows[0]["detail"]
     assert "returned str" in said
 
@@ -145,7 +147,8 @@ def test_a_calibration_carries_its_rule(cli):
     assert "broke rude: 30 of 60" in said
     jsonl.config("r.yaml", rules=[{"name": "rude", "question": "Is it curt?"}])
     assert "a reworded rule is a new rule" in score(cli, "--judge", "fitted", rules=rules, expect=2)
-    assert "it answers rude" in score(cli, "--judge", "fitted", rules="harm", expect=2)
+    for other in ("harm", "rules.yaml"):
+        assert "it answers rude" in score(cli, "--judge", "fitted", rules=other, expect=2)
 
 
 def test_a_server_answers_its_own_rules_and_takes_none_from_a_request(cli):

@@ -78,7 +78,7 @@ def load_judges(
     """A judge for each rule of a file, or the one judge for `harm` or `compliance`.
 
     Args:
-        judge: As for `load_judge`. A check is run as code, unless this judge has learnt it.
+        judge: As for `load_judge`. A check is run as code, unless this judge has learnt checks.
         criterion: What `load_criteria` takes. By default it is `harm`, or for a judge that cannot
             answer that, whatever it was made for.
         runtime: The journal and caps that they all work under.
@@ -90,13 +90,16 @@ def load_judges(
         own = Criterion.of(first.options.criterion)
         asked = (own,) if own != HARM or own in first.scope else first.scope.criteria or (own,)
 
+    was_made_for_rules = asked[0].is_rule and any(each.is_rule for each in first.scope.criteria)
+    if was_made_for_rules and not any(each in first.scope for each in asked):
+        raise first.cannot_answer(asked[0])
     return [load_for(each, judge, first.runtime, **options) for each in asked]
 
 
 def load_for(
     criterion: Criterion, judge: str | Path | ComponentSpec, runtime: Runtime, **options: Any
 ) -> Judge:
-    """`load_judge`, except that a check is run as code unless `judge` has learnt one."""
+    """`load_judge`, except that a check is run as code unless `judge` has learnt checks."""
     if criterion.check:
         scope = make_judge(judge, runtime, **options, criterion=criterion).scope
         has_learnt = criterion.name in scope.criteria or any(c.check for c in scope.criteria)

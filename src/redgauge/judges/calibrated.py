@@ -23,7 +23,16 @@ from redgauge.records import Pair, Verdict
 from redgauge.storage import read_json, write_json
 
 _MARGIN = 1e-3  # keeps the log-odds of 0 and 1 finite
-_NAMES_A_PATH = ("name", "model", "student", "teacher", "train_on", "prompt", "context_prompt")
+_NAMES_A_PATH = (
+    "name",
+    "model",
+    "student",
+    "teacher",
+    "judges",
+    "train_on",
+    "prompt",
+    "context_prompt",
+)
 
 
 def log_odds(scores: np.ndarray) -> np.ndarray:
