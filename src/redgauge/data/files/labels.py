@@ -156,12 +156,12 @@ def read_label_cells(
         raise names.missing_column(source, header, "label", None)
     if "id" not in entries[-1].roles and not names.find(header, ["label_key"]):
         raise InputError(f"{source} has no id column, which says what row each label is for")
-    marks = [_mark(entry.roles.get("label", ""), entry) for entry in entries]
-    low, high = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
+    marks = [_mark(entry.roles.get("label", ""), entry.cell("label"), entry) for entry in entries]
+    bounds = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
     found = [
         (entry.where, entry.record | {"id": entry.cell("id")}, label)
         for entry, mark in zip(entries, marks, strict=True)
-        if (label := _rescale(mark, low, high)) is not None
+        if (label := _rescale(mark, bounds)) is not None
     ]
     if not found:
         raise InputError(f"{source} has no labelled rows; fill in labels, or use --label-column")

@@ -98,7 +98,9 @@ def _repeated_ids(source: str | Path, columns: Columns, reading: Reading) -> fro
     """A command reads its file several times, so a large one is searched once for each version."""
     with suppress(OSError):
         if (file := Path(source).stat()).st_size > _LARGE_BYTES:
-            return _search(str(source), columns, reading, (file.st_ino, file.st_ctime_ns))
+            # A stage's settings extend `Reading` with keys that can't be hashed.
+            own = Reading(**reading.model_dump(include=set(Reading.model_fields)))
+            return _search(str(source), columns, own, (file.st_ino, file.st_ctime_ns))
     return _search.__wrapped__(str(source), columns, reading, None)
 
 

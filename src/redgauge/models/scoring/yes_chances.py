@@ -37,7 +37,7 @@ class YesChances:
     @classmethod
     def shared(cls, spec: ModelSpec, runtime: Runtime, system: str, int8: bool) -> "YesChances":
         """One for each runtime, so that the judges of several rules hold the weights once."""
-        return runtime.once((cls, spec, system, int8), partial(cls, spec, runtime, system, int8))
+        return runtime.once(("yes", spec, system, int8), partial(cls, spec, runtime, system, int8))
 
     def expect(self, questions: Iterable[str]) -> None:
         """These will be asked too, so their answers are journalled whenever a text is read."""
