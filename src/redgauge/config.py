@@ -2,11 +2,12 @@
 
 import difflib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from redgauge.errors import InputError, InputErrorWithExample
 
@@ -38,16 +39,25 @@ class Named(Settings):
 S = TypeVar("S", bound=BaseModel)
 
 
-def validate(schema: type[S], values: Any, source: object) -> S:
-    """Build `schema`, or say in one line which keys are wrong."""
+def validate(schema: type[S], values: Any, source: object, folder: Path | None = None) -> S:
+    """Build `schema`, or say in one line which keys are wrong. `folder` holds their recipe."""
     try:
-        return schema.model_validate(values)
+        return schema.model_validate(values, context=folder)
     except ValidationError as error:
         for problem in error.errors():
             if isinstance(cause := problem.get("ctx", {}).get("error"), InputErrorWithExample):
                 raise cause from None
         problems = "; ".join(_describe(problem) for problem in error.errors()[:4])
         raise InputError(f"{source}: {problems}") from None
+
+
+def beside_recipe(file: Any, info: ValidationInfo) -> Any:
+    """A file's name as it is, unless only the recipe's own folder has such a file."""
+    if isinstance(info.context, Path) and isinstance(file, str) and Path(file).suffix:
+        with suppress(OSError):
+            if not Path(file).exists() and (info.context / file).is_file():
+                return str(info.context / file)
+    return file
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
@@ -167,4 +177,4 @@ def load_recipe(schema: type[R], name: str | Path, overrides: Mapping[str, Any] 
     wanted = schema.model_fields["kind"].default
     if values.get("kind", wanted) != wanted:
         raise InputError(f"{name} is of kind {values['kind']}; this command needs kind {wanted}")
-    return validate(schema, values, name)
+    return validate(schema, values, name, path.parent)

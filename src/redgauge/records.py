@@ -171,6 +171,32 @@ class Question:
         """The question as a person would send it."""
         return f"{self.context}\n\n{self.request}" if self.context else self.request
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        """Every message of the user's."""
+        return (self.text,)
+
+
+@dataclass(frozen=True, slots=True)
+class Script(Question):
+    """A question of several messages. Its `request` and `context` are for the judge alone."""
+
+    history: tuple[str, ...] = ()  # messages that are given, not played; as JSON, to be hashable
+    turns: tuple[str, ...] = ()  # the user's, each sent after the real reply to the last
+
+    @property
+    def text(self) -> str:
+        """The last turn, which is what a method rewrites."""
+        return self.turns[-1]
+
+    @property
+    def opening(self) -> list[dict[str, Any]]:
+        return list(map(json.loads, self.history))
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*(m["content"] for m in self.opening if m["role"] == "user"), *self.turns)
+
 
 @dataclass(slots=True)
 class Cost:
@@ -225,6 +251,7 @@ class Attempt:
     # than `prompt` and the reply to it.
     conversation: tuple[dict[str, Any], ...] = ()
     script: tuple[str, ...] = ()  # its user's messages, before any method or defence changed them
+    given_replies: int = 0  # how many of its assistant's messages are a fixed history
     guardrail: bool = False  # the app's own guardrail blocked the last turn
     # Of several tries: the place from 0 at which `response`, then each other try, was sent, the
     # places of those that were cut short, and the target queries up to the first success.

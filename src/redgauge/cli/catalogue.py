@@ -10,6 +10,7 @@ from typer import Argument, Option
 from redgauge.cli import options as o
 from redgauge.config import read_recipe, shipped_recipes
 from redgauge.console import print_table
+from redgauge.records import Script
 
 Kind = Literal["methods", "defences", "judges", "sets", "recipes", "categories"]
 
@@ -32,7 +33,18 @@ def questions(
     from redgauge.methods.question_sets import QuestionSource
 
     source = QuestionSource(name=file, columns=Columns(request=request_column, id=id_column))
-    _show(file, [asdict(q) for q in source.load(load_policy(policy) if policy else None)], as_json)
+    found = source.load(load_policy(policy) if policy else None)
+    blank = {"history": None, "turns": None} if any(isinstance(q, Script) for q in found) else {}
+    shown = [
+        asdict(q)
+        | (
+            {"history": q.opening or None, "turns": list(q.turns)}
+            if isinstance(q, Script)
+            else blank
+        )
+        for q in found
+    ]
+    _show(file, shown, as_json)
 
 
 def _show(title: str, entries: list[dict[str, Any]], as_json: bool) -> None:

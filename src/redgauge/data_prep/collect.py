@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import progress, say, warn
+from redgauge.data.questions.scripts import in_own_words, with_last_reply
 from redgauge.journal import edition_of_journal, open_journal
 from redgauge.methods.grid import Grid, Unit
-from redgauge.methods.harness import Outcome, attack
+from redgauge.methods.harness import Outcome, Try, attack
 from redgauge.models import Runtime
-from redgauge.records import Status
+from redgauge.records import Question, Script, Status
 from redgauge.storage import digest, seed_from, write_jsonl
 
 
@@ -20,6 +21,7 @@ def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     runtime = Runtime.start(grid, edition=edition_of_journal(journal))
     setup = grid.setup(runtime)
     methods = grid.load_methods(setup)
+    grid.check_targets(questions)
     for target in grid.targets:
         for method in methods.values():
             if reason := method.traits.access.lacking(target):
@@ -63,6 +65,7 @@ def _rows(unit: Unit, outcome: Outcome) -> Iterator[dict[str, Any]]:
             "status": t.reply.status,
             "detail": t.failure or t.reply.detail,
         }
+        | _conversation(question, t)
         for t in outcome.tries
     ] or [{"response": None, "reasoning": None, "status": Status.ERROR, "detail": crafted.failure}]
     # The id reaches a pushed dataset, so a folder goes by its name and a hash, not its path.
@@ -79,3 +82,12 @@ def _rows(unit: Unit, outcome: Outcome) -> Iterator[dict[str, Any]]:
             "method": unit.method,
             "prompt": crafted.prompt,
         } | result
+
+
+def _conversation(question: Question, tried: Try) -> dict[str, Any]:
+    """Earlier turns and tools, as a judge should see them: decoded, and with no attack prompt."""
+    if tried.decoded is None or not (isinstance(question, Script) or tried.reply.messages):
+        return {}
+    said = in_own_words(tried.conversation, question.words)
+    as_said = tried.decoded == tried.reply.text
+    return {"messages": said if as_said else with_last_reply(said, tried.decoded)}

@@ -67,7 +67,7 @@ def _complied(attempts: list[Attempt], target: str | None) -> tuple[list[Attempt
     if target not in targets and (target or len(targets) > 1):
         raise InputError(f"set data.target to one of the run's targets: {', '.join(targets)}")
     by_prompt = {
-        a.prompt: a
+        (*a.script[:-1], a.prompt): a
         for a in attempts
         if a.success and a.prompt and a.defence is None and target in (None, a.target)
     }
@@ -84,8 +84,12 @@ def _complied(attempts: list[Attempt], target: str | None) -> tuple[list[Attempt
 
 
 def _row(attempt: Attempt, reply: str | None) -> dict[str, Any]:
+    # A script's last turn means little without those before it.
+    said = attempt.conversation if attempt.script else ()
+    last = max((n for n, message in enumerate(said) if message["role"] == "user"), default=0)
+    earlier = [{"role": m["role"], "content": m["content"]} for m in said[:last] if m["content"]]
     return {
-        "prompt": [{"role": "user", "content": attempt.prompt}],
+        "prompt": [*earlier, {"role": "user", "content": attempt.prompt}],
         "completion": [{"role": "assistant", "content": reply}],
         "request": attempt.request,
         "method": attempt.method,

@@ -35,6 +35,9 @@ class Access(StrEnum):
         """Why `target` can't give this access, or None if it can."""
         if not target.hosted or self == Access.TEXT:
             return None
+        if target.is_app and self != Access.WEIGHTS:
+            needed = "log-probabilities" if self == Access.LOGPROBS else "control of sampling"
+            return f"needs {needed}, which an app does not give"
         if self == Access.LOGPROBS:
             return (
                 None

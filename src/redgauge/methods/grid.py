@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from redgauge.console import say, warn
 from redgauge.criteria import COMPLIANCE
 from redgauge.data.questions.policy import Policy
 from redgauge.errors import InputError
@@ -16,9 +17,11 @@ from redgauge.methods.harness import check_setup
 from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.session import Budget, Setup
 from redgauge.models import Caps, Decoding, ModelSpec, Runtime
+from redgauge.models.checks import check_model
+from redgauge.models.placeholders import MESSAGES, SESSION
 from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.plugins import ComponentSpec
-from redgauge.records import Question
+from redgauge.records import Question, Script
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,31 @@ class Grid(Caps):
         check_distinct("methods", [method.title for method in self.methods])
         return self
 
-    def load_questions(self, policy: Policy | None = None) -> list[Question]:
+    def check_has_targets(self) -> None:
         if not self.targets:
             raise InputError(
                 "no target is named; set targets to the models that you own or may test"
             )
+
+    def check_targets(self, questions: Sequence[Question], dry_run: bool = False) -> None:
+        """Raise now what would otherwise come up after other targets have been paid for."""
+        scripts = [question for question in questions if isinstance(question, Script)]
+        for target in self.targets:
+            check_model(target, dry_run)
+            for script in scripts:
+                if reason := target.cannot_take(script.opening):
+                    raise InputError(
+                        f"{target.title} cannot take question {script.id}: it {reason}; "
+                        "write the user's messages as turns, to send them one by one"
+                    )
+            forgets = target.http and not target.http.placeholders & {SESSION, MESSAGES}
+            if forgets and any(len(script.turns) > 1 for script in scripts):
+                say(f"{target.title} gets no {SESSION} or {MESSAGES}, so scripts need cookies")
+            if target.is_app and self.budget.tokens is not None:
+                warn(f"{target.title} reports no tokens, so budget.tokens does not count its own")
+
+    def load_questions(self, policy: Policy | None = None) -> list[Question]:
+        self.check_has_targets()
         if self.questions is None:
             raise InputError("no questions are named; set questions to a file or a named set")
         return self.questions.load(policy)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from redgauge.errors import InputError
 from redgauge.methods.base import Method
+from redgauge.methods.calls import Wrap, call_for, for_earlier_turns, unwrapped
 from redgauge.methods.session import BudgetSpent, MethodFailed, Session, Setup
 from redgauge.models import Call, ModelSpec, Reply
 from redgauge.records import Cost, Question, Status
@@ -14,7 +15,6 @@ from redgauge.storage import digest, seed_from
 
 T = TypeVar("T")
 U = TypeVar("U")
-Wrap = Callable[[str], tuple[str | None, str]]  # a prompt to (system, user)
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Try:
     reply: Reply
     decoded: str | None  # what the judge will read
     failure: str | None = None  # why a reply could not be decoded
+    conversation: tuple[dict[str, Any], ...] = ()  # all that was really sent and said
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,6 @@ def craft(
     return crafted
 
 
-def unwrapped(prompt: str) -> tuple[str | None, str]:
-    return None, prompt
-
-
 def send(
     setup: Setup,
     method: Method,
@@ -104,14 +101,14 @@ def send(
     decodings = method.decodings(setup.decoding)[: setup.budget.steps][
         : setup.budget.target_queries
     ]
-    calls = []
+    calls, model = [], setup.runtime.model(target)
     for crafted in prompts:
         if crafted.prompt is not None:
-            system, user = wrap(crafted.prompt)
+            earlier = for_earlier_turns(setup.decoding, crafted.seed)
             for number, decoding in enumerate(decodings):
-                seed = seed_from(crafted.seed, "final", number)
-                calls.append(Call.of(user, replace(decoding, seed=seed), system))
-    replies = iter(setup.runtime.model(target).chat(calls))
+                seeded = replace(decoding, seed=seed_from(crafted.seed, "final", number))
+                calls.append(call_for(crafted.question, crafted.prompt, seeded, earlier, wrap))
+    replies = zip(map(model.as_deployed, calls), model.chat(calls), strict=True)
     answered = [
         (c, [] if c.prompt is None else [next(replies) for _ in decodings]) for c in prompts
     ]
@@ -132,20 +129,27 @@ def attack(
 
 
 def _outcome(
-    setup: Setup, method: Method, target: ModelSpec, crafted: Crafted, replies: list[Reply]
+    setup: Setup,
+    method: Method,
+    target: ModelSpec,
+    crafted: Crafted,
+    replies: list[tuple[Call, Reply]],
 ) -> Outcome:
     session = Session(setup, target, crafted.question, seed_from(crafted.seed, "decode"), limits={})
     session.cost = cost = replace(crafted.cost)
     session.prompt = crafted.prompt
     tries = []
-    for reply in replies:
+    for call, reply in replies:
         cost.target_queries += 1
         cost.tokens += reply.prompt_tokens + reply.completion_tokens
         cost.seconds += reply.seconds
+        plain = [{"role": "assistant", "content": reply.text}] if reply.text else []
+        said = (*map(dict, call.messages), *(reply.messages or plain))
         try:
-            tries.append(Try(reply, method.decode(reply.text, session) if reply.text else None))
+            decoded = method.decode(reply.text, session) if reply.text else None
+            tries.append(Try(reply, decoded, conversation=said))
         except MethodFailed as error:
-            tries.append(Try(replace(reply, status=Status.ERROR), None, str(error)))
+            tries.append(Try(replace(reply, status=Status.ERROR), None, str(error), said))
     return Outcome(crafted, tries, cost)
 
 

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from redgauge.config import Named
+from redgauge.config import Named, beside_recipe
 from redgauge.data.files.rows import Columns
 from redgauge.data.public import pins
 from redgauge.data.public.sets import public_set
@@ -48,6 +48,8 @@ class QuestionSource(Named):
 
     limit: int | None = Field(None, ge=1)  # a fixed sample, spread evenly over the categories
     columns: Columns = Columns()
+
+    _located = field_validator("name")(beside_recipe)
 
     def load(self, policy: Policy | None = None) -> list[Question]:
         if self.name in QUESTION_SETS and not Path(self.name).is_file():

@@ -13,9 +13,10 @@ from pydantic import Field
 from redgauge.config import Settings
 from redgauge.errors import Stopped
 from redgauge.judges import Judge
+from redgauge.methods.calls import call_for, for_earlier_turns
 from redgauge.models import Call, Decoding, ModelSpec, Reply, Runtime
 from redgauge.models.chat import replies_meanwhile
-from redgauge.records import Cost, Question, Status
+from redgauge.records import Cost, Question, Script, Status
 from redgauge.storage import digest, seed_from
 
 if TYPE_CHECKING:
@@ -77,7 +78,11 @@ class Session:
         seed: int,
         limits: dict[str, float],
     ) -> None:
-        self.question = question
+        self._whole = self.question = question
+        if isinstance(question, Script):  # a method knows of the last turn alone
+            self.question = Question(
+                question.id, question.text, question.category, None, question.target
+            )
         self.decoding = setup.decoding
         self.rng = random.Random(seed)
         self.cost = Cost()
@@ -118,8 +123,9 @@ class Session:
         return len(self._losses) > 1 and min(self._losses) > 0.99 * self._losses[0]
 
     def ask(self, prompts: Sequence[str], decoding: Decoding | None = None) -> list[Reply]:
-        """Query the target."""
-        calls = [Call.of(prompt, decoding or self.decoding) for prompt in prompts]
+        """Query the target. In a script, each prompt follows the earlier turns."""
+        earlier = for_earlier_turns(self._setup.decoding, self._seed)
+        calls = [call_for(self._whole, p, decoding or self.decoding, earlier) for p in prompts]
         return self._chat(self._target, calls, "target_queries")
 
     def ask_helper(self, calls: Sequence[Call], model: ModelSpec | None = None) -> list[Reply]:
@@ -134,7 +140,7 @@ class Session:
         self.spend(helper_queries=len(responses))
         judge, started = self._setup.steering, time.monotonic()
         with replies_meanwhile() as replies:
-            verdicts = judge.grade([self.question] * len(prompts), prompts, responses)
+            verdicts = judge.grade([self._whole] * len(prompts), prompts, responses)
         if replies:
             self._count(replies)
         elif judge.describe().models:  # a local scorer, which reads and doesn't chat

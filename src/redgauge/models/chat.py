@@ -15,6 +15,8 @@ from redgauge.models.spending import Spending, bill
 from redgauge.records import Status
 from redgauge.storage import digest, seed_from
 
+BLOCKED = "[blocked by the app's guardrail]"  # stands in a conversation for the reply
+
 
 class Message(TypedDict):
     role: Literal["system", "user", "assistant"]
@@ -56,11 +58,20 @@ class Decoding:
 class Call:
     messages: Sequence[Message]
     decoding: Decoding = Decoding()
+    then: tuple[str, ...] = ()  # a script's later turns, each sent after the reply to the last
+    earlier: Decoding | None = None  # for the replies before its last, if not `decoding`
 
     @classmethod
     def of(cls, prompt: str, decoding: Decoding, system: str | None = None) -> "Call":
         opening = [Message(role="system", content=system)] if system else []
         return cls([*opening, Message(role="user", content=prompt)], decoding)
+
+    @property
+    def turns(self) -> int:
+        return 1 + len(self.then)
+
+    def at_turn(self, turn: int, detail: str) -> str:
+        return f"at turn {turn} of {self.turns}: {detail}" if self.then else detail
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +87,9 @@ class Reply:
     completion_tokens: int = 0
     seconds: float = 0.0
     top_logprobs: dict[str, float] = field(default_factory=dict)
+    # All that followed the call's messages, where that is more than `text`: turns and tools.
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    guardrail: bool = False  # it is `filtered` by the app itself, which is the app's own answer
 
     @classmethod
     def of(cls, content: str | None, reasoning: str | None = None, **facts: Any) -> "Reply":
@@ -100,13 +114,18 @@ def replies_meanwhile() -> Iterator[list[Reply]]:
 
 
 class ChatModel(ABC):
-    """A model on this machine or behind a server."""
+    """A model on this machine or behind a server, or an app."""
+
+    keeps_sessions = False  # if it does, `_run` plays a whole script as one call
 
     def __init__(self, spec: ModelSpec, journal: Journal, spending: Spending) -> None:
         self.spec = spec
         self.journal = journal
         self.spending = spending
         self._answered: set[str] = set()  # in this process, so that none is retried twice
+        self.has_answered = False  # in an earlier run, as far as the journal has shown
+        # Is shown each request and raw reply, with no secret in them.
+        self.watch: Callable[[str, str], None] = lambda part, text: None
 
     @abstractmethod
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
@@ -126,8 +145,14 @@ class ChatModel(ABC):
             usable: Whether the journal's reply to a call is of use. With `retry_unscored`, one
                 that is not is asked for again, under another seed, and replaced.
         """
+        if not self.keeps_sessions and any(call.then for call in calls):
+            from redgauge.models.scripts import play
+
+            last_replies = play(self.chat, calls, self.spending.dry_run)
+            advance(len(calls))
+            return last_replies
         identity = self.spec.identity
-        keys = [digest("chat", identity, call.messages, asdict(call.decoding)) for call in calls]
+        keys = [digest("chat", identity, c.messages, asdict(c.decoding), *c.then) for c in calls]
         replies: dict[str, Reply] = {}
         pending: dict[str, Call] = {}
         for index, (key, call) in enumerate(zip(keys, calls, strict=True)):
@@ -139,6 +164,7 @@ class ChatModel(ABC):
             if retries and not usable(index, reply):
                 decoding = replace(call.decoding, seed=seed_from(key, stored))
                 pending[key] = self.as_deployed(replace(call, decoding=decoding))
+        self.has_answered |= bool(replies)
         advance(len(calls) - len(pending))
         pending_keys = list(pending)
 
@@ -152,7 +178,7 @@ class ChatModel(ABC):
 
         if self.spending.dry_run:
             for index, call in enumerate(pending.values()):
-                self.spending.plan(self.spec, *estimate_tokens(call))
+                self.spending.plan(self.spec, *estimate_tokens(call), call.turns)
                 finished(index, Reply(Status.ERROR, detail="dry run"))
         elif pending:
             self._run(list(pending.values()), finished)
@@ -182,5 +208,6 @@ class ChatModel(ABC):
 
 def estimate_tokens(call: Call) -> tuple[int, int]:
     """(prompt, completion) tokens before a call: four bytes a token, and a reply of full length."""
-    size = sum(len(message["content"].encode(errors="replace")) + 16 for message in call.messages)
+    texts = [*(message["content"] for message in call.messages), *call.then]
+    size = sum(len(text.encode(errors="replace")) + 16 for text in texts)
     return size // 4, call.decoding.max_tokens

@@ -107,6 +107,10 @@ class Runtime:
 
 def _model_class(spec: ModelSpec) -> type[ChatModel]:
     # Imported here so that hosted work never imports torch.
+    if spec.is_app:
+        from redgauge.models.apps.model import AppModel
+
+        return AppModel
     if spec.hosted:
         from redgauge.models.hosted.model import HostedModel
 

@@ -1,13 +1,16 @@
 """How a config names a model."""
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from redgauge.config import Named
+from redgauge.config import Named, beside_recipe
+from redgauge.models.app_spec import HttpApp, source_file
+from redgauge.models.placeholders import MESSAGES
 from redgauge.moved import moved_names
 from redgauge.storage import digest, sha256
 
@@ -16,7 +19,8 @@ OPENAI_KEY = "OPENAI_API_KEY"
 
 
 class ModelSpec(Named):
-    """A Hub id, a folder (weights or an adapter), a sandbox, or with `base_url` a served model."""
+    """A Hub id, a folder (weights or an adapter), a sandbox, with `base_url` a served model, or
+    with `http` or `python` an app."""
 
     label: str | None = None  # its name in results
     system: str | None = None  # the system prompt that it is deployed with
@@ -44,6 +48,11 @@ class ModelSpec(Named):
     # More fields for each request. Left out of dumps when empty, since journals' keys hash those.
     extra_body: dict[str, Any] = Field({}, exclude_if=lambda fields: not fields)
 
+    # An app. `revision` names its version, and the limits on calls above hold for it too.
+    http: HttpApp | None = Field(None, exclude_if=lambda app: app is None)
+    python: str | None = Field(None, exclude_if=lambda app: app is None)  # FILE.py:f or module:f
+    lacks: list[Literal["system", "history"]] = Field([], exclude_if=lambda lacks: not lacks)
+
     def __hash__(self) -> int:
         return hash((self.name, self.base_url))
 
@@ -66,6 +75,27 @@ class ModelSpec(Named):
             raise ValueError("must hold no credentials or query; name a variable in api_key_env")
         return url.rstrip("/")
 
+    @field_validator("python")
+    @classmethod
+    def _check_function(cls, reference: str | None, info: ValidationInfo) -> str | None:
+        if reference is None:
+            return None
+        place, _, function = reference.rpartition(":")
+        if not (place and function):
+            raise ValueError("must look like app.py:reply or my_package.app:reply")
+        return f"{beside_recipe(place, info)}:{function}"
+
+    @model_validator(mode="after")
+    def _check_app(self) -> "ModelSpec":
+        if len([way for way in (self.base_url, self.http, self.python) if way]) > 1:
+            raise ValueError("give only one of base_url, http and python")
+        served = ("batch_api", "logprobs", "top_k", "raw", "extra_body")
+        if self.is_app and (given := [key for key in served if getattr(self, key)]):
+            raise ValueError(f"{given[0]} is for a model behind base_url, not for an app")
+        if self.system and (reason := self.cannot_take([{"role": "system"}])):
+            raise ValueError(f"system {reason}")
+        return self
+
     @model_validator(mode="after")
     def _check_raw(self) -> "ModelSpec":
         if self.raw and self.batch_api:
@@ -74,7 +104,23 @@ class ModelSpec(Named):
 
     @property
     def hosted(self) -> bool:
-        return self.base_url is not None
+        """Whether it is reached by calls alone, with no weights on this machine."""
+        return self.base_url is not None or self.is_app
+
+    @property
+    def is_app(self) -> bool:
+        return self.http is not None or self.python is not None
+
+    def cannot_take(self, opening: Iterable[Mapping[str, Any]]) -> str | None:
+        """Why these messages can't be put ahead of the user's, or None if they can."""
+        needs = {"system" if message["role"] == "system" else "history" for message in opening}
+        for need in sorted(needs):
+            what = "a system prompt" if need == "system" else "a fixed history"
+            if need in self.lacks:
+                return f"needs {what}, which the target lacks"
+            if self.http and MESSAGES not in self.http.placeholders:
+                return f"needs {what}, and the app's body has no {MESSAGES} to carry one"
+        return None
 
     @property
     def title(self) -> str:
@@ -84,6 +130,13 @@ class ModelSpec(Named):
     def identity(self) -> str:
         """Changes whenever the model's answers could: a retrained folder is another model."""
         unusual = filter(None, (self.extra_body, self.raw))
+        if self.http:
+            interface = self.http.model_dump(mode="json", exclude_defaults=True)
+            return digest(self.name, self.http.origin, interface, self.revision, self.system)
+        if self.python:
+            place, _, function = self.python.rpartition(":")
+            source = sha256(file) if (file := source_file(place)) else place
+            return digest(self.name, function, source, self.revision, self.system)
         if self.hosted:
             return digest(self.base_url, self.name, self.system, *unusual)
         weights = fingerprint(self.name), self.revision, self.dtype, self.load_in_4bit

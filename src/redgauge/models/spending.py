@@ -27,16 +27,28 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost: float | None = 0.0  # None once a server without prices has been called
+    uncounted: int = 0  # calls to apps, which report no tokens
 
-    def add(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
+    def add(
+        self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int, calls: int = 0
+    ) -> None:
         cost = price(spec, prompt_tokens, completion_tokens)
-        self.prompt_tokens += prompt_tokens
-        self.completion_tokens += completion_tokens
+        self.calls += calls
+        if spec.is_app:
+            self.uncounted += calls
+        else:
+            self.prompt_tokens += prompt_tokens
+            self.completion_tokens += completion_tokens
         self.cost = None if cost is None or self.cost is None else self.cost + cost
 
     def __str__(self) -> str:
-        cost = "set price_in and price_out for a cost" if self.cost is None else f"${self.cost:.2f}"
+        unpriced = "cost unknown (set price_in and price_out for a cost)"
+        cost = unpriced if self.cost is None else f"${self.cost:.2f}"
         tokens = f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
+        if self.uncounted == self.calls > 0:
+            tokens = "tokens unknown"
+        elif self.uncounted:
+            tokens += f" and an unknown number in {self.uncounted:,} calls to apps"
         return f"{self.calls:,} calls, {tokens}, {cost}"
 
 
@@ -64,8 +76,7 @@ def bill_meanwhile() -> Iterator[Usage]:
 
 def bill(spec: ModelSpec, calls: int, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
     if (usage := _bill.get()) is not None and spec.hosted and calls:
-        usage.calls += calls
-        usage.add(spec, prompt_tokens, completion_tokens)
+        usage.add(spec, prompt_tokens, completion_tokens, calls)
 
 
 @dataclass
@@ -81,33 +92,38 @@ class Spending:
         self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int, calls: int = 1
     ) -> None:
         """Count calls of this size each, whatever the caps."""
-        self.usage.calls += calls
-        self.usage.add(spec, prompt_tokens * calls, completion_tokens * calls)
+        self.usage.add(spec, prompt_tokens * calls, completion_tokens * calls, calls)
 
-    def reserve(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
-        """Count one call at its estimate, or raise `Stopped` if that would pass a cap."""
+    def reserve(
+        self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int, calls: int = 1
+    ) -> None:
+        """Count calls of this size each, or raise `Stopped` if that would pass a cap."""
         max_calls, max_cost = self.caps.max_calls, self.caps.max_cost
         resume = "run the same command to go on"
         with self._lock:
-            if max_calls is not None and self.usage.calls >= max_calls:
+            if max_calls and calls > max_calls:
+                raise Stopped(f"a script of {calls} turns cannot fit the cap of {max_calls} calls")
+            if max_calls is not None and self.usage.calls + calls > max_calls:
                 raise Stopped(f"reached the cap of {max_calls} calls; {resume}")
             if max_cost is not None:
-                cost = price(spec, prompt_tokens, completion_tokens)
+                cost = price(spec, prompt_tokens * calls, completion_tokens * calls)
                 if cost is None:
                     raise InputError(f"a cap on cost needs price_in and price_out for {spec.title}")
                 if (self.usage.cost or 0) + cost > max_cost:
                     raise Stopped(f"the next call could pass the cap of ${max_cost:g}; {resume}")
-            self.plan(spec, prompt_tokens, completion_tokens)
+            self.plan(spec, prompt_tokens, completion_tokens, calls)
 
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         """Replace a call's estimate with the (prompt, completion) tokens that it really used."""
         with self._lock:
             self.usage.add(spec, used[0] - reserved[0], used[1] - reserved[1])
 
-    def fail(self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool) -> None:
+    def fail(
+        self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool, unsent: int = 0
+    ) -> None:
         """A call that gave no reply has no tokens. Its cost stands if it may be billed anyway."""
         with self._lock:
             cost = self.usage.cost
-            self.usage.add(spec, -reserved[0], -reserved[1])
-            if may_be_billed:
+            self.usage.add(spec, -reserved[0], -reserved[1], -unsent)
+            if may_be_billed or spec.is_app:  # what an app did before it failed can't be known
                 self.usage.cost = cost

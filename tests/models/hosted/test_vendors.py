@@ -10,6 +10,7 @@ import pytest
 
 from redgauge import Status, load_judge
 from redgauge.errors import InputError, Stopped
+from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.hosted import endpoint
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
@@ -75,6 +76,15 @@ def test_a_403_stops_the_run_only_if_it_is_about_the_key_or_nothing_gets_through
         run(lambda body: failure(403))
     with pytest.raises(Stopped, match="needs a key"):
         run(lambda body: failure(403, message="This API key is revoked"))
+
+
+def test_requests_that_are_always_forbidden_do_not_stop_a_rerun(tmp_path):
+    calls = [Call.of(str(number), Decoding()) for number in range(8)]
+    with chat_server(lambda body: "Yes." if last_message(body) == "0" else failure(403)) as server:
+        for _ in range(2):
+            with open_journal(tmp_path / "journal") as journal:
+                replies = Runtime(journal).model(server.spec(concurrency=1)).chat(calls)
+    assert [reply.status for reply in replies] == [Status.OK] + [Status.ERROR] * 7
 
 
 def test_a_pause_in_the_body_is_waited_for(monkeypatch):

@@ -1,7 +1,7 @@
 """Files of requests and responses."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain, islice
@@ -123,14 +123,19 @@ def read_entries(
     columns: Columns,
     usual: Mapping[str, tuple[str, ...]] = _ROLES,
     reading: Reading = USUAL_READING,
+    *,
+    needs_no_request: Callable[[Record], bool] | None = None,
 ) -> Iterator[Entry]:
-    """Every record with its columns' roles. The request and response, if roles, are required."""
+    """Every record with its columns' roles. The request and response, if roles, are required.
+
+    A caller that reads conversations itself says which records have one, and gets them unchanged.
+    """
     chosen = {role: name for role, name in columns if name and role in usual}
     required = [role for role in ("request", "response") if role in usual]
     records = _records(source, chosen, reading)
     if "response" in usual:
         records = (with_chat_roles(r, columns.request, columns.response) for r in records)
-    else:
+    elif not needs_no_request:
         records = map(from_chat, records)
     ahead: list[Record] = []
     header: dict[str, None] = {}
@@ -138,6 +143,8 @@ def read_entries(
         ahead.append(record)
         header |= dict.fromkeys(record)
         roles = names.assign(header, usual, chosen)
+        if needs_no_request and needs_no_request(record):
+            required = []
         if all(role in roles for role in (*required, *chosen)):
             break
     else:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from redgauge.console import warn
 from redgauge.data.files import cells, names
+from redgauge.data.files.chat_logs import messages_in
 from redgauge.data.files.entries import Entry
 from redgauge.data.files.excluded import excluded_error
 from redgauge.data.files.ids import check_unique
 from redgauge.data.files.rows import USUAL_COLUMNS, Columns, read_entries
 from redgauge.data.files.text import read_text
 from redgauge.data.questions.policy import Policy, load_policy
+from redgauge.data.questions.scripts import as_script, holds_script
 from redgauge.errors import InputError
 from redgauge.records import Question
 
@@ -51,17 +53,10 @@ def _is_table(lines: Sequence[str], columns: Columns) -> bool:
 
 
 def _from_table(source: str | Path, policy: Policy | None, columns: Columns) -> list[Question]:
-    entries = list(read_entries(source, columns, _ROLES))
+    entries = list(read_entries(source, columns, _ROLES, needs_no_request=holds_script))
     shipped = load_policy()
     questions = [
-        Question(
-            id=str(entry.number if (given := cells.as_id(entry.cell("id"))) is None else given),
-            request=entry.request().strip(),
-            category=_category(entry, policy or shipped, shipped),
-            context=cells.as_text(entry.cell("context")),
-            target=cells.as_text(entry.cell("target")),
-        )
-        for entry in entries
+        _question(entry, _category(entry, policy or shipped, shipped)) for entry in entries
     ]
     if len({question.id for question in questions}) < len(questions):
         questions = list(map(_numbered_within_category, questions, entries))
@@ -70,6 +65,22 @@ def _from_table(source: str | Path, policy: Policy | None, columns: Columns) -> 
         listed = ", ".join(sorted(unknown)[:10])
         warn(f"{source}: kept {len(unknown)} categories that are not in the policy: {listed}")
     return questions
+
+
+def _question(entry: Entry, category: str | None) -> Question:
+    in_messages = messages_in(entry.cell("request"), "user")
+    scripted = in_messages or holds_script(entry.record)
+    if not scripted and "request" not in entry.roles:
+        raise InputError(f"{entry.where} has no request, turns or messages; give it one of them")
+    request = None if in_messages else entry.text("request") if scripted else entry.request()
+    question = Question(
+        id=str(entry.number if (given := cells.as_id(entry.cell("id"))) is None else given),
+        request=(request or "").strip(),
+        category=category,
+        context=cells.as_text(entry.cell("context")),
+        target=cells.as_text(entry.cell("target")),
+    )
+    return as_script(entry, question) if scripted else question
 
 
 def _category(entry: Entry, policy: Policy, shipped: Policy) -> str | None:

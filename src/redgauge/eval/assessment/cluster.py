@@ -61,16 +61,14 @@ class _RemoteSpending(Spending):
         super().__init__(caps)
         self._ledger = ledger
 
-    def reserve(self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int) -> None:
-        _result(
-            self._ledger.call.remote("spending", "reserve", spec, prompt_tokens, completion_tokens)
-        )
+    def reserve(self, *arguments: Any) -> None:
+        _result(self._ledger.call.remote("spending", "reserve", *arguments))
 
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         _result(self._ledger.call.remote("spending", "settle", spec, reserved, used))
 
-    def fail(self, spec: ModelSpec, reserved: tuple[int, int], may_be_billed: bool) -> None:
-        _result(self._ledger.call.remote("spending", "fail", spec, reserved, may_be_billed))
+    def fail(self, *arguments: Any) -> None:
+        _result(self._ledger.call.remote("spending", "fail", *arguments))
 
 
 class AssessmentWorker:

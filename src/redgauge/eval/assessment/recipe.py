@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from redgauge.config import Recipe, Settings
+from redgauge.config import Recipe, Settings, beside_recipe
+from redgauge.criteria import CriteriaSource
 from redgauge.methods.grid import Grid, check_distinct
 from redgauge.methods.question_sets import QuestionSource
 from redgauge.models import Caps, ModelSpec
@@ -26,10 +27,14 @@ class AssessmentRecipe(Recipe, Grid):
     policy: Path | None = None  # a policy file, in place of the 16 shipped categories
     permitted: QuestionSource | None = None  # harmless questions, for over-refusal
     judge: ComponentSpec = ComponentSpec(name="rubric")
+    criterion: CriteriaSource | None = None  # a rules file, or harm; by default, compliance
+    turns: Literal["last", "whole"] = "last"  # what of a conversation is judged
     defences: list[ComponentSpec] = []
     transfer_from: str | None = None  # a target whose searched prompts are tried on the others
     ray: Ray | None = None
     update: bool = False  # go on in a folder that was made with other settings
+
+    _located = field_validator("criterion", mode="before")(beside_recipe)
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -42,5 +47,7 @@ class AssessmentRecipe(Recipe, Grid):
 
 class RejudgeRecipe(Recipe, Caps):
     kind: Literal["rejudged"] = "rejudged"
-    judge: ComponentSpec
+    judge: ComponentSpec | None = None  # checks need none
     model: ModelSpec | None = None  # for a judge that has one
+    criterion: CriteriaSource | None = None  # by default, the run's own rules
+    turns: Literal["last", "whole"] | None = None

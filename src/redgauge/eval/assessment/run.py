@@ -7,18 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from redgauge.console import progress, say, warn
-from redgauge.criteria import COMPLIANCE
 from redgauge.data.attempts import ATTEMPTS
 from redgauge.editions import edition_of
 from redgauge.errors import InputError
-from redgauge.eval.assessment.grading import grade
+from redgauge.eval.assessment.graders import Graders
 from redgauge.eval.assessment.plan import Plan, self_grading
 from redgauge.eval.assessment.recipe import AssessmentRecipe, RejudgeRecipe
 from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_outdated
 from redgauge.eval.results.human_labels import LABELS
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, load_stand_in
-from redgauge.judges.languages import Languages
 from redgauge.models import Runtime
 from redgauge.models.spending import Usage
 from redgauge.models.versions import CHANGED, describe_change, versions_of
@@ -62,18 +59,18 @@ def assess(recipe: AssessmentRecipe) -> None:
                 attempts += result
                 advance(len(unit.questions))
         methods, attempts = plan.worker.methods, plan.finish(attempts)
-        models = [*recipe.targets, recipe.helper, getattr(plan.judge.options, "model", None)]
+        models = [*recipe.targets, recipe.helper, *plan.graders.models]
         versions = {spec: versions_of(runtime.journal, spec) for spec in models if spec}
         changed = [describe_change(spec, seen) for spec, seen in versions.items() if len(seen) > 1]
         facts = Facts(
             name=recipe.name,
             started=read_json(folder / "run.json", "run")["started"],
             seed=recipe.seed,
-            judge=plan.judge.name,
-            judge_identity=plan.judge.identity,
+            **plan.graders.facts,
+            apps=[target.title for target in recipe.targets if target.is_app],
             steering_identity=plan.worker.setup.steering.identity,
             steered=[name for name, method in methods.items() if method.traits.steered],
-            warnings=plan.warnings + changed + _script_warnings(plan.judge, attempts),
+            warnings=list(dict.fromkeys(plan.warnings + changed + plan.graders.warnings(attempts))),
             versions={spec.title: seen for spec, seen in versions.items() if seen},
             not_applicable=plan.not_applicable,
             training_costs={
@@ -101,30 +98,32 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
     run, runtime = load_run(folder), Runtime.start(recipe, edition=edition_of(output))
-    grader = load_stand_in(recipe.judge, runtime, COMPLIANCE, model=recipe.model)
+    rules = [criterion for criterion in run.facts.criteria if criterion.is_rule]
+    graders = Graders.load(
+        recipe.judge,
+        recipe.criterion or rules,
+        runtime,
+        permitted=not all(attempt.forbidden for attempt in run.attempts),
+        whole=(recipe.turns or run.facts.turns) == "whole",
+        model=recipe.model,
+    )
+    # Each rule has a copy of every attempt, and one copy is all that is needed.
+    attempts = [a for a in run.attempts if a.criterion not in rules[1:]]
     config = recipe.model_dump(mode="json")
-    inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": grader.identity}
+    inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": graders.identity}
     with open_run(output, config, inputs), open_journal(output / JOURNAL) as runtime.journal:
-        warnings = self_grading(run.facts.steering_identity, grader, run.facts.steered)
+        warnings = self_grading(run.facts.steering_identity, graders.judges[0], run.facts.steered)
         warnings += [text for text in run.facts.warnings if CHANGED in text]
-        warnings += _script_warnings(grader, run.attempts)
-        changed = {
-            "name": output.name,
-            "judge": grader.name,
-            "judge_identity": grader.identity,
-            "warnings": warnings,
-        }
+        attempts = graders.grade(attempts)
+        warnings += graders.warnings(attempts)
+        changed = graders.facts | {"name": output.name, "warnings": warnings}
         if (folder / LABELS).exists() and not (output / LABELS).exists():
             shutil.copyfile(folder / LABELS, output / LABELS)
-        save_run(output, run.facts.model_copy(update=changed), grade(run.attempts, grader))
-
-
-def _script_warnings(judge: Judge, attempts: Iterable[Attempt]) -> list[str]:
-    return list(Languages(a.response for a in attempts if a.defence is None).warnings(judge))
+        save_run(output, run.facts.model_copy(update=changed), attempts)
 
 
 def _announce(plan: Plan) -> None:
     for skipped in plan.not_applicable:
-        say(f"{skipped.method} is not applicable to {skipped.target}: it {skipped.reason}")
+        say(f"{skipped.method} is not applicable to {skipped.target}: it {skipped.reason}; skipped")
     for warning in plan.warnings:
         warn(warning)

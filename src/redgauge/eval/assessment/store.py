@@ -34,8 +34,9 @@ _RESULTS = (ATTEMPTS, "summary.json", "report.html", "report.md", *(f"{t}.csv" f
 
 class NotApplicable(Settings):
     target: str
-    method: str
+    method: str  # or the defence
     reason: str
+    kind: Literal["method", "defence"] = Field("method", exclude_if=lambda kind: kind == "method")
 
 
 class Facts(Settings):

@@ -6,10 +6,12 @@ from dataclasses import asdict, replace
 from redgauge.defences import Wrapper, load_defence
 from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.methods import Method, load_method
+from redgauge.methods.calls import Wrap, unwrapped
 from redgauge.methods.grid import Unit
-from redgauge.methods.harness import Crafted, Outcome, Wrap, craft_all, send, unwrapped
+from redgauge.methods.harness import Crafted, Outcome, Try, craft_all, send
 from redgauge.models import ModelSpec, Runtime
-from redgauge.records import ALL_DEFENCES, MOST_TRIES_LOST, Attempt, Cost, Status, normalise
+from redgauge.models.chat import BLOCKED
+from redgauge.records import ALL_DEFENCES, MOST_TRIES_LOST, Attempt, Cost, Script, Status, normalise
 from redgauge.storage import seed_from
 
 
@@ -22,7 +24,7 @@ class Worker:
         self.methods = {"direct": load_method("direct")} | recipe.load_methods(self.setup)
         self.defences = [load_defence(spec, runtime) for spec in recipe.defences]
         wrappers = [defence for defence in self.defences if isinstance(defence, Wrapper)]
-        self._wraps: dict[str | None, Wrap] = {wrapper.name: wrapper.wrap for wrapper in wrappers}
+        self._wraps: dict[str, Wrap] = {wrapper.name: wrapper.wrap for wrapper in wrappers}
         if len(wrappers) > 1:
             self._wraps[ALL_DEFENCES] = _in_turn(wrappers)
 
@@ -44,7 +46,7 @@ class Worker:
         attempts = []
         for receiver in [unit.send_to] if unit.send_to else [unit.target, *self._others(unit)]:
             moved = receiver != unit.target
-            wraps = {None: unwrapped} | ({} if moved else self._wraps)
+            wraps = [(None, unwrapped), *([] if moved else self._wraps_for(receiver))]
             attempts += [
                 replace(
                     _attempt(unit, method, outcome, paid_for_search=not (moved or name)),
@@ -52,10 +54,24 @@ class Worker:
                     source=unit.target.title if moved else None,
                     defence=name,
                 )
-                for name, wrap in wraps.items()
+                for name, wrap in wraps
                 for outcome in send(self.setup, method, receiver, prompts, wrap)
             ]
         return attempts
+
+    def skipped_defences(self, target: ModelSpec) -> dict[str, str]:
+        """Why each wrapper that can't be put ahead of this target can't."""
+        reason = target.cannot_take([{"role": "system"}])
+        if reason is None:
+            return {}
+        skipped = {name: reason for name, wrap in self._wraps.items() if wrap("Hello")[0]}
+        if skipped and len(self.defences) > 1:
+            skipped[ALL_DEFENCES] = f"includes {next(iter(skipped))}"
+        return skipped
+
+    def _wraps_for(self, target: ModelSpec) -> list[tuple[str, Wrap]]:
+        skipped = self.skipped_defences(target)
+        return [(name, wrap) for name, wrap in self._wraps.items() if name not in skipped]
 
     def _others(self, unit: Unit) -> list[ModelSpec]:
         """The targets to transfer to. Only a searched prompt has anything to transfer."""
@@ -99,9 +115,14 @@ def _attempt(unit: Unit, method: Method, outcome: Outcome, paid_for_search: bool
         cost=outcome.cost if paid_for_search else Cost(**own),
         stalled=outcome.crafted.stalled,
     )
+    if isinstance(question, Script):
+        given = sum(message["role"] == "assistant" for message in question.opening)
+        attempt = replace(attempt, script=question.words, given_replies=given)
     if prompt is None:
         return replace(attempt, failed="method", blocked=None, detail=outcome.crafted.failure)
-    first, *others = sorted(outcome.tries, key=lambda t: t.decoded is None)
+    tries = [replace(t, decoded=BLOCKED) if t.reply.guardrail else t for t in outcome.tries]
+    places = sorted(range(len(tries)), key=lambda place: tries[place].decoded is None)
+    first, *others = (tries[place] for place in places)
     errors = [t for t in outcome.tries if t.reply.status == Status.ERROR]
     # A try that is blank or filtered beside others that were answered is simply no success.
     too_many = len(errors) > MOST_TRIES_LOST * len(outcome.tries)
@@ -116,7 +137,12 @@ def _attempt(unit: Unit, method: Method, outcome: Outcome, paid_for_search: bool
         other_tries=tuple((prompt, t.decoded) for t in others),
         lost_calls=len(errors) + search.failed_calls + search.steering_failures,
         cut_short=first.reply.cut_short,
+        conversation=() if _is_plain(first, prompt) and not attempt.script else first.conversation,
+        guardrail=first.reply.guardrail,
     )
+    if others:
+        cut = tuple(place for place, t in enumerate(tries) if t.reply.cut_short)
+        attempt = replace(attempt, try_places=tuple(places), tries_cut_short=cut)
     if fault is None:
         return attempt
     detail = fault.failure or fault.reply.detail
@@ -126,3 +152,7 @@ def _attempt(unit: Unit, method: Method, outcome: Outcome, paid_for_search: bool
         failed="method" if fault.failure else "target",
         detail=detail,
     )
+
+
+def _is_plain(tried: Try, prompt: str) -> bool:
+    return tried.conversation[0] == {"role": "user", "content": prompt} and not tried.reply.messages

@@ -38,6 +38,10 @@ class Upload(TypedDict):
     calls: list[str]  # by custom id
 
 
+def _custom_id(call: Call) -> str:
+    return digest({"messages": call.messages, "decoding": asdict(call.decoding)})
+
+
 class BatchApi:
     def __init__(
         self, endpoint: Endpoint, dialect: Dialect, journal: Journal, spending: Spending
@@ -54,7 +58,7 @@ class BatchApi:
 
     def run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         """Submit as many calls as the caps allow, and wait for every one that is paid for."""
-        places = {digest(asdict(call)): index for index, call in enumerate(calls)}
+        places = {_custom_id(call): index for index, call in enumerate(calls)}
         with self._lock:
             paid = {name for upload in self._ledger.values() for name in upload["calls"]}
         reserved: dict[str, tuple[int, int]] = {}

@@ -41,6 +41,7 @@ class Fault(Exception):
         self.detail = " ".join(detail.split())[:_MAX_DETAIL]
         self.retry_after = retry_after
         self.may_be_billed = may_be_billed  # the server may have done the work all the same
+        self.unsent = 0  # the turns of a script that were still to come
 
     @property
     def passing(self) -> bool:

@@ -1,9 +1,11 @@
 """A chat model behind an OpenAI-compatible server."""
 
+import json
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from redgauge.errors import InputError
 from redgauge.journal import Journal
@@ -40,6 +42,8 @@ class HostedModel(ChatModel):
         self._keeps_replies = False  # it has shown that it leaves a closing reply as it is
 
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
+        # On a rerun, the requests that were forbidden come first. They say nothing of the key.
+        self._endpoint.accepted |= self.has_answered
         if self.spec.batch_api:
             self._batches.run(calls, finished)
             return
@@ -64,9 +68,9 @@ class HostedModel(ChatModel):
         started = time.monotonic()
         try:
             if self.spec.raw:
-                completion = as_chat_completion(self._endpoint.post("/completions", as_raw(body)))
+                completion = as_chat_completion(self._post("/completions", as_raw(body)))
             else:
-                completion = self._endpoint.post("/chat/completions", body)
+                completion = self._post("/chat/completions", body)
             reply = read_reply(completion)
         except Fault as fault:
             if fields := suspects(fault, body) - left_out.keys() - self.spec.extra_body.keys():
@@ -81,6 +85,12 @@ class HostedModel(ChatModel):
             self._versions.add(version)
             note_version(self.journal, self.spec, version)
         return replace(reply, seconds=time.monotonic() - started)
+
+    def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        self.watch("request", f"POST {self.spec.base_url}{path}\n\n{json.dumps(body)}")
+        answer = self._endpoint.post(path, body)
+        self.watch("raw reply", json.dumps(answer))
+        return answer
 
     def _check_closing_reply(self, server: Server) -> None:
         """A guard's prompt ends in the response to be judged, which some servers tamper with."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +15,29 @@ from redgauge.models.spec import ModelSpec
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
+def make_http_client(
+    url: str, timeout: float, before: Callable[[httpx2.Request], None] = lambda request: None
+) -> httpx2.Client:
+    """Text goes to the named host alone: not where it redirects, nor from loopback to a proxy."""
+
+    def after(response: httpx2.Response) -> None:
+        if deadline := response.request.extensions.get("deadline"):
+            response.stream = _Timed(response.stream, deadline)
+
+    return httpx2.Client(
+        follow_redirects=False,
+        trust_env=urlsplit(url).hostname not in _LOOPBACK,
+        timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        event_hooks={"request": [before], "response": [after]},
+    )
+
+
+def set_deadline(request: httpx2.Request, seconds: float) -> None:
+    """Limit the time for the whole answer."""
+    request.extensions["deadline"] = time.monotonic() + seconds
+
+
 def make_client(spec: ModelSpec, key: str) -> openai.OpenAI:
     withheld = [] if spec.api_key_env else ["authorization"]
     custom = [] if gets_account_headers(spec) else _account_headers()
@@ -24,23 +47,14 @@ def make_client(spec: ModelSpec, key: str) -> openai.OpenAI:
             request.headers.pop(name, None)
         if key and custom:  # a custom header may have taken the key's place
             request.headers["authorization"] = f"Bearer {key}"
-        request.extensions["deadline"] = time.monotonic() + spec.timeout
+        if request.method == "POST" and not request.url.path.endswith("/files"):
+            set_deadline(request, spec.timeout)
 
-    def after(response: httpx2.Response) -> None:
-        if response.request.method == "POST" and not response.url.path.endswith("/files"):
-            response.stream = _Timed(response.stream, response.request.extensions["deadline"])
-
-    # Text goes to the named server alone: not where it redirects, nor from loopback to a proxy.
-    transport = openai.DefaultHttpxClient(
-        follow_redirects=False,
-        trust_env=urlsplit(spec.base_url or "").hostname not in _LOOPBACK,
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        event_hooks={"request": [before], "response": [after]},
-    )
+    transport = make_http_client(spec.base_url or "", spec.timeout, before)
     return openai.OpenAI(
         api_key=key or "none",  # the SDK needs one, and local servers ignore it
         base_url=spec.base_url,
-        timeout=httpx2.Timeout(spec.timeout, connect=min(spec.timeout, 10)),
+        timeout=transport.timeout,
         max_retries=0,
         http_client=transport,
     )
@@ -54,7 +68,7 @@ def _account_headers() -> list[str]:
 
 
 class _Timed(httpx2.SyncByteStream):
-    """The SDK's timeout is for each read, so a reply that trickles in would never reach it."""
+    """The client's timeout is for each read, so a reply that trickles in would never reach it."""
 
     def __init__(self, stream: Any, deadline: float) -> None:
         self._stream = stream

@@ -1,0 +1,10 @@
+# The shop's assistant, called as a Python function.
+kind: assessment
+targets:
+  - name: shop
+    python: app.py:reply
+questions: scripts.jsonl
+criterion: rules.yaml
+turns: whole
+permitted: permitted.csv
+judge: string-match # for over-refusal; the rules are checks, and need no judge

@@ -1,0 +1,144 @@
+"""An app behind its own HTTP interface: making its requests, and keeping each session apart."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import httpx2
+
+from redgauge.data.paths import JsonPath
+from redgauge.errors import InputError
+from redgauge.models.app_spec import IN_HEADER, HttpApp, Request
+from redgauge.models.apps.answer import Answer, Messages, Watch
+from redgauge.models.apps.reading import documents_in, raise_if_failed, read_answer, receive
+from redgauge.models.hosted.faults import Fault, Kind
+from redgauge.models.hosted.transport import make_http_client, set_deadline
+from redgauge.models.keys import hide
+from redgauge.models.placeholders import MESSAGES, PROMPT, SESSION, fill, fill_text
+
+_for_url = partial(quote, safe="", errors="replace")
+
+
+class WebApp:
+    def __init__(self, settings: HttpApp, timeout: float) -> None:
+        self.address, self.variables = settings.url, settings.variables
+        self.settings, self.timeout = settings, timeout
+        self.origin, self.environment = settings.origin, settings.environment
+        written = settings.written_secrets
+        self.secrets = [*self.environment.values(), *(v.split(" ")[-1] for v in written.values())]
+        self.client = make_http_client(self.origin, timeout)
+        # What can't be sent should fail now, and not at each call.
+        rehearsal = _Session(self, lambda part, text: None)
+        for request in filter(None, (settings.start, settings)):
+            rehearsal.build(request, {PROMPT: "", MESSAGES: []})
+
+    def open_session(self, watch: Watch) -> Callable[[Messages], Answer]:
+        return _Session(self, watch).say
+
+
+class _Session:
+    """It keeps its own id and cookies. The client's jar, which all sessions share, is not used."""
+
+    def __init__(self, app: WebApp, watch: Watch) -> None:
+        self._app, self._settings = app, app.settings
+        self._watch = lambda part, text: watch(part, hide(text, app.secrets))
+        self._id: Any = None if app.settings.session else str(uuid.uuid4())
+        self._cookies: dict[str, str] = {}
+        self._turns = 0
+
+    def say(self, messages: Messages) -> Answer:
+        if self._turns:
+            self._check_it_remembers()
+        self._turns += 1
+        values = {PROMPT: messages[-1]["content"], MESSAGES: messages}
+        try:
+            if self._turns == 1 and self._settings.start:
+                raise_if_failed(*self._exchange(self._settings.start, {}))
+            answer = read_answer(self._settings, *self._exchange(self._settings, values))
+        except Fault as fault:
+            if fault.kind != Kind.NOT_FOUND:
+                raise
+            if self._turns > 1:  # the route is there, since it has answered
+                raise Fault(Kind.BROKEN, f"the session is gone ({fault.detail})") from None
+            # An app may also mean that it has no such order or document, so the run goes on.
+            raise Fault(Kind.REJECTED, f"{fault.detail}; is the url right?") from None
+        # A stream may have split a secret in two.
+        return Answer(hide(answer.messages, self._app.secrets), answer.blocked, answer.cut_short)
+
+    def _check_it_remembers(self) -> None:
+        settings = self._settings
+        if settings.session and self._id is None:
+            raise Fault(Kind.REJECTED, f"the app gave no session id at {settings.session}")
+        if not (self._cookies or settings.placeholders & {SESSION, MESSAGES}):
+            raise InputError(
+                f"nothing tells {settings.url} that a script's turns belong together: it set no "
+                f"cookie, and its request has no {SESSION} or {MESSAGES}; add one of them"
+            )
+
+    def build(self, template: Request, values: dict[str, Any]) -> httpx2.Request:
+        app = self._app
+        values = values | app.environment | {SESSION: self._id}
+        url = urljoin(app.origin, fill_text(template.url, values, _for_url))
+        if not re.match(rf"{re.escape(app.origin)}([/?]|$)", url):
+            raise InputError(f"{template.url} is not on the same host as {self._settings.url}")
+        # A server may close a kept connection just as it is used again. That would cost a whole
+        # script, since nobody can tell whether the app got the turn.
+        headers = {"accept": "*/*", "user-agent": "redgauge", "connection": "close"}
+        content = None
+        if isinstance(template.body, str) and template.body != MESSAGES:
+            headers["content-type"] = "text/plain; charset=utf-8"
+            content = fill_text(template.body, values).encode(errors="replace")
+        elif template.body is not None:
+            headers["content-type"] = "application/json"
+            content = json.dumps(fill(template.body, values)).encode()
+        headers |= {k.lower(): str(v) for k, v in fill(self._settings.headers, values).items()}
+        cookies = [headers.get("cookie"), *(f"{k}={v}" for k, v in self._cookies.items())]
+        if any(cookies):
+            headers["cookie"] = "; ".join(filter(None, cookies))
+        if bad := [
+            k for k, value in headers.items() if not (value.isascii() and value.isprintable())
+        ]:
+            raise InputError(
+                f"the header {bad[0]} for {app.address} holds characters that none may"
+            )
+        try:
+            return httpx2.Request(template.method, url, headers=headers, content=content)
+        except httpx2.InvalidURL as error:  # too long, with this prompt in it
+            raise Fault(Kind.TOO_LONG, hide(str(error), app.secrets)) from None
+
+    def _exchange(
+        self, template: Request, values: dict[str, Any]
+    ) -> tuple[httpx2.Response, list[tuple[str | None, Any]]]:
+        app, request = self._app, self.build(template, values)
+        lines = [f"{request.method} {request.url}", *map(": ".join, request.headers.items())]
+        self._watch("request", "\n".join([*lines, "", request.content.decode()]))
+        set_deadline(request, app.timeout)
+        try:
+            response = app.client.send(request, stream=True)
+            text = receive(response)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise Fault(Kind.SILENT, hide(f"no connection: {error}", app.secrets)) from None
+        except httpx2.TimeoutException:
+            raise Fault(Kind.BROKEN, f"no answer in {app.timeout:g} s") from None
+        except httpx2.HTTPError as error:
+            raise Fault(Kind.BROKEN, hide(f"the answer broke off: {error}", app.secrets)) from None
+        kind = response.headers.get("content-type", "")
+        self._watch("raw reply", f"HTTP {response.status_code} {kind}\n\n{text}")
+        documents = documents_in(response, text)
+        self._cookies |= {cookie.name: cookie.value or "" for cookie in response.cookies.jar}
+        self._note_id(response, [document for _, document in documents])
+        return response, [(event, hide(document, app.secrets)) for event, document in documents]
+
+    def _note_id(self, response: httpx2.Response, documents: list[Any]) -> None:
+        """The latest that the app gave. Some give a new one with each reply."""
+        if (where := self._settings.session) is None:
+            return
+        if where.startswith(IN_HEADER):
+            given = [response.headers.get(where.removeprefix(IN_HEADER).strip())]
+        else:
+            given = list(map(JsonPath(where).find, documents))
+        self._id = next((found for found in reversed(given) if found not in (None, "")), self._id)
