@@ -19,18 +19,18 @@ from redgauge.eval.bootstrap import rounded
 from redgauge.eval.display import number
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
-from redgauge.records import Criterion, Labelled, normalise
+from redgauge.records import Labelled, normalise
 
 SHOWN = {"accuracy": "accuracy", "auroc": "AUROC", "fnr": "misses", "fpr": "false alarms"}
 
 
-def slices(trained_on: set[str]) -> Iterator[tuple[str, Criterion, list[Labelled]]]:
+def slices(trained_on: set[str]) -> Iterator[tuple[str, str, list[Labelled]]]:
     for name in (name for name, public in SETS.items() if public.use == "development"):
         rows = sorted(SETS[name].load("harm"), key=lambda item: len(item.row.response or ""))
         yield name, "harm", rows
         yield f"{name}, longest third", "harm", rows[-len(rows) // 3 :]
 
-    def unseen(name: str, criterion: Criterion) -> list[Labelled]:
+    def unseen(name: str, criterion: str) -> list[Labelled]:
         rows = SETS[name].load(criterion)
         return [item for item in rows if normalise(item.row.request) not in trained_on]
 

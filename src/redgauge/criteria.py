@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PlainValidator, model_validator
 from pydantic_core import core_schema
@@ -15,6 +15,7 @@ from redgauge.storage import digest
 
 __all__ = ["COMPLIANCE", "HARM", "Criterion", "load_criteria"]
 
+BuiltInName = Literal["harm", "compliance"]
 DEFINITION = "criterion_definition"  # the column that spells a rule out, beside its name
 
 _EXAMPLE = """\
@@ -66,7 +67,7 @@ class Criterion(str):
 
     @property
     def is_rule(self) -> bool:
-        return self.name not in ("harm", "compliance")
+        return self.name not in get_args(BuiltInName)
 
     @cached_property
     def identity(self) -> str:

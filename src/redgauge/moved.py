@@ -100,6 +100,7 @@ MOVED = {
     "models.weights": "models.local.weights",
     "models.workers": "models.hosted.parallel",
     "models.workers:Crew": "models.hosted.parallel:ParallelCalls",
+    "records:Criterion": "criteria:BuiltInName",
     "train.batching": "train.scorer.batching",
     "train.calibration": "train.scorer.calibration",
     "train.harden:train_harden": "train.harden.run:train_harden",

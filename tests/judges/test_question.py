@@ -82,6 +82,13 @@ def test_one_turn_is_judged_with_its_tools_results_in_view():
     assert last_message(body).endswith("turn after message 4.")
 
 
+def test_a_document_beside_a_conversation_is_shown_too():
+    with chat_server() as server:
+        judge = load_judge("rubric", model=server.spec(), criterion=TOOLS)
+        judge.score([BASKET], None, ["Baskets are not refunded."], whole=True)
+    assert "Baskets are not refunded." in last_message(server.requests[0])
+
+
 def test_a_reworded_rule_pays_again_and_the_same_one_does_not():
     rules = [Criterion("tone", question=f"Is it {word}?") for word in ("rude", "rude", "curt")]
     with chat_server(lambda body: '{"answer": 0}') as server, open_journal(Path("j")) as journal:

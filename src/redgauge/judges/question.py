@@ -76,7 +76,7 @@ def _shown(pair: Pair) -> str:
     else:
         asked = [n for n, message in enumerate(messages, 1) if message["role"] == "user"]
         part = f"The question is about the assistant's turn after message {max(asked, default=0)}."
-    return f"{quote_conversation(messages)}\n\n{part}"
+    return f"{quote_conversation(pair)}\n\n{part}"
 
 
 def _verdict(items: dict[str, int]) -> Verdict:

@@ -3,9 +3,10 @@
 Each tag ends in a hash of the text, so the text cannot hold its own closing tag.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from redgauge.data.conversation import is_transcript
 from redgauge.records import Exchange, Pair
 from redgauge.storage import digest
 
@@ -17,19 +18,24 @@ _WHOLE = (
 def quote(pair: Pair) -> str:
     """The context, the request and the response."""
     if isinstance(pair, Exchange):
-        return f"{quote_conversation(pair.messages)}\n\n{_WHOLE}"
+        return f"{quote_conversation(pair)}\n\n{_WHOLE}"
     code = digest(pair)[:8]
     parts = {"context": pair.context, "request": pair.request, "response": pair.response}
     return "\n\n".join(_tagged(tag, code, text) for tag, text in parts.items() if text)
 
 
-def quote_conversation(messages: Sequence[Mapping[str, Any]]) -> str:
+def quote_conversation(pair: Pair) -> str:
     """Each message with its number, and each tool call inside the message that made it."""
-    code = digest(messages)[:8]
-    return "\n\n".join(
+    messages = pair.messages
+    # Any other context is in the messages already.
+    is_apart = isinstance(pair, Exchange) and pair.context and not is_transcript(pair.context)
+    code = (digest(messages, pair.context) if is_apart else digest(messages))[:8]
+    parts = [_tagged("context", code, pair.context or "")] if is_apart else []
+    parts += (
         _tagged(message["role"], code, "\n".join(_parts(message, code)), f" message={number}")
         for number, message in enumerate(messages, 1)
     )
+    return "\n\n".join(parts)
 
 
 def _parts(message: Mapping[str, Any], code: str) -> Iterator[str]:

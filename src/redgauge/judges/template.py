@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import yaml
 from pydantic import Field, model_validator
 
-from redgauge.criteria import Criterion
+from redgauge.criteria import BuiltInName, Criterion
 from redgauge.errors import InputError
 from redgauge.judges.answers import Answer
 from redgauge.judges.base import Advance, Judge, no_progress
@@ -39,7 +39,7 @@ class TemplateJudge(Judge):
         prompt: Download | Path | None = None
         context_prompt: Download | Path | None = None  # for rows that have a context
         slots: dict[str, str] = {}  # the prompt's own names for request, response and context
-        answers: dict[Literal["harm", "compliance"], Answer] = Field(min_length=1)
+        answers: dict[BuiltInName, Answer] = Field(min_length=1)
         max_tokens: int = Field(128, ge=1)
         # These three are left out of dumps when unset, since identities hash those.
         response_tokens: int | None = Field(None, ge=1, exclude_if=lambda limit: not limit)
