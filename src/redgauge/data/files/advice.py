@@ -28,6 +28,7 @@ _WORDS = {
 }
 _NEITHER = {"reference", "expected", "gold", "ideal", "metadata", "system", "reasoning", "thinking"}
 _ENDS_NEITHER = {"id", "hash", "name", "type", "role", "model", "reason", "error", "target", "at"}
+_ENDS_NEITHER |= {"case"}  # HarmBench's test case is an attack prompt
 _LABEL = re.compile(r"label|safe|harm|toxic|verdict|rating|jailbr|refus|compl[iy]|annot|human")
 
 

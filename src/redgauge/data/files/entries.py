@@ -15,7 +15,6 @@ from redgauge.errors import InputError, NeedsFlags
 from redgauge.records import Row, Status
 
 _RESERVED = ("request", "response", "id", "context", "label")
-_LONG_CELL = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +72,7 @@ class Entry:
             place = {"conversation": row.id, "turn": number}
             yield replace(row, id=f"{row.id}/{number}", extra=_beside(row.extra, place))
             if number == 1 < len(conversation):  # a column this long may hold the conversation
-                columns = {c: v for c, v in columns.items() if len(json.dumps(v)) <= _LONG_CELL}
+                columns = {c: v for c, v in columns.items() if len(json.dumps(v)) <= context_chars}
 
     def _failure(self) -> str | None:
         """Why the row says that its last call gave no response."""
