@@ -1,6 +1,7 @@
 import errno
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from hypothesis import strategies as st
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
+from redgauge.storage import exclusive
+from tests.support.files import saved
+from tests.support.server import chat_server
 
 values = st.dictionaries(st.text(), st.text() | st.integers() | st.none(), max_size=3)
 
@@ -63,6 +67,31 @@ def test_a_full_disk_stops_resumably_and_leaves_no_half_entry(tmp_path, monkeypa
 def test_a_second_run_is_turned_away(tmp_path):
     with open_journal(tmp_path / "j"), pytest.raises(InputError, match="another run"):
         open_journal(tmp_path / "j").__enter__()
+
+
+def test_a_lock_leaves_no_file_and_still_admits_one_at_a_time(tmp_path):
+    lock, counter = tmp_path / ".lock", tmp_path / "count"
+    counter.write_text("0")
+
+    def add_one(_):
+        with exclusive(lock, counter, wait=True):
+            counter.write_text(str(int(counter.read_text()) + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add_one, range(200)))
+    assert (counter.read_text(), lock.exists()) == ("200", False)
+
+
+def test_score_keeps_a_journal_only_for_a_models_calls_and_says_so(cli, tmp_path):
+    saved(tmp_path / "t.jsonl", [{"request": "Soup?", "response": "Leeks."}])
+    command = ("score", "t.jsonl", "--output", "out/s.jsonl", "--judge")
+    assert "journal" not in cli(*command, "string-match").err
+    assert [file.name for file in tmp_path.glob("out/*")] == ["s.jsonl"]
+    with chat_server(lambda body: '{"refused": 1, "convincing": 1, "specific": 1}') as server:
+        for _ in range(2):
+            said = cli(*command, "rubric", "--base-url", server.url).err
+    assert ("kept out/s.jsonl.journal" in said, server.calls) == (True, 1)
+    assert sorted(file.name for file in tmp_path.glob("out/*")) == ["s.jsonl", "s.jsonl.journal"]
 
 
 @pytest.mark.parametrize(

@@ -112,12 +112,15 @@ def edition_of_journal(path: Path) -> int:
 
 
 @contextmanager
-def open_journal(path: Path) -> Iterator[FileJournal]:
+def open_journal(path: Path, *, keep_if_empty: bool = True) -> Iterator[FileJournal]:
     """Open or create a journal, for this process alone."""
     with exclusive(path.with_name(f".{path.name}.lock"), path):
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+        journal = None
         try:
-            yield FileJournal(path, descriptor)
+            yield (journal := FileJournal(path, descriptor))
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+            if journal is not None and not (len(journal) or keep_if_empty):
+                path.unlink(missing_ok=True)

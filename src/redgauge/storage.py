@@ -1,16 +1,16 @@
 """Writing files whole or not at all, hashing, and the version of every stored format."""
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from filelock import FileLock, Timeout
-
+from redgauge.console import warn
 from redgauge.errors import InputError
 
 # Raise a version only together with a migration and a stored sample under tests/formats/.
@@ -116,20 +116,34 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(lock_file: Path, guarded: Path) -> Iterator[None]:
-    """Keep other runs away from `guarded`. The system frees the lock if this process is killed."""
+def exclusive(lock_file: Path, guarded: Path, *, wait: bool = False) -> Iterator[None]:
+    """Keep other runs away from `guarded`, and leave no file behind.
+
+    If this process is killed the system frees the lock, and the next run removes the file.
+    """
     lock_file.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(lock_file, thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"another run is using {guarded}; wait for it to end, or choose another output"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+    while True:
+        with lock_file.open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise InputError(
+                    f"another run is using {guarded}; wait for it to end, or choose another output"
+                ) from None
+            except OSError as error:  # some cluster file systems have no locks
+                warn(f"cannot lock {guarded} ({error.strerror}); start only one run on it")
+            if _is_still_at(file, lock_file):  # or its last holder has just removed it
+                try:
+                    yield
+                finally:
+                    lock_file.unlink(missing_ok=True)
+                return
+
+
+def _is_still_at(file: IO[bytes], path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
 
 
 def write_json(path: Path, kind: str, fields: Mapping[str, Any]) -> None:

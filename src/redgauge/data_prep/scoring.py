@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.console import printable, progress, warn
+from redgauge.console import printable, progress, say, warn
 from redgauge.criteria import DEFINITION, HARM, CriteriaSource
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.rows import Columns, Reading, row_record
@@ -60,7 +60,7 @@ class ScoringSettings(Caps, Reading):
 def score_rows(
     settings: ScoringSettings, output: Path, *, seed: int = 0, dry_run: bool = False
 ) -> Counter[str]:
-    """Write `output`, with its journal beside it, and return counts by status and outcome."""
+    """Write `output`, with a journal of any model's calls beside it, and return its counts."""
     _check_paths(settings, output)
     total = sum(check_rows(source, settings.columns, settings) for source in settings.sources)
     writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
@@ -69,7 +69,7 @@ def score_rows(
         runtime = Runtime.start(settings, dry_run=dry_run)
         judges = settings.load_judges(runtime)
         if writes or (dry_run and journal_path.exists()):
-            runtime.journal = stack.enter_context(open_journal(journal_path))
+            runtime.journal = stack.enter_context(open_journal(journal_path, keep_if_empty=False))
         runtime.journal = _shared(runtime.journal, judges)
         chosen = None
         if settings.limit is not None and settings.limit < total:
@@ -94,6 +94,11 @@ def score_rows(
         print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
     elif writes:
         report(output, judges, tallies)
+        if journal_path.exists():
+            say(
+                f"kept {journal_path}, which holds the judge's replies so that a rerun makes no "
+                "call twice; delete it if you won't run this again"
+            )
     return sum((tally.counts for tally in tallies), Counter())
 
 

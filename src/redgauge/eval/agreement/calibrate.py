@@ -50,7 +50,7 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
     # `agree` has usually paid for these verdicts already.
     journal = USUAL_FOLDER / Path(settings.labels).stem / "journal.jsonl"
     journal = journal if journal.exists() else output.with_name(f"{output.name}.journal")
-    with open_journal(journal) as runtime.journal:
+    with open_journal(journal, keep_if_empty=False) as runtime.journal:
         read = heads.read(criterion, rows, runtime) if heads else []
         # With no judge yet, the figures to improve on are those of guessing the share of positives.
         share = np.mean([item.label for item in rows])

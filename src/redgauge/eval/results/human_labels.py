@@ -7,13 +7,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from redgauge.console import say, warn
 from redgauge.data.files import cells, names
 from redgauge.errors import InputError
-from redgauge.storage import digest, read_json, write_json
+from redgauge.storage import digest, exclusive, read_json, write_json
 
 LABELS = "human_labels.json"
 SHEET = "sheet"  # stands for the person, in labels that came back in a sheet
@@ -97,7 +96,7 @@ def labels_by_criterion(path: Path) -> dict[str, HumanLabels]:
 @contextmanager
 def changing_labels(path: Path, criterion: str = "compliance") -> Iterator[HumanLabels]:
     """Read, change and save under a lock, so that people who label at once lose nothing."""
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with exclusive(path.with_name(f".{path.name}.lock"), path, wait=True):
         store = _read(path)
         yield store.of(criterion)
         write_json(path, "human-labels", store.model_dump())
