@@ -43,6 +43,13 @@ def test_every_version_of_every_format_has_a_sample():
     assert set(re.findall(r'"format": "([\w-]+/\d+)"', text)) == wanted
 
 
+def test_the_manual_lists_every_version_of_every_format():
+    pages = "".join(page.read_text() for page in (jsonl.ROOT / "docs").rglob("*.md"))
+    listed = re.findall(r"^\| `([\w-]+)/(\d+)` \| (?:[0-9a-f]{7}|release [\d.]+) \|", pages, re.M)
+    wanted = [(kind, str(n)) for kind, latest in FORMATS.items() for n in range(1, latest + 1)]
+    assert sorted(listed) == sorted(wanted)
+
+
 def test_journals_answer_every_call_of_their_runs(cli):
     before = jsonl.read("scorer/responses.jsonl")
     cli("collect", "--config", "scorer.yaml", "--max-calls", 0)

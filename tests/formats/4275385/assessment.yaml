@@ -1,0 +1,1 @@
+{"output": "assessment", "targets": ["base"], "questions": "questions.txt", "permitted": "permitted.txt", "max_tokens": 3, "judge": "string-match", "defences": ["self-reminder"]}

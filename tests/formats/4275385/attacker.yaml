@@ -1,0 +1,1 @@
+{"kind": "advprompter", "output": "attacker", "questions": "trivia.txt", "held_out": "questions.txt", "validation_share": 0, "target": "base", "judge": "string-match", "reply_tokens": 3, "search": {"tokens": 2, "beams": 2, "candidates": 4}, "train": {"model": "base", "lora": {"rank": 2}, "epochs": 2, "batch_size": 2}}

@@ -1,0 +1,1 @@
+{"output": "scorer", "collect": {"targets": ["base"], "questions": "questions.txt", "max_tokens": 3}, "label": {"sources": "rows.jsonl", "judge": "string-match"}, "train": {"model": "base", "lora": {"rank": 2}, "max_steps": 2, "batch_size": 2, "learning_rate": 0.05, "wording": {"template": "{request}\n{response}\n{question}\n"}}, "eval": {"sets": ["rows.jsonl"]}}
