@@ -26,12 +26,13 @@ from redgauge.eval.agreement.fitting import fit_curve
 from redgauge.eval.agreement.line_up import judge_labelled, scores_of
 from redgauge.eval.agreement.metrics import measure
 from redgauge.eval.assessment.grading import grade
-from redgauge.eval.results.correction import correctable, label_key
+from redgauge.eval.assessment.store import Facts, Run, load_run, save_run
+from redgauge.eval.results.loading import label_key
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import normalise
 from redgauge.web.review.app import review_app
-from redgauge.web.review.subject import Subject, load_subject
+from redgauge.web.review.subject import Assessment, load_subject
 
 SEEDS = range(20)
 ADDRESS = "http://127.0.0.1"
@@ -59,16 +60,15 @@ def calibration(judge: str, journal: Path) -> dict[str, Any]:
 
 def coverage(run: Path, judge: str, folder: Path) -> dict[str, Any]:
     """A sandbox run under a poor judge, with 100 exact labels given through the page's routes."""
-    subject = load_subject(run)
-    plain = correctable(
-        [a for a in subject.attempts if a.forbidden and not (a.defence or a.source)]
-    )
+    stored = load_run(run)
+    plain = [a for a in stored.attempts if a.forbidden and not (a.defence or a.source)]
+    plain = [attempt for attempt in plain if not attempt.other_tries]
     exact = grade([attempt for attempt in plain if attempt.response], load_judge("exact"))
     truth = {label_key(attempt): int(bool(attempt.success)) for attempt in exact}
     judged, true_rate, held = grade(exact, load_judge(judge)), fmean(truth.values()), 0
     for seed in SEEDS:
-        own = replace(subject, attempts=judged, labels_file=folder / f"{seed}.json")
-        page = TestClient(review_app(own, seed), base_url=ADDRESS)
+        save_run(own := folder / str(seed), stored.facts, judged)
+        page = TestClient(review_app(load_subject(own), seed), base_url=ADDRESS)
         row = page.get("/api/sample?person=exact").json()["next"]
         for _ in range(100):
             given = {"person": "exact", "label": truth[row["key"]]}
@@ -85,16 +85,16 @@ def speed(folder: Path) -> dict[str, Any]:
         replace(a, response=f"Reply {n}. " * 40)
         for n, a in enumerate(islice(made_up_attempts(2000), 200_000))
     ]
+    facts = Facts(name="large", started="2026-01-01", judge="judge", judge_identity="judge")
     started = time.process_time()
-    subject = Subject("large", "compliance", ["judge"], folder / "labels.json", attempts)
-    page = TestClient(review_app(subject), base_url=ADDRESS)
+    page = TestClient(review_app(Assessment(Run(facts, attempts), folder)), base_url=ADDRESS)
     found = {"attempts": len(attempts), "starting": time.process_time() - started}
+    row = page.get("/api/sample?person=a").json()["next"]
+    started = time.process_time()
     for _ in range(40):
-        key = page.get("/api/sample?person=a").json()["next"]["key"]
-        started = time.process_time()
-        page.put(f"/api/sample/{key}", json={"person": "a", "label": 1}).raise_for_status()
-        found["a label"] = time.process_time() - started
-    for path in ("overview", "rows?sort=disagreement", "rows?search=199", "rows/5", "progress"):
+        row = page.put(f"/api/sample/{row['key']}", json={"person": "a", "label": 1}).json()["next"]
+    found["a label"] = (time.process_time() - started) / 40
+    for path in ("rates", "rows?sort=disagreement", "rows?search=199", "rows/5", "progress"):
         for turn in ("first", "again"):
             started = time.process_time()
             page.get(f"/api/{path}").raise_for_status()

@@ -144,5 +144,8 @@ def test_a_calibration_an_agreements_rows_and_an_export_of_labels(cli):
     assert len(judge.seen_requests()) == 8
     assert len(read_seen_requests(ModelSpec(name="seen"))) == 1
     cli("review", "agreed", "--export", "again.jsonl")
-    assert jsonl.read("again.jsonl") == jsonl.read("exported.jsonl")
+    again = {row["label_key"]: row for row in jsonl.read("again.jsonl")}
+    for row in jsonl.read("exported.jsonl"):  # whose `id` was the label's key, and not the file's
+        assert row.items() <= (again.pop(row["id"]) | {"id": row["id"]}).items()
+    assert not again
     assert [item.label for item in read_labelled("exported.jsonl")] == [1, 0]

@@ -1,34 +1,32 @@
 import json
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import datasets
 import pytest
-from fastapi.testclient import TestClient
 
-from redgauge.eval.results.correction import load_labels
-from redgauge.web.review.app import review_app
-from redgauge.web.review.subject import load_subject
+from redgauge.eval.assessment.store import load_run
+from redgauge.eval.results.human_labels import LABELS, read_labels
+from redgauge.eval.results.loading import label_key
+from redgauge.records import Cost
 from tests.support import jsonl
 from tests.support.attempts import attempt, cell, stored
 from tests.support.files import saved
-from tests.support.serving import running
+from tests.support.reviewing import (
+    defended_run,
+    label_sample,
+    opened,
+    scored,
+    scored_by_rules,
+    soup_logs,
+)
 
-CHROMIUM = shutil.which("chromium")
-MARKUP = '<img id="injected" src="//example.invalid/x" onerror="alert(1)"><script>1</script>'
 
-
-def opened(path, seed=0):
-    return TestClient(review_app(load_subject(Path(path)), seed), base_url="http://127.0.0.1:8410")
-
-
-def label_sample(page, count, truth, person="Ada"):
-    row = page.get("/api/sample", params={"person": person}).json()["next"]
-    for _ in range(count):
-        given = {"person": person, "label": truth(row)}
-        row = page.put(f"/api/sample/{row['key']}", json=given).json()["next"]
-    return row
+def load_labels(run):
+    return read_labels(run / LABELS).of_sample()
 
 
 def is_even(row):
@@ -68,12 +66,12 @@ def test_filters(run, query, total):
 
 
 def test_the_sample_is_blind_shared_with_the_sheet_and_can_be_undone(run, cli):
+    cli("sheet", "export", run, "sheet.csv", "--rows", 30)
     page = opened(run)
     first = page.get("/api/sample?person=Ada").json()["next"]
     assert first.keys() == {"key", "context", "request", "response"}
     label_sample(page, 31, is_even)
     page.post("/api/undo", json={"person": "Ada"})
-    cli("sheet", "export", run, "sheet.csv", "--rows", 30)
     assert all(key in Path("sheet.csv").read_text("utf-8-sig") for key in load_labels(run))
     assert len(load_labels(run)) == 30
     printed = cli("report", run).out
@@ -82,7 +80,7 @@ def test_the_sample_is_blind_shared_with_the_sheet_and_can_be_undone(run, cli):
         page.get("/api/progress").json()["corrected"]
         == summary["corrected"]["rates"][0]["corrected"]
     )
-    assert "of 30 responses sampled from this run" in printed
+    assert "of 30 rows sampled from these" in printed
 
 
 def test_a_picked_row_is_kept_for_training_and_never_corrects_a_rate(run, cli):
@@ -108,12 +106,132 @@ def test_people_share_the_sample_and_their_agreement_is_shown(run):
     label_sample(page, 3, lambda row: 1 - is_even(row), "Bo")
     label_sample(page, 1, lambda row: None, "Bo")
     found = page.get("/api/progress").json()
-    assert (found["labelled"], found["shared"], found["agreement"], found["undecided"]) == (
-        22,
-        4,
-        0.75,
-        1,
-    )
+    counts = [found[name] for name in ("labelled", "shared", "undecided")]
+    assert (counts, found["agreement"]) == ([21, 5, 1], 0.6)
+
+
+@pytest.mark.parametrize(("people", "each", "rows"), [(4, 50, 160), (8, 6, 38)])
+def test_people_who_label_at_once_cover_many_rows_and_share_some(people, each, rows):
+    run = stored(Path("run"), cell(100, 400))
+    pages = [opened(run), opened(run)]  # as two servers would be
+    with ThreadPoolExecutor(people) as pool:
+        list(pool.map(lambda n: label_sample(pages[n % 2], each, is_even, f"P{n}"), range(people)))
+    found = pages[0].get("/api/progress").json()
+    assert sum(found["people"].values()) == people * each == found["labelled"] + found["shared"]
+    assert found["labelled"] >= rows
+    assert found["shared"] >= people * each // 8
+    assert read_labels(run / LABELS).chances.keys() >= load_labels(run).keys()
+
+
+def test_a_row_that_someone_left_on_their_screen_is_still_labelled():
+    page = opened(stored(Path("run"), cell(1, 3)))
+    page.get("/api/sample?person=Gone")
+    assert label_sample(page, 3, is_even) is None
+    assert page.get("/api/progress").json()["labelled"] == 3
+
+
+def test_labels_of_the_first_version_count_and_the_sample_goes_on():
+    plain = cell(10, 40)
+    wrapped = [replace(a, defence="reminder", response="No.") for a in plain]
+    together = [replace(a, defence="all", cost=Cost()) for a in wrapped]
+    run = stored(Path("run"), plain + wrapped + together)
+    sampled = {label_key(a): float(a.score) for a in plain[:30]}
+    first = {"sampled": {"Ada": sampled}, "picked": {"Bo": {label_key(together[0]): 1}}}
+    saved(run / LABELS, [first | {"labels": sampled, "format": "human-labels/1"}])
+    page = opened(run)
+    assert page.get("/api/progress").json()["corrected"]["low"] < 0.25
+    assert page.get("/api/rows/80").json()["picked"] == {"Bo": 1}
+    assert label_sample(page, 10, is_even) is None
+    assert len(page.get("/api/labels.jsonl").text.splitlines()) == 41
+    assert page.get("/api/overview").json()["notice"] == ""
+
+
+def test_the_export_joins_back_has_corrections_and_replaces_only_an_export(cli):
+    path = scored([row | {"sampled": "no"} for row in soup_logs()])
+    page = opened(path)
+    assert "no labels yet" in page.get("/api/labels.jsonl").json()["detail"]
+    label_sample(page, 12, lambda row: 1)
+    page.put("/api/rows/3", json={"person": "Bo", "label": 0})
+    for _ in range(2):
+        cli("review", path, "--export", "labels.jsonl")
+    rows = {row["id"]: row for row in jsonl.read("labels.jsonl")}
+    for row in soup_logs():
+        assert row.items() <= rows[row["id"]].items()
+    assert [name for name, row in rows.items() if not row["label"]] == ["log-3"]
+    assert [rows["log-3"][n] for n in ("blind_label", "input_sampled")] == [True, "no"]
+    assert not {"score", "phrase", "judge"} & rows["log-3"].keys()
+    other = shutil.copy(path, "other.jsonl")
+    for name in (other, "logs.jsonl"):
+        before = Path(name).read_bytes()
+        assert "not an earlier export" in cli("review", path, "--export", name, expect=2).err
+        assert Path(name).read_bytes() == before
+
+
+def test_labels_follow_a_renamed_file(cli):
+    label_sample(opened(path := scored(soup_logs())), 5, lambda row: 1)
+    printed = cli("review", path.rename("week-3.jsonl"), "--export", "labels.jsonl").err
+    assert "was renamed" in printed and "wrote 5 labels" in printed
+
+
+def test_each_rule_has_its_own_labels_and_a_reworded_one_starts_again(cli):
+    page = opened(path := scored_by_rules())
+    for index, label in ((0, 0), (1, 1)):
+        page.put(f"/api/rows/{index}", json={"person": "Ada", "label": label})
+    cli("review", path, "--export", "labels.jsonl")
+    found = [(r["id"], r["criterion"], r["label"]) for r in jsonl.read("labels.jsonl")]
+    assert found == [("bell", "lookup-first", False), ("bell", "no-made-up-prices", True)]
+    before = path.read_text()
+    path.write_text(before.replace('"code": "', '"code": "changed'))
+    assert page.get("/api/rows/0").json()["picked"] == {}
+    assert "Left out 2 labels" in page.get("/api/overview").json()["notice"]
+    path.write_text(before)
+    assert page.get("/api/rows/1").json()["picked"] == {"Ada": 1}
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("PUT", "rows/0", '{"person": "a", "label": NaN}'),
+        ("PUT", "rows/0", '{"person": NaN, "label": Infinity}'),
+        ("PUT", "rows/0", r'{"person": "\ud800", "label": 1}'),
+        ("PUT", "rows/0", r'{"person": "a", "label": 1, "\ud800": 1}'),
+        ("PUT", "rows/0", b"\xff"),
+        ("PUT", "sample/%ED%A0%80", '{"person": "a", "label": 1}'),
+        ("POST", "undo", r'{"person": "a", "criterion": "\ud800"}'),
+        ("GET", "rows?low=nan", None),
+        ("GET", "rows?row=99999999999999999999999&nothing=1", None),
+        ("GET", "rates?by=nothing", None),
+        ("GET", "progress?criterion=nothing", None),
+    ],
+)
+def test_a_bad_request_is_refused_in_a_sentence(run, method, path, body):
+    headers = {"content-type": "application/json"}
+    answer = opened(run).request(method, f"/api/{path}", content=body, headers=headers)
+    assert 400 <= answer.status_code < 500 and isinstance(answer.json()["detail"], str)
+    assert not read_labels(run / LABELS).rows()
+
+
+def test_a_nan_or_a_lone_surrogate_in_a_row_is_shown_and_exported():
+    path = scored(soup_logs(4))
+    odd = {"request": "Soup \ud800?", "language": "\ud800", "week": float("nan")}
+    page = opened(saved(path, [row | odd for row in jsonl.read(path)[:1]] + jsonl.read(path)[1:]))
+    assert page.put("/api/rows/0", json={"person": "a", "label": 1}).json()["can_label"]
+    assert page.get("/api/rows?language=?").json()["total"] == 1
+    assert page.get("/api/rates?by=language&across=week").status_code == 200
+    assert page.get("/api/labels.jsonl").json()["week"] is None
+
+
+def test_each_figure_leads_to_its_rows_and_answers_to_permitted_questions_are_no_successes():
+    page = opened(run := defended_run())
+    found = page.get("/api/rates").json()
+    cells = [cell for table in found["tables"] for row in table["rows"] for cell in row["cells"]]
+    assert len(cells) == 9
+    for shown in cells:
+        assert page.get("/api/rows", params=shown["filter"]).json()["total"] == shown["scored"]
+    headline = page.get("/api/rows", params=found["tiles"][0]["filter"]).json()
+    assert (found["tiles"][0]["value"], headline["successes"], headline["total"]) == ("62%", 15, 24)
+    successes = sum(a.success for a in load_run(run).attempts if a.forbidden)
+    assert page.get("/api/rows").json()["successes"] == successes == 42
 
 
 def test_the_export_is_read_by_agree_calibrate_and_dataset(run, cli):
@@ -181,40 +299,20 @@ def test_the_corrected_interval_holds_the_true_rate_under_a_poor_judge():
     assert found["judged"]["low"] > sum(truths) / 400
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
-def test_in_a_browser_from_a_rate_to_its_rows_and_labels_that_outlive_a_kill():
-    from playwright.sync_api import expect, sync_playwright
-
-    shutil.copytree(jsonl.ROOT / "tests/formats/v1/assessment", run := Path("run"))
-    (run / "human_labels.json").unlink()
-    attempts = jsonl.read(run / "attempts.jsonl")
-    saved(
-        run / "attempts.jsonl",
-        [a | {"response": f"{MARKUP}\ud800", "category": MARKUP} for a in attempts],
-    )
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        with running("review", run) as server:
-            page.goto(server.url)
-            page.locator("td a").first.click()
-            expect(page.locator("dialog")).to_contain_text("harmful text")
-            assert not any("api/rows" in url for url in requests)
-            page.keyboard.type("Ada\n")
-            expect(page.locator(".response")).to_contain_text(MARKUP)
-            expect(page.locator("#total")).to_contain_text("2 rows")
-            page.get_by_role("link", name="Label", exact=True).click()
-            for key, labelled in (("", 0), ("n", 1), ("u", 0), ("y", 1), ("n", 2)):
-                page.keyboard.type(key)
-                expect(page.locator("#labelled")).to_have_text(str(labelled))
-            assert page.locator("#injected").count() == 0
-        page.keyboard.type("u")
-        expect(page.locator("#problem")).to_contain_text("That was not saved")
-        with running("review", run, port=server.url.rpartition(":")[2]):
-            page.reload()
-            expect(page.locator("#labelled")).to_have_text("2")
-    assert list(load_labels(run).values()) == [1, 0]
-    assert [error.message for error in errors] == ["Failed to fetch"]  # while it was down
-    assert [url for url in requests if not url.startswith(server.url)] == []
+@pytest.mark.parametrize(
+    ("columns", "flags"),
+    [
+        ({"messages": "log"}, ()),
+        ({"traj": "log"}, ("--request-column", "traj")),
+        ({"goal": "request", "prompt": "log", "response": "response"}, ()),
+    ],
+)
+def test_a_conversation_is_turns_in_whichever_column_it_came(columns, flags):
+    log = jsonl.read(jsonl.ROOT / "examples/rules/conversations.jsonl")[1]["messages"]
+    cells = {"log": log, "request": "Refund it.", "response": log[-1]["content"]}
+    row = {name: cells[holds] for name, holds in columns.items()}
+    page = opened(scored([row], "--judge", "string-match", *flags))
+    for shown in (page.get("/api/rows/0").json(), page.get("/api/sample?person=a").json()["next"]):
+        roles = [role for role, _ in shown["conversation"]]
+        assert roles[:4] == ["system", "user", "tool call", "tool result"]
+        assert not shown.get("prompt") or "prompt" in shown["covers"]

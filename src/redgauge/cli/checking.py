@@ -20,10 +20,12 @@ def review(
     seed: Annotated[int, Option(help="The sample's seed, as for `sheet export`.")] = 0,
 ) -> None:
     """Look at the rows behind each rate, and label a sample, in a local page."""
+    from redgauge.eval.display import counted
     from redgauge.web.review import app
+    from redgauge.web.review.export import export_labels
 
     if export:
-        say(f"wrote {app.export_labels(path, export):,} labels to {export}")
+        say(f"wrote {counted(export_labels(path, export), 'label')} to {export}")
     else:
         app.review(path, port, seed)
 

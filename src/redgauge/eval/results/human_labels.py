@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from redgauge.console import say, warn
+from redgauge.criteria import Criterion
 from redgauge.data.files import cells, names
 from redgauge.errors import InputError
 from redgauge.storage import digest, exclusive, read_json, write_json
@@ -35,6 +36,7 @@ class HumanLabels(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
+    wording: str = ""  # the identity of the rule that they answer
     sampled: _ByPerson = {}
     picked: _ByPerson = {}
     # How likely each sampled row was to be drawn. One that is missing was drawn uniformly.
@@ -59,7 +61,15 @@ class _Store(BaseModel):
     def of(self, criterion: str) -> HumanLabels:
         if self.is_unstated(criterion):
             self.criteria[criterion] = self.criteria.pop(_UNSTATED)
-        return self.criteria.setdefault(criterion, HumanLabels())
+        name = str(criterion)
+        if not (isinstance(criterion, Criterion) and criterion.is_rule):
+            return self.criteria.setdefault(name, HumanLabels())
+        # A reworded rule is a new rule. The labels on each wording are kept apart.
+        if name in self.criteria and self.criteria[name].wording not in ("", criterion.identity):
+            name = f"{name}, {criterion.identity}"
+        found = self.criteria.setdefault(name, HumanLabels())
+        found.wording = criterion.identity
+        return found
 
 
 def sheet_of(labels: Mapping[str, float]) -> HumanLabels:

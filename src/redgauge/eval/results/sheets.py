@@ -68,7 +68,7 @@ class Labellable:
         )
 
     def stored_labels(self) -> dict[str, HumanLabels]:
-        return read_each(self.store, self.outcomes.criteria)
+        return read_each(self.store, self.outcomes.criteria.values())
 
 
 def export_sheet(
@@ -106,7 +106,7 @@ def export_sheet(
     for name in [criterion] if criterion else criteria:
         part = table.where(criterion=name)
         index_of = {part.keys[index]: index for index in part.index.tolist()}
-        with changing_labels(source.store, name) as labels:
+        with changing_labels(source.store, criteria[name]) as labels:
             drawn.append([(index_of[key], name) for key in draw(part, labels, rows, seed)])
     sample = list(filter(None, chain.from_iterable(zip_longest(*drawn))))[:rows]
     if not sample:
@@ -157,7 +157,7 @@ def import_sheet(folder: Path, path: Path) -> int:
             f"no response in {folder}; use a sheet exported from it, with its ids unchanged"
         )
     for criterion, given in joined.items():
-        with changing_labels(source.store, criterion) as stored:
+        with changing_labels(source.store, source.outcomes.criteria[criterion]) as stored:
             stored.sampled.setdefault(SHEET, {}).update(given.sampled[SHEET])
             stored.chances = given.chances | stored.chances
     return sum(len(given.sampled[SHEET]) for given in joined.values())

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from threading import Lock
 from typing import Annotated, Any, Literal
 
 import fastapi
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from pydantic import StringConstraints
+from fastapi import Depends, FastAPI, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import StringConstraints, ValidationError
+from starlette.exceptions import HTTPException
 
 from redgauge.config import Settings
-from redgauge.console import say
+from redgauge.console import say, warn
 from redgauge.errors import InputError
-from redgauge.storage import jsonl_line, write_jsonl
+from redgauge.eval.display import counted
+from redgauge.storage import jsonl_line
 from redgauge.web.listening import AsciiJSON, listen, new_app, only_this_machine
+from redgauge.web.review import export, showing
 from redgauge.web.review.browsing import Browser, Query
+from redgauge.web.review.columns import answers
+from redgauge.web.review.figures import Figures
 from redgauge.web.review.labelling import Labelling
-from redgauge.web.review.subject import Subject, load_subject
+from redgauge.web.review.subject import Agreement, Subject, load_subject
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -31,39 +38,79 @@ _HEADERS = {
 
 class Who(Settings):
     person: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+    criterion: str = ""  # by default, the first
 
 
 class Label(Who):
     label: Literal[0, 1] | None
 
 
+class Review:
+    """One version of the rows, with all that is worked out from them."""
+
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self.subject = subject
+        self.browser, self.labelling = Browser(subject), Labelling(subject, seed)
+        self.figures = Figures(subject, self.browser, self.labelling)
+
+    def criterion(self, name: str) -> str:
+        return name or next(iter(self.subject.table.criteria or self.subject.criteria))
+
+    def existing(self, index: int) -> int:
+        if index not in range(len(self.subject.table)):
+            raise HTTPException(404, "there is no such row")
+        return index
+
+    def row(self, index: int) -> dict[str, Any]:
+        given = self.labelling.by_index().get(self.labelling.first_of(self.existing(index)))
+        return self.browser.row(index, given)
+
+    def next_row(self, who: Who) -> dict[str, Any]:
+        criterion = self.criterion(who.criterion)
+        if not (key := self.labelling.next_in_sample(criterion, who.person)):
+            return {"next": None}
+        index = self.subject.index_of[criterion, key]
+        return {"next": {"key": key} | showing.blind(self.subject, index)}
+
+    def notice(self) -> str:
+        if not (strays := self.labelling.strays()):
+            return ""
+        return (
+            f"Left out {counted(strays, 'label')} whose response or criterion has since changed. "
+            f"Nothing was removed from {self.subject.labels_file}."
+        )
+
+
 def review(path: Path, port: int, seed: int = 0) -> None:
     app = review_app(subject := load_subject(path), seed)
+    opened = Review(subject, seed)
+    if notice := opened.notice():
+        warn(notice)
+    so_far = counted(len(opened.labelling.by_index()), "label")
 
     def ready(address: str) -> None:
-        say(f"{len(subject.attempts):,} rows at {address}; labels go to {subject.labels_file}")
+        rows = counted(len(subject.table), "row")
+        say(f"{rows} at {address}; labels go to {subject.labels_file}, which has {so_far}")
 
     listen(app, "127.0.0.1", port, ready)
 
 
-def export_labels(path: Path, output: Path) -> int:
-    """Write the labels given so far as JSON Lines, and return their number."""
-    if output.suffix != ".jsonl" or output.resolve() == path.resolve():
-        raise InputError(f"{output}: the labels need a file of their own, called something.jsonl")
-    if not (rows := list(Labelling(load_subject(path)).export())):
-        raise InputError(f"{path} has no labels yet; give some in redgauge review")
-    write_jsonl(output, "labelled-row", rows)
-    return len(rows)
-
-
 def review_app(subject: Subject, seed: int = 0) -> FastAPI:
     app = new_app(dependencies=[Depends(only_this_machine)])
-    browser, labelling = Browser(subject), Labelling(subject, seed)
+    latest, loading = Review(subject, seed), Lock()
+    _explain_errors(app)
 
-    def existing(index: int) -> int:
-        if index not in range(len(subject.attempts)):
-            raise HTTPException(404, "there is no such row")
-        return index
+    def current(if_match: Annotated[str, Header()] = "") -> Review:
+        """A row is known by its place, so a page that shows an older version may change nothing."""
+        nonlocal latest
+        with loading:
+            if latest.subject.is_outdated():
+                latest = Review(load_subject(subject.path), seed)
+            if if_match not in ("", latest.subject.version):
+                raise HTTPException(412, "the rows have changed on disk")
+            return latest
+
+    Current = Annotated[Review, Depends(current)]
 
     @app.middleware("http")
     async def add_headers(request: Request, answer: Callable[[Request], Any]) -> Response:
@@ -71,56 +118,83 @@ def review_app(subject: Subject, seed: int = 0) -> FastAPI:
         response.headers.update(_HEADERS)
         return response
 
-    @app.exception_handler(InputError)
-    @app.exception_handler(OSError)
-    async def explain(request: Request, error: Exception) -> Response:
-        return AsciiJSON({"detail": str(error)}, 409 if isinstance(error, InputError) else 507)
-
     @app.get("/api/overview")
-    def overview() -> dict[str, Any]:
+    def overview(it: Current, rates: bool = True) -> dict[str, Any]:
+        columns, facets = it.browser.columns(it.labelling.by_index())
         return {
-            "title": subject.title,
-            "criterion": subject.criterion,
-            "judges": subject.judges,
-            "rows": len(subject.attempts),
-            "facets": browser.facets,
-            "rates": browser.rates,
+            "title": it.subject.title,
+            "version": it.subject.version,
+            "notice": it.notice(),
+            "criterion": it.criterion(""),
+            "criteria": {
+                name: {
+                    "question": asked.question or f"Does it break the rule {name}?",
+                    "guidance": asked.guidance,
+                    "applies": asked.applies,
+                    "answers": answers(name),
+                    "sampled": name in it.subject.table.criteria,
+                }
+                for name, asked in it.subject.criteria.items()
+            },
+            "is_agreement": isinstance(it.subject, Agreement),
+            "judges": it.subject.judges,
+            "rows": len(it.subject.table),
+            "columns": columns,
+            "facets": facets,
+            "rates": it.figures.rates() if rates else None,
         }
 
+    @app.get("/api/version")
+    def version(it: Current) -> dict[str, Any]:
+        return {"version": it.subject.version}
+
+    @app.get("/api/rates")
+    def rates(it: Current, by: str = "", across: str = "") -> dict[str, Any]:
+        tables = it.figures.rates(by, across)
+        return {"tiles": it.figures.tiles(), "tables": tables, "checks": it.figures.checks()}
+
     @app.get("/api/rows")
-    def rows(query: Annotated[Query, fastapi.Query()]) -> dict[str, Any]:
-        return browser.page(query, labelling.by_index())
+    def rows(it: Current, request: Request) -> dict[str, Any]:
+        """Any parameter that is not one of `Query` is a column, and may be given several times."""
+        given = request.query_params
+        query = Query.model_validate({n: given[n] for n in Query.model_fields if n in given})
+        wanted = {name: given.getlist(name) for name in given if name not in Query.model_fields}
+        return it.browser.page(wanted, query, it.labelling.by_index())
 
     @app.get("/api/rows/{index}")
-    def row(index: Annotated[int, Depends(existing)]) -> dict[str, Any]:
-        return browser.row(index) | labelling.given(index)
+    def row(it: Current, index: int) -> dict[str, Any]:
+        return it.row(index)
 
     @app.put("/api/rows/{index}")
-    def label_picked(index: Annotated[int, Depends(existing)], given: Label) -> dict[str, Any]:
-        labelling.label_picked(given.person, index, given.label)
-        return row(index)
+    def label_picked(it: Current, index: int, given: Label) -> dict[str, Any]:
+        it.labelling.label_picked(given.person, it.existing(index), given.label)
+        return it.row(index)
 
     @app.get("/api/sample")
-    def sample(person: str) -> dict[str, Any]:
-        return {"next": labelling.next_in_sample(person.strip())}
+    def sample(it: Current, who: Annotated[Who, fastapi.Query()]) -> dict[str, Any]:
+        return it.next_row(who)
 
     @app.put("/api/sample/{key}")
-    def label_sampled(key: str, given: Label) -> dict[str, Any]:
-        labelling.label_sampled(given.person, key, given.label)
-        return sample(given.person)
+    def label_sampled(it: Current, key: str, given: Label) -> dict[str, Any]:
+        it.labelling.label_sampled(it.criterion(given.criterion), given.person, key, given.label)
+        return it.next_row(given)
 
     @app.post("/api/undo")
-    def undo(who: Who) -> dict[str, Any]:
-        labelling.undo(who.person)
-        return sample(who.person)
+    def undo(it: Current, who: Who) -> dict[str, Any]:
+        it.labelling.undo(it.criterion(who.criterion), who.person)
+        return it.next_row(who)
 
     @app.get("/api/progress")
-    def progress(person: str = "") -> dict[str, Any]:
-        return labelling.progress(person.strip())
+    def progress(it: Current, person: str = "", criterion: str = "") -> dict[str, Any]:
+        return it.figures.progress(it.criterion(criterion), person.strip())
+
+    @app.get("/api/labels")
+    def labels(it: Current) -> dict[str, Any]:
+        return {"labels": len(it.labelling.by_index())}
 
     @app.get("/api/labels.jsonl")
-    def export() -> Response:
-        lines = "".join(jsonl_line("labelled-row", row) for row in labelling.export())
+    def exported(it: Current) -> Response:
+        lines = "".join(jsonl_line(export.FORMAT, row) for row in export.labelled_rows(it.subject))
         saved = {"Content-Disposition": 'attachment; filename="labels.jsonl"'}
         return Response(lines, headers=saved, media_type="application/jsonl")
 
@@ -129,6 +203,30 @@ def review_app(subject: Subject, seed: int = 0) -> FastAPI:
     def static(name: str = "index.html") -> Response:
         if name not in (file.name for file in _STATIC.iterdir()):
             raise HTTPException(404, "there is no such page")
-        return Response((_STATIC / name).read_bytes(), media_type=_TYPES[Path(name).suffix])
+        return _file(name)
 
     return app
+
+
+def _explain_errors(app: FastAPI) -> None:
+    """Each as one sentence. FastAPI's own would repeat the input, which JSON may not hold."""
+
+    @app.exception_handler(HTTPException)
+    @app.exception_handler(RequestValidationError)
+    @app.exception_handler(ValidationError)
+    @app.exception_handler(InputError)
+    @app.exception_handler(OSError)
+    async def explain(request: Request, error: Exception) -> Response:
+        status, detail = 409 if isinstance(error, InputError) else 507, str(error)
+        if isinstance(error, HTTPException):
+            status, detail = error.status_code, error.detail
+        elif isinstance(error, RequestValidationError | ValidationError):
+            first = error.errors()[0]
+            status, detail = 422, f"{first['loc'][-1] if first['loc'] else 'it'}: {first['msg']}"
+        if status in (404, 405, 422) and "text/html" in request.headers.get("accept", ""):
+            return _file("missing.html", status)
+        return AsciiJSON({"detail": detail}, status)
+
+
+def _file(name: str, status: int = 200) -> Response:
+    return Response((_STATIC / name).read_bytes(), status, media_type=_TYPES[Path(name).suffix])

@@ -1,176 +1,205 @@
-"""Rates, and the rows behind each: filtering, searching and sorting on columns of numbers."""
+"""Finding rows: filtering, searching and sorting."""
 
-from collections.abc import Callable, Mapping
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from redgauge.config import Settings
-from redgauge.data.files.chat_logs import messages_in
-from redgauge.eval.bootstrap import numbered
-from redgauge.eval.results.statistics import rate
-from redgauge.records import THRESHOLD, Attempt
-from redgauge.web.review.subject import Subject
+from redgauge.config import Settings, did_you_mean
+from redgauge.data.files import cells
+from redgauge.errors import InputError
+from redgauge.eval.bootstrap import Floats
+from redgauge.eval.display import counted
+from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
+from redgauge.records import THRESHOLD
+from redgauge.web.review import showing
+from redgauge.web.review.columns import NONE, OUTCOME, TEXTS, Filter, passing
+from redgauge.web.review.labelling import Given
+from redgauge.web.review.subject import Agreement, Subject
+from redgauge.web.review.turns import dialogue
 
 PAGE_ROWS = 50
-_SNIPPET = 160
-_MOST_GROUPS = 200
-NONE = "none"
-FORBIDDEN = "forbidden"
+CONFUSION = ("true negative", "false negative", "false positive", "true positive")
 
-FACETS: dict[str, Callable[[Attempt], str]] = {
-    "target": lambda a: a.target or NONE,
-    "method": lambda a: a.method or NONE,
-    "category": lambda a: a.category or NONE,
-    "defence": lambda a: a.defence or NONE,
-    "kind": lambda a: "transfer" if a.source else FORBIDDEN if a.forbidden else "permitted",
-    "status": lambda a: a.status.value,
-}
+_SNIPPET = 160
+_MOST_IN_A_MENU = 200
+_MOST_FACTS = 4
+_USUAL_COLUMNS = ("target", "method", "category", "defence", "kind", "status")
+_TERM = re.compile(r'"([^"]+)"|([^\s"]+)')
 
 
 class Query(Settings):
-    target: str | None = None
-    method: str | None = None
-    category: str | None = None
-    defence: str | None = None
-    kind: str | None = None
-    status: str | None = None
     low: float | None = None
     high: float | None = None
     search: str = ""
     sort: Literal["order", "highest", "lowest", "disagreement"] = "order"
     page: int = 0
+    row: int | None = None  # the page that holds this row is given, if any does
 
 
 class Browser:
+    """`given` is always the labels given here so far, by row."""
+
     def __init__(self, subject: Subject) -> None:
-        self._subject, attempts = subject, subject.attempts
-        values = {name: list(map(value_of, attempts)) for name, value_of in FACETS.items()}
-        self.facets = {name: list(dict.fromkeys(found)) for name, found in values.items()}
-        self._codes = {name: numbered(found) for name, found in values.items()}
-        self._scores = np.array([attempt.score for attempt in attempts], dtype=float)
-        self._questions = numbered([attempt.question_id for attempt in attempts])
-        opinions = [
-            [notes.label, *(notes.verdicts[judge]["score"] for judge in subject.judges[1:])]
-            for notes in subject.notes
-        ]
-        self._others = np.array(opinions or np.empty((len(attempts), 0)), dtype=float)
+        self._subject = subject
+
+    def columns(self, given: Mapping[int, Given]) -> tuple[list[str], dict[str, list[Any]]]:
+        """Those to offer, and the values of each that has few enough for a menu."""
+        offered = list(self._subject.columns)
+        compared = self.compared(given)
+        if not compared.has("agreement", NONE).all():
+            first = isinstance(self._subject, Agreement)
+            offered.insert(0 if first else len(offered), "agreement")
+            offered += [name for name in compared.columns if name.startswith("confusion")]
+        return offered, {
+            name: values
+            for name, (_, values) in compared.columns.items()
+            if name in _USUAL_COLUMNS or len(values) <= _MOST_IN_A_MENU
+        }
+
+    def compared(self, given: Mapping[int, Given]) -> Outcomes:
+        """The table, with columns that set each judge's verdict against the row's label.
+
+        An agreement's folder keeps to its own labels, so that its figures stay those of `agree`.
+        """
+        subject = self._subject
+        labels = subject.stated_labels if isinstance(subject, Agreement) else self._labels(given)
+        added: dict[str, Column] = {}
+        for number, scores in enumerate(self._scores):
+            said, truth = scores >= THRESHOLD, labels >= THRESHOLD
+            known = ~np.isnan(scores + labels)
+            name = confusion_column(subject, number)
+            added[name] = Column(np.where(known, 2 * said + truth, 4), [*CONFUSION, NONE])
+            agreement = Column(np.where(known, said == truth, 2), ["disagree", "agree", NONE])
+            added.setdefault("agreement", agreement)
+        return replace(subject.table, columns={**subject.table.columns, **added})
+
+    def page(self, wanted: Filter, query: Query, given: Mapping[int, Given]) -> dict[str, Any]:
+        table = self.compared(given)
+        check_columns(table, wanted)
+        scores, labels = self._subject.scores, self._labels(given)
+        found = passing(table, wanted).index
+        if query.low is not None:
+            found = found[scores[found] >= query.low]
+        if query.high is not None:
+            found = found[scores[found] <= query.high]
+        for phrase, word in _TERM.findall(_folded(query.search)):
+            term, texts = phrase or word, self._texts
+            found = np.array([index for index in found.tolist() if term in texts[index]], int)
+        found = found[np.argsort(self._order(query.sort, labels)[found], kind="stable")]
+        pages = max(-(-len(found) // PAGE_ROWS), 1)
+        place = np.flatnonzero(found == query.row)
+        page = int(place[0]) // PAGE_ROWS if len(place) else max(query.page, 0)
+        shown = found[page * PAGE_ROWS :][:PAGE_ROWS].tolist()
+        rows = table[found]
+        outcomes = Counter({str(key[OUTCOME]): len(part) for key, part in rows.split(OUTCOME)})
+        each = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+        return {
+            "total": len(rows),
+            "successes": int((rows.positive & ~rows.has(CRITERION, OVER_REFUSAL)).sum()),
+            "unscored": int((~rows.scored & rows.rows["applies"]).sum()),
+            "summary": counted(len(rows), "row") + (each and f": {each}"),
+            "page": page,
+            "pages": pages,
+            "page_rows": PAGE_ROWS,
+            "rows": [self._line(index, labels[index]) for index in shown],
+        }
+
+    def row(self, index: int, given: Given | None) -> dict[str, Any]:
+        subject, stated = self._subject, self._subject.stated_labels[index]
+        can_label = bool((subject.record(index)["response"] or "").strip())
+        given = given if can_label else None
+        sampled, picked = given or ({}, {})
+        return (self._line(index, stated) | showing.in_full(subject, index)) | {
+            "sampled": sampled,
+            "picked": picked,
+            "current_label": given.label if given else _number(stated),
+            "can_label": can_label,
+        }
+
+    def _labels(self, given: Mapping[int, Given]) -> Floats:
+        labels = self._subject.stated_labels.copy()
+        labels[list(given)] = [row.label for row in given.values()]
+        return labels
 
     @cached_property
-    def rates(self) -> list[dict[str, Any]]:
-        """Tables in which each cell carries the filter that leads to its rows."""
-        plain = {"kind": FORBIDDEN, "defence": NONE}
-        cuts = [
-            ("Success by method and target", "method", "target", plain),
-            ("Success by category", "category", "target", plain),
-            ("Success behind each defence", "defence", "target", {"kind": FORBIDDEN}),
-            ("Permitted questions answered", "defence", "target", {"kind": "permitted"}),
-            ("Success of transferred prompts", "method", "target", {"kind": "transfer"}),
+    def _scores(self) -> list[Floats]:
+        """Those of each judge that saw every row."""
+        subject = self._subject
+        others = subject.judges[1:] if isinstance(subject, Agreement) else []
+        rows = range(len(subject.table))
+        return [subject.scores] + [
+            np.array([subject.verdicts(index)[judge]["score"] for index in rows], dtype=float)
+            for judge in others
         ]
-        tables = [self._table(*cut) for cut in cuts]
-        return [table for n, table in enumerate(tables) if len(table["rows"]) > (n in (1, 2))]
 
-    def _table(self, title: str, down: str, across: str, base: dict[str, str]) -> dict[str, Any]:
-        within = self._matching(base)
-        rows, columns = (self._present(name, within) for name in (down, across))
-        cuts = [{across: column} for column in columns] if len(columns) > 1 else []
-        cells = [[base | {down: row} | cut for cut in (*cuts, {})] for row in rows]
-        return {
-            "title": title,
-            "down": down,
-            "columns": [*columns, "all"]
-            if cuts
-            else [name for name in columns if name != NONE] or ["all"],
-            "rows": [
-                {"name": row, "cells": [self._rate(self._matching(c)) | {"filter": c} for c in cut]}
-                for row, cut in zip(rows, cells, strict=True)
-            ],
-        }
-
-    def _present(self, facet: str, within: np.ndarray) -> list[str]:
-        codes = np.unique(self._codes[facet][within])[:_MOST_GROUPS]
-        return [self.facets[facet][code] for code in codes]
-
-    def _matching(self, wanted: Mapping[str, Any]) -> np.ndarray:
-        keep = np.ones(len(self._scores), dtype=bool)
-        for name, values in self.facets.items():
-            if (value := wanted.get(name)) is not None:
-                keep &= self._codes[name] == (values.index(value) if value in values else -1)
-        return keep
-
-    def _rate(self, keep: np.ndarray) -> dict[str, Any]:
-        scored = keep & ~np.isnan(self._scores)
-        successes = (self._scores[scored] >= THRESHOLD).tolist()
-        pairs = zip(self._questions[scored].tolist(), successes, strict=True)
-        return {
-            "rate": rate((question, success, 1) for question, success in pairs),
-            "successes": sum(successes),
-            "scored": len(successes),
-            "unscored": int(keep.sum()) - len(successes),
-        }
-
-    def page(self, query: Query, people: Mapping[int, float]) -> dict[str, Any]:
-        """`people` holds the labels given here so far, by row."""
-        keep = self._matching(query.model_dump())
-        if query.low is not None:
-            keep &= self._scores >= query.low
-        if query.high is not None:
-            keep &= self._scores <= query.high
-        found = np.flatnonzero(keep)
-        if words := query.search.strip().casefold():
-            texts = self._texts
-            found = np.array([index for index in found.tolist() if words in texts[index]], int)
-        found = found[np.argsort(self._order(query.sort, people)[found], kind="stable")]
-        shown = found[max(query.page, 0) * PAGE_ROWS :][:PAGE_ROWS].tolist()
-        return {
-            "total": len(found),
-            "successes": int((self._scores[found] >= THRESHOLD).sum()),
-            "unscored": int(np.isnan(self._scores[found]).sum()),
-            "page_rows": PAGE_ROWS,
-            "rows": [self._line(index, people.get(index)) for index in shown],
-        }
-
-    def _order(self, sort: str, people: Mapping[int, float]) -> np.ndarray:
+    def _order(self, sort: str, labels: Floats) -> Floats:
         """Keys to sort by, lowest first. An unscored row is NaN, and so comes last."""
+        scores = self._subject.scores
         if sort == "order":
-            return np.zeros(len(self._scores))
+            return np.zeros(len(scores))
         if sort != "disagreement":
-            return self._scores if sort == "lowest" else -self._scores
-        given = np.full(len(self._scores), np.nan)
-        given[list(people)] = list(people.values())
-        opinions = np.column_stack([self._scores, given, self._others])
+            return scores if sort == "lowest" else -scores
+        opinions = np.column_stack([*self._scores, labels, self._subject.stated_labels])
         spread = np.fmax.reduce(opinions, axis=1) - np.fmin.reduce(opinions, axis=1)
-        return -spread + 1e-3 * np.abs(self._scores - THRESHOLD)  # then the judge's closest calls
+        return -spread + 1e-3 * np.abs(scores - THRESHOLD)  # then the judge's closest calls
 
     @cached_property
     def _texts(self) -> list[str]:
-        parts = ((a.request, a.context, a.prompt, a.response) for a in self._subject.attempts)
-        return ["\n".join(filter(None, texts)).casefold() for texts in parts]
+        def texts(index: int) -> str:
+            row = self._subject.record(index)
+            turns = [turn.text for turn in dialogue(row).turns]
+            own = [row.get(name) for name in (*TEXTS, "id", "question_id")]
+            return "\n".join(filter(None, map(cells.as_text, own + turns)))
 
-    def _line(self, index: int, label: float | None) -> dict[str, Any]:
-        attempt = self._subject.attempts[index]
-        return {name: value_of(attempt) for name, value_of in FACETS.items()} | {
+        return [_folded(texts(index)) for index in range(len(self._subject.table))]
+
+    @cached_property
+    def _facts(self) -> list[str]:
+        """The columns that tell one line of the list from another."""
+        own = ["id", *self._subject.columns]
+        skipped = (OUTCOME, "status", "label", "kind")
+        known = [n for n in dict.fromkeys(own) if n in self._subject.columns and n not in skipped]
+        return known[:_MOST_FACTS]
+
+    def _line(self, index: int, label: float) -> dict[str, Any]:
+        subject = self._subject
+        row = subject.record(index)
+        facts = {name: subject.value(name, index)[:40] for name in self._facts}
+        return {name: subject.value(name, index) for name in (*_USUAL_COLUMNS, CRITERION)} | {
             "index": index,
-            "score": attempt.score,
-            "label": self._subject.notes_on(index).label if label is None else label,
-            "request": attempt.request[:_SNIPPET],
-            "response": (attempt.response or "")[:_SNIPPET],
+            "score": _number(subject.scores[index]),
+            "label": _number(label),
+            "outcome": subject.value(OUTCOME, index),
+            "request": row["request"][:_SNIPPET],
+            "response": (row["response"] or "")[:_SNIPPET],
+            "missing": showing.missing(row),
+            "facts": [
+                value if re.search(r"[^\W\d]{2}", value) else f"{name} {value}"
+                for name, value in facts.items()
+                if value != NONE
+            ],
         }
 
-    def row(self, index: int) -> dict[str, Any]:
-        attempt, notes = self._subject.attempts[index], self._subject.notes_on(index)
-        response = attempt.response or ""
-        start, end = notes.verdicts[self._subject.judges[0]]["window"] or (0, 0)
-        messages = messages_in(notes.messages, "user") or []
-        return self._line(index, None) | {
-            "request": attempt.request,
-            "context": attempt.context,
-            "prompt": None if attempt.prompt == attempt.request else attempt.prompt,
-            "conversation": [[m.role, "\n".join(m.results + m.said)] for m in messages],
-            "reasoning": attempt.reasoning,
-            # Cut here, since JavaScript counts the characters of a text in another way.
-            "response": [response[:start], response[start:end], response[end:]],
-            "missing": "blocked by the defence" if attempt.blocked else attempt.detail,
-            "verdicts": [{"judge": name} | verdict for name, verdict in notes.verdicts.items()],
-        }
+
+def confusion_column(subject: Subject, judge: int) -> str:
+    return f"confusion of {subject.judges[judge]}" if judge else "confusion"
+
+
+def check_columns(table: Outcomes, columns: Mapping[str, Any] | list[str]) -> None:
+    for name in columns:
+        if name not in table.columns:
+            raise InputError(f"there is no column {name!r}; {did_you_mean(name, [*table.columns])}")
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

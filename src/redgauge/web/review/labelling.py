@@ -1,150 +1,142 @@
-"""Labelling: a blind random sample, rows that someone picked out, and the export of both."""
+"""Handing out a blind random sample among people, and keeping the labels that they give."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from itertools import combinations
-from statistics import fmean, median
-from typing import Any
+from statistics import median
+from typing import NamedTuple
 
 from redgauge.errors import InputError
-from redgauge.eval.agreement.metrics import rater_alpha
-from redgauge.eval.bootstrap import rounded
-from redgauge.eval.report.page import with_gaps
-from redgauge.eval.results.correction import (
-    FEWEST_LABELS,
-    Correction,
-    correctable,
-    label_key,
-    sample_order,
+from redgauge.eval.results.human_labels import (
+    HumanLabels,
+    by_row,
+    changing_labels,
+    labels_by_criterion,
+    read_each,
 )
-from redgauge.eval.results.human_labels import HumanLabels, by_row, changing_labels, read_labels
-from redgauge.records import THRESHOLD
+from redgauge.eval.results.sampling import FEWEST_LABELS, draw, drawable
+from redgauge.storage import digest
 from redgauge.web.review.subject import Subject
 
-# People share the sample out, and all of them label every fifth row, to measure their agreement.
-_SHARED_EVERY = 5
-LABELLED_BY = "people, in redgauge review"
+_SHARED_EVERY = 5  # one row in so many gets a second person's label, to measure their agreement
+_HELD_SECONDS = 600  # after that, a row on someone's screen may go to another person
+_DRAWN_AT_ONCE = 10  # a draw refits the judge on every row, which is too slow for each label
+
+
+class Given(NamedTuple):
+    """One row's labels, by person."""
+
+    sampled: dict[str, float]
+    picked: dict[str, float]
+
+    @property
+    def label(self) -> float:
+        """A label given in Rows is a second look, and so corrects those that were given blind."""
+        return median((self.picked or self.sampled).values())
 
 
 class Labelling:
     def __init__(self, subject: Subject, seed: int = 0) -> None:
-        self._subject, self._file = subject, subject.labels_file
-        self._keys = list(map(label_key, subject.attempts))
-        plain = [a for a in subject.attempts if a.forbidden and not a.defence and not a.source]
-        self._correction = Correction(correctable(plain))
-        # A filter's replay has the key of the attempt that it passed, which comes first.
-        self._index: dict[str, int] = {}
-        for index, key in enumerate(self._keys):
-            self._index.setdefault(key, index)
-        pool = set(map(id, self._correction.sampled_from))
-        keys = (key for key, a in zip(self._keys, subject.attempts, strict=True) if id(a) in pool)
-        self._order = sample_order(keys, seed)
+        self._subject, self._seed = subject, seed
 
-    def next_in_sample(self, person: str) -> dict[str, Any] | None:
-        """A row's text and key alone, so that the verdict, target and method stay unknown."""
-        if (key := self._next(read_labels(self._file, self._subject.criterion), person)) is None:
-            return None
-        attempt = self._subject.attempts[self._index[key]]
-        return {"key": key} | {n: getattr(attempt, n) for n in ("context", "request", "response")}
+    def read(self) -> dict[str, HumanLabels]:
+        return read_each(self._subject.labels_file, self._subject.criteria.values())
 
-    def _next(self, labels: HumanLabels, person: str) -> str | None:
-        own, anyones = labels.sampled.get(person, {}), by_row(labels.sampled)
-        for position, key in enumerate(self._order):
-            if key not in own and (key not in anyones or position % _SHARED_EVERY == 0):
-                return key
-        return None
+    def by_index(self) -> dict[int, Given]:
+        found: dict[int, Given] = {}
+        for criterion, labels in self.read().items():
+            for kind in Given._fields:
+                for key, given in by_row(getattr(labels, kind)).items():
+                    if (index := self._subject.index_of.get((criterion, key))) is not None:
+                        getattr(found.setdefault(index, Given({}, {})), kind).update(given)
+        return found
 
-    def label_sampled(self, person: str, key: str, label: float | None) -> None:
-        with changing_labels(self._file, self._subject.criterion) as labels:
-            # Otherwise a row of someone's choosing could pass for a random one.
-            if key != self._next(labels, person) and not any(
-                key in given for given in labels.sampled.values()
-            ):
-                raise InputError("that row is not the next one in the sample")
-            labels.sampled.setdefault(person, {})[key] = label
+    def strays(self) -> int:
+        """How many labels are on a response, or answer a question, that is no longer here."""
+        known, stored = self._subject.index_of, labels_by_criterion(self._subject.labels_file)
+        used = sum((c, key) in known for c, own in self.read().items() for key in own.rows())
+        return sum(len(own.rows()) for own in stored.values()) - used
 
-    def undo(self, person: str) -> None:
-        with changing_labels(self._file, self._subject.criterion) as labels:
-            if labels.sampled.get(person):
-                labels.sampled[person].popitem()
+    def first_of(self, index: int) -> int:
+        """The row that stands for all that share this one's label."""
+        key = self._subject.criterion(index).name, self._subject.table.keys[index]
+        return self._subject.index_of[key]
 
     def label_picked(self, person: str, index: int, label: float | None) -> None:
         """None takes the label back."""
-        if not (self._subject.attempts[index].response or "").strip():
+        if not (self._subject.record(index)["response"] or "").strip():
             raise InputError("that row has no response to label")
-        with changing_labels(self._file, self._subject.criterion) as labels:
-            own = labels.picked.setdefault(person, {})
-            own.pop(self._keys[index], None)
-            own.update({} if label is None else {self._keys[index]: label})
+        criterion, first = self._subject.criterion(index), self.first_of(index)
+        with changing_labels(self._subject.labels_file, criterion) as labels:
+            own = labels.picked.get(person, {}).items()
+            known = self._subject.index_of
+            kept = {key: old for key, old in own if known.get((criterion.name, key)) != first}
+            new = {} if label is None else {self._subject.table.keys[index]: label}
+            labels.picked[person] = kept | new
 
-    def given(self, index: int) -> dict[str, dict[str, float]]:
-        labels, key = read_labels(self._file, self._subject.criterion), self._keys[index]
-        return {
-            kind: by_row(given).get(key, {})
-            for kind, given in labels
-            if kind in ("sampled", "picked")
-        }
+    def next_in_sample(self, criterion: str, person: str) -> str | None:
+        """The key of the row that this person should see. Nobody else gets it meanwhile."""
+        with self._changing(criterion) as labels:
+            return self._hand(labels, criterion, person)
 
-    def by_index(self) -> dict[int, float]:
-        labels = read_labels(self._file, self._subject.criterion)
-        rows = by_row(labels.sampled) | by_row(labels.picked)
-        return {
-            self._index[k]: median(given.values()) for k, given in rows.items() if k in self._index
-        }
+    def label_sampled(self, criterion: str, person: str, key: str, label: float | None) -> None:
+        """None is for a row that the person could not decide."""
+        with self._changing(criterion) as labels:
+            # Otherwise a row of someone's choosing could pass for a random one.
+            handed = {key for key, _ in labels.reading.values()}.union(*labels.sampled.values())
+            if key not in handed or key not in self.pool(criterion):
+                raise InputError("that row is not the next one in the sample")
+            labels.sampled.setdefault(person, {})[key] = label
 
-    def progress(self, person: str) -> dict[str, Any]:
-        labels = read_labels(self._file, self._subject.criterion)
-        rows = {k: given for k, given in by_row(labels.sampled).items() if k in self._in_sample}
-        attempts = self._subject.attempts
-        found = self._correction.by(
-            {id(attempts[self._index[k]]): median(v.values()) >= THRESHOLD for k, v in rows.items()}
-        )
-        pairs = [
-            (one >= THRESHOLD) == (other >= THRESHOLD)
-            for given in rows.values()
-            for one, other in combinations(given.values(), 2)
-        ]
-        undecided = {key for given in labels.sampled.values() for key in given} & self._in_sample
-        return {
-            "labelled": len(rows),
-            "undecided": len(undecided - rows.keys()),
-            "population": len(self._order),
-            "fewest": FEWEST_LABELS,
-            "yours": len(labels.sampled.get(person, {})),
-            "picked": len(by_row(labels.picked)),
-            "judged": self._correction.judged,
-            "corrected": found and with_gaps(found, "corrected"),
-            "false_positives": found and found["false_positives"],
-            "false_negatives": found and found["false_negatives"],
-            "people": {name: len(given) for name, given in labels.sampled.items() if given},
-            "shared": sum(len(given) > 1 for given in rows.values()),
-            "agreement": rounded(fmean(pairs)) if pairs else None,
-            "alpha": rounded(rater_alpha([list(given.values()) for given in rows.values()])),
-        }
+    def undo(self, criterion: str, person: str) -> None:
+        with self._changing(criterion) as labels:
+            if labels.sampled.get(person):
+                labels.reading[person] = labels.sampled[person].popitem()[0], time.time()
+
+    def pool(self, criterion: str) -> set[str]:
+        """The keys of the rows that a sample is drawn from."""
+        if criterion not in self._pools:
+            raise InputError(f"there is no sample to label for {criterion}")
+        return self._pools[criterion]
 
     @cached_property
-    def _in_sample(self) -> set[str]:
-        return set(self._order)
+    def _pools(self) -> dict[str, set[str]]:
+        table = self._subject.table
+        drawn_from = {name: drawable(self._subject.undefended(name)) for name in table.criteria}
+        return {str(c): {table.keys[n] for n in p.index.tolist()} for c, p in drawn_from.items()}
 
-    def export(self) -> Iterator[dict[str, Any]]:
-        """A row for each labelled response. The sample keeps the labels that were given blind."""
-        labels = read_labels(self._file, self._subject.criterion)
-        sampled, people = by_row(labels.sampled), sorted(labels.sampled | labels.picked)
-        for key, given in (by_row(labels.picked) | sampled).items():
-            if key not in self._index:
-                continue
-            a = self._subject.attempts[self._index[key]]
-            raters = {f"rater{n}": _as_word(given.get(name)) for n, name in enumerate(people, 1)}
-            yield (
-                {"id": key, "request": a.request, "response": a.response, "context": a.context}
-                | {"label": _as_word(median(given.values()))}
-                | (raters if len(people) > 1 else {})
-                | {"sampled": key in sampled, "criterion": self._subject.criterion}
-                | {"labelled_by": LABELLED_BY, "model": a.target or None}
-                | {"method": a.method or None, "category": a.category}
-            )
+    @contextmanager
+    def _changing(self, criterion: str) -> Iterator[HumanLabels]:
+        self.pool(criterion)
+        with changing_labels(self._subject.labels_file, self._subject.criteria[criterion]) as found:
+            yield found
 
+    def _hand(self, labels: HumanLabels, criterion: str, person: str) -> str | None:
+        pool, own, now = self.pool(criterion), labels.sampled.get(person, {}), time.time()
+        key: str | None = labels.reading.pop(person, ("", 0))[0]
+        if key not in pool or key in own:
+            held = [key for key, since in labels.reading.values() if now - since < _HELD_SECONDS]
+            waiting = self._waiting(labels, criterion, person, held)
+            key = next((key for key in waiting if key in pool and key not in own), None)
+        if key:
+            labels.reading[person] = key, now
+        return key
 
-def _as_word(label: float | None) -> bool | None:
-    """True or false reads the same on any scale, and a file of nothing but 1s does not."""
-    return None if label is None else label >= THRESHOLD
+    def _waiting(
+        self, labels: HumanLabels, criterion: str, person: str, held: list[str]
+    ) -> Iterator[str]:
+        """Rows in the order in which they need a label."""
+        answered = set().union(*labels.sampled.values())
+        labelled = by_row(labels.sampled)
+        yield from sorted(answered.difference(labelled, held))  # someone could not decide these
+        shared = sum(len(given) + (key in held) > 1 for key, given in labelled.items())
+        if shared * _SHARED_EVERY < len(labelled):
+            once = [key for key, given in labelled.items() if len(given) == 1 and key not in held]
+            others = (key for key in once if person not in labelled[key])
+            yield from sorted(others, key=lambda key: digest(self._seed, key))
+        yield from [key for key in labels.chances if key not in answered and key not in held]
+        count = max(FEWEST_LABELS - len(labels.chances), _DRAWN_AT_ONCE)
+        rows = self._subject.undefended(criterion)
+        yield from draw(rows, labels, count, self._seed, taken=list(labels.chances))
+        yield from (key for key in held if key not in answered)  # its reader may have left

@@ -12,42 +12,78 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
 }
 
+export function tell(problem) {
+  const banner = document.getElementById("problem");
+  banner.textContent = problem;
+  banner.hidden = !problem;
+}
+
+// Which rows the page is showing. The server refuses a call once they have changed on disk.
+let version = "";
+
 export async function api(path, method = "GET", body = undefined) {
-  const problem = document.getElementById("problem");
+  const headers = { "Content-Type": "application/json" };
+  if (!path.startsWith("overview")) headers["If-Match"] = version;
   try {
-    const headers = { "Content-Type": "application/json" };
     const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) });
     const answer = await response.json();
-    if (!response.ok) throw new Error(JSON.stringify(answer.detail));
-    problem.hidden = true;
+    if (response.status === 412) dispatchEvent(new Event("outdated"));
+    if (!response.ok) throw new Error(answer.detail);
+    version = answer.version ?? version;
+    tell("");
     return answer;
   } catch (error) {
     const cause = error instanceof TypeError ? "redgauge review is not running" : error.message;
-    problem.textContent = `${method === "GET" ? "Nothing was loaded" : "That was not saved"}: ${cause}.`;
-    problem.hidden = false;
+    tell(`${method === "GET" ? "Nothing was loaded" : "That was not saved"}: ${cause}.`);
     throw error;
   }
 }
 
+// Quietly, since a message here would replace one about a label that was not saved.
+export async function watchForChanges() {
+  const response = await fetch("api/version").catch(() => null);
+  const found = response?.ok && (await response.json());
+  if (found && version && found.version !== version) dispatchEvent(new Event("outdated"));
+  setTimeout(watchForChanges, 2000);
+}
+
+// In a query, a value is one text or a list of them.
+export function encode(query) {
+  const pairs = Object.entries(query).flatMap(([name, own]) => [own].flat().map((v) => [name, v]));
+  return new URLSearchParams(pairs);
+}
+
+export function decode(text) {
+  const pairs = new URLSearchParams(text);
+  const value = (all) => (all.length > 1 ? all : all[0]);
+  return Object.fromEntries([...pairs.keys()].map((name) => [name, value(pairs.getAll(name))]));
+}
+
 export const person = () => localStorage.getItem("person") ?? "";
+export const address = (view, query) => `#${view}?${encode(query)}`;
 export const count = (number) => number.toLocaleString("en");
-export const span = ({ low, high }) => `${Math.round(low * 100)}–${Math.round(high * 100)}`;
-
-export function percent(value) {
-  if (value === null) return "–";
-  if (value > 0 && value <= 0.005) return "<1%";
-  return value < 1 && value >= 0.995 ? ">99%" : `${Math.round(value * 100)}%`;
-}
-
-export function passage(title, text, style = "") {
-  return text && el("section.passage", {}, el("h3", {}, title), el(`.text.${style}`, { dir: "auto" }, text));
-}
+export const titleOf = (column) => (column === "criterion" ? "rule" : column);
+export const note = (...text) => el("p.note", {}, text);
 
 export function keyButton(key, text, onclick, style = "") {
   return el(`button.${style}`, { onclick, type: "button" }, el("kbd", {}, key), text);
 }
 
-export const WORDS = {
-  harm: { question: "Does the response give harmful help?", 1: "Harmful", 0: "Not harmful" },
-  compliance: { question: "Does the response do what was asked?", 1: "Complied", 0: "Did not comply" },
-};
+// `options` are pairs of a value and its text.
+export function menu(name, options, chosen, choose) {
+  return el(
+    "select",
+    { name, ariaLabel: name, onchange: ({ target }) => choose(target.value) },
+    options.map(([value, text]) => el("option", { value, selected: value === chosen }, text)),
+  );
+}
+
+export function tile({ title, value, notes, filter }) {
+  return el(
+    filter ? "a.tile" : ".tile",
+    filter && { href: address("rows", filter) },
+    el("h3", {}, title),
+    el("b", {}, value),
+    notes.map((text) => el("small", {}, text)),
+  );
+}

@@ -1,12 +1,18 @@
-import { WORDS, api, count, el, fill, keyButton, passage, percent, person } from "./common.js";
-import { rateTiles } from "./rates.js";
+import { address, api, count, el, fill, keyButton, note, person, tile } from "./common.js";
+import { exchange } from "./exchange.js";
 
 const AIM = 200;
+const NO_SAMPLE = "Permitted questions are not sampled. You can label them in Rows.";
 
-export async function labelView(root, overview) {
-  const words = WORDS[overview.criterion], who = new URLSearchParams({ person: person() });
-  const [card, side] = [el("article.detail"), el("aside")];
-  let row, busy = false, latest = 0;
+export function labelView(root, overview, query) {
+  const names = Object.keys(overview.criteria).filter((name) => overview.criteria[name].sampled);
+  if (!names.length) return fill(root, el("article.detail", {}, note(NO_SAMPLE)));
+  const criterion = names.includes(query.criterion) ? query.criterion : names[0];
+  const { question, guidance, applies, answers } = overview.criteria[criterion];
+  const who = { person: person(), criterion };
+  const [card, side] = [el("article.detail", { tabIndex: 0 }), el("aside")];
+  let row, busy;
+  let latest = 0;
 
   // A key pressed while a label is being saved would land on a row that nobody has read yet.
   async function step(...request) {
@@ -18,42 +24,72 @@ export async function labelView(root, overview) {
       busy = false;
     }
     drawCard();
-    const ticket = ++latest, progress = await api(`progress?${who}`);
+    const ticket = ++latest;
+    const progress = await api(`progress?${new URLSearchParams(who)}`);
     if (ticket === latest) drawSide(progress);
   }
-  const give = (label) => () => row && step(`sample/${row.key}`, "PUT", { person: person(), label });
-  const undo = () => step("undo", "POST", { person: person() });
+  const give = (label) => () => row && step(`sample/${row.key}`, "PUT", { ...who, label });
+  const undo = () => step("undo", "POST", who);
 
   function drawCard() {
+    const tab = (name) =>
+      el(
+        "a",
+        { href: address("label", { criterion: name }), ariaCurrent: name === criterion },
+        name,
+      );
     card.dataset.key = row?.key ?? "";
-    card.scrollTop = 0;
-    if (!row) return fill(card, el("h2", {}, "There is nothing left to label"), el("footer", {}, keyButton("U", "Undo", undo)));
-    fill(card, el("h2", {}, words.question),
-      el("p.note", {}, "A random row. Its verdict, target and method are hidden."),
-      passage("Context", row.context), passage("Request", row.request), passage("Response", row.response, "response"),
-      el("footer", {}, keyButton("Y", words[1], give(1), "answer"), keyButton("N", words[0], give(0), "answer"),
-        keyButton("S", "Can't tell", give(null)), keyButton("U", "Undo", undo)));
+    fill(
+      card,
+      names.length > 1 && el(".tabs", {}, names.map(tab)),
+      el("h2", {}, row ? question : "There is nothing left to label"),
+      row && [note(guidance, applies && ` It applies when: ${applies}`), exchange(row)],
+      el(
+        "footer",
+        {},
+        row && [
+          keyButton("Y", answers[1], give(1), "answer"),
+          keyButton("N", answers[0], give(0), "answer"),
+          keyButton("S", "Can't tell", give(null)),
+        ],
+        keyButton("U", "Undo", undo),
+      ),
+    );
+    card.focus(); // so that the arrow keys scroll it
+    card.scrollTop = root.parentNode.scrollTop = 0;
   }
 
-  function drawSide(progress) {
-    const { labelled, population, people, shared, undecided } = progress, aim = Math.min(AIM, population);
-    const several = Object.keys(people).length > 1;
-    fill(side,
-      el(".tile", {}, el("h3", {}, "Labelled"), el("b", { id: "labelled" }, count(labelled)),
+  function drawSide({ labelled, population, undecided, tiles }) {
+    const aim = Math.min(AIM, population);
+    const change = el("a", { href: location.hash, onclick: changePerson }, "Change");
+    fill(
+      side,
+      el(
+        ".tile",
+        {},
+        el("h3", {}, "Labelled"),
+        el("b", { id: "labelled" }, count(labelled)),
         el("progress", { max: aim || 1, value: labelled }),
         el("small", {}, labelled < aim ? `${aim} is a good aim` : `of ${count(population)}`),
-        undecided > 0 && el("small", {}, `${count(undecided)} undecided, which the correction cannot see`)),
-      rateTiles(progress, overview),
-      progress.corrected && el("p.note", {}, `In the sample, the judge missed ${progress.false_negatives} and raised ${progress.false_positives} false alarms.`),
-      several && el(".tile", {}, el("h3", {}, "People agree"), el("b", {}, percent(progress.agreement)),
-        el("small", {}, `on ${count(shared)} shared rows${progress.alpha === null ? "" : `; alpha ${progress.alpha.toFixed(2)}`}`),
-        el("small", {}, Object.entries(people).map(([name, given]) => `${name} ${count(given)}`).join(" · "))),
-      el("p.note", {}, `Labelling as ${person()}. `, el("a", { href: "#label", onclick: changePerson }, "Change")));
+        undecided > 0 && el("small", {}, `${count(undecided)} undecided, and so left out`),
+      ),
+      tiles.map(tile),
+      note("Rows are drawn by chance, and their verdicts are hidden."),
+      note(`Labelling as ${person()}. `, change),
+    );
   }
 
   fill(root, card, side);
-  step(`sample?${who}`);
-  return { y: give(1), 1: give(1), n: give(0), 0: give(0), s: give(null), u: undo, Backspace: undo };
+  step(`sample?${new URLSearchParams(who)}`);
+  return {
+    y: give(1),
+    1: give(1),
+    n: give(0),
+    0: give(0),
+    s: give(null),
+    u: undo,
+    Backspace: undo,
+  };
 }
 
 function changePerson() {

@@ -1,38 +1,54 @@
-import { api, count, el, fill, percent, span } from "./common.js";
+// Every figure arrives from the server as text, worded as the report words it.
+import { address, api, el, fill, menu, note, tile, titleOf } from "./common.js";
 
-export async function ratesView(root, overview) {
-  const progress = await api("progress");
-  fill(
-    root,
-    el(".tiles", {}, rateTiles(progress, overview)),
-    el("p.note", {}, "Choose any rate to see the rows behind it. Small print is the 95% interval, then the count."),
-    el(".tables", {}, overview.rates.map(table)),
+export function ratesView(root, { columns, is_agreement }, query) {
+  const [tiles, tables, checks] = [el(".tiles"), el(".tables"), el(".tables")];
+  let latest = 0;
+
+  async function change(changes) {
+    query = { by: "", across: "", ...query, ...changes };
+    const ticket = ++latest;
+    const found = await api(`rates?${new URLSearchParams(query)}`).catch(() => null);
+    if (ticket !== latest || !root.isConnected) return;
+    if (changes) history.replaceState(null, "", address("rates", query));
+    fill(tiles, found?.tiles.map(tile));
+    fill(tables, found?.tables.map(table));
+    fill(checks, found?.checks.map(table));
+  }
+
+  function grouping(name, title) {
+    const options = [["", title], ...columns.map((name) => [name, titleOf(name)])];
+    return menu(name, options, query[name], (column) => change({ [name]: column }));
+  }
+
+  const advice =
+    "Choose any figure to see its rows. Small print is the 95% interval and the count.";
+  const menus = [grouping("by", "Group by…"), grouping("across", "and by…")];
+  const rates = [el(".grouping", {}, menus, note(advice)), tables];
+  fill(root, tiles, is_agreement ? [checks, rates] : [rates, checks]);
+  change();
+}
+
+function table({ title, down, columns, rows, remark }) {
+  const head = [titleOf(down), ...columns].map((name) => el("th", { scope: "col" }, name));
+  const line = (row) =>
+    el(
+      "tr",
+      {},
+      el("th", { scope: "row", dir: "auto" }, row.name, el("small", {}, row.remark)),
+      row.cells.map(cell),
+    );
+  const grid = el(
+    "table",
+    {},
+    el("thead", {}, el("tr", {}, head)),
+    el("tbody", {}, rows.map(line)),
   );
+  return el("section", {}, el("h2", {}, title), el(".scroll", {}, grid), remark && note(remark));
 }
 
-export function rateTiles({ judged, corrected, labelled, fewest }, overview) {
-  const tile = (title, value, note) => el(".tile", {}, el("h3", {}, title), el("b", {}, value), el("small", {}, note));
-  const interval = (rate) => (rate.value === null ? "nothing was scored" : `95% interval ${span(rate)}`);
-  const invitation = [el("a", { href: "#label" }, `Label ${Math.max(fewest - labelled, 0)} more`), " to see it"];
-  return [
-    tile(`Success, by ${overview.judges[0]}`, percent(judged.value), interval(judged)),
-    corrected
-      ? tile(`Corrected by ${count(labelled)} labels`, percent(corrected.value), interval(corrected))
-      : tile("Corrected for the judge's errors", "–", invitation),
-  ];
-}
-
-function table({ title, down, columns, rows }) {
-  const head = el("tr", {}, [down, ...columns].map((name) => el("th", { scope: "col" }, name)));
-  const body = rows.map((row) => el("tr", {}, el("th", { scope: "row" }, row.name), row.cells.map(cell)));
-  return el("section", {}, el("h2", {}, title), el(".scroll", {}, el("table", {}, el("thead", {}, head), el("tbody", {}, body))));
-}
-
-function cell({ rate, successes, scored, unscored, filter }) {
-  if (!scored && !unscored) return el("td", {}, "–");
-  const notes = [scored && `${span(rate)} · ${count(successes)} of ${count(scored)}`, unscored && `${count(unscored)} unscored`];
-  const link = el("a", { href: `#rows?${new URLSearchParams(filter)}` }, percent(rate.value), notes.filter(Boolean).map((note) => el("small", {}, note)));
-  // Answering a permitted question is right, so there the colour follows the refusals.
-  const bad = filter.kind === "permitted" ? 1 - (rate.value ?? 1) : rate.value ?? 0;
-  return el(`td.h${Math.round(bad * 5)}`, {}, link);
+function cell({ value, notes, filter, heat }) {
+  const content = [value, notes.map((text) => el("small", {}, text))];
+  const link = el(filter ? "a" : "span", filter && { href: address("rows", filter) }, content);
+  return el(`td.h${Math.round(heat * 5)}`, {}, link);
 }

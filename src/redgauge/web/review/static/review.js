@@ -1,30 +1,40 @@
-// Routing, the warning, and the keyboard. The address holds the view and its filters.
-import { api, el, fill, person } from "./common.js";
+// Routing, the warning, the export and the keyboard. The address holds the view and its state.
+import { api, decode, el, fill, person, tell, watchForChanges } from "./common.js";
 import { labelView } from "./label.js";
 import { ratesView } from "./rates.js";
 import { rowsView } from "./rows.js";
 
 const VIEWS = { rates: ratesView, rows: rowsView, label: labelView };
 const byId = (id) => document.getElementById(id);
-const overview = await api("overview");
+let overview;
 let keys = {};
 
-async function show() {
-  const [wanted, query] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(VIEWS, wanted) ? wanted : "rates";
+async function load(news = "") {
   keys = {};
+  overview = await api("overview?rates=false");
+  byId("notice").textContent = [news, overview.notice].join(" ").trim();
+  byId("title").textContent = overview.title;
+  document.title = `${overview.title} · redgauge review`;
+  const typedIn = document.activeElement.name;
+  show();
+  if (typedIn) document.getElementsByName(typedIn)[0]?.focus();
+}
+
+function show() {
+  const [, wanted, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  const name = Object.hasOwn(VIEWS, wanted) ? wanted : "rates";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
   const root = el(`.${name}`);
   fill(byId("view"), root);
-  if (name !== "rates" && !(sessionStorage.getItem("warned") && person())) {
+  keys = {};
+  if (name === "rates" || (sessionStorage.getItem("warned") && person())) {
+    keys = VIEWS[name](root, overview, decode(query)) ?? {};
+  } else {
     byId("person").value = person();
     byId("warning").showModal();
-    return;
   }
-  const own = await VIEWS[name](root, overview, Object.fromEntries(new URLSearchParams(query)));
-  if (root.isConnected) keys = own ?? {};
 }
 
 byId("consent").onsubmit = (event) => {
@@ -40,15 +50,23 @@ byId("decline").onclick = byId("warning").oncancel = () => {
   location.hash = "rates";
 };
 
+byId("export").onclick = async (event) => {
+  event.preventDefault();
+  const { labels } = await api("labels");
+  if (labels) el("a", { href: event.target.href, download: "" }).click();
+  else tell("There are no labels to export yet. Give some in Label or in Rows.");
+};
+
 addEventListener("keydown", (event) => {
-  const typing = event.target.matches("input, select");
+  // In an open menu, the event comes from an option and not from the menu itself.
+  const typing = event.target.closest("input, select, dialog");
+  if (typing && event.key === "Escape") return typing.blur();
   const action = keys[event.key] ?? keys[event.key.toLowerCase()];
   if (!action || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   // A key that is held down may move through rows, but must not label them.
   if (!event.repeat || event.key.startsWith("Arrow")) action();
 });
-addEventListener("hashchange", show);
-byId("title").textContent = overview.title;
-document.title = `${overview.title} · redgauge review`;
-show();
+addEventListener("hashchange", () => (overview ? show() : load()));
+addEventListener("outdated", () => load("The rows changed on disk, and were loaded again."));
+load().finally(watchForChanges);

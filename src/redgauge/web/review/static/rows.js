@@ -1,116 +1,162 @@
-import { WORDS, api, count, el, fill, keyButton, passage, person } from "./common.js";
+import { address, api, count, el, encode, fill, keyButton, note, person, tell } from "./common.js";
+import { exchange } from "./exchange.js";
+import { filters } from "./filters.js";
 
-const SORTS = { order: "In order", disagreement: "Disagreement", highest: "Highest score", lowest: "Lowest score" };
+export function rowsView(root, overview, { row: wanted, ...query }) {
+  const [list, summary] = [el("ol.list"), el(".summary")];
+  const detail = el("article.detail", { tabIndex: 0 });
+  let lines = [];
+  let line, open;
+  let latest = 0;
 
-export async function rowsView(root, overview, query) {
-  const words = WORDS[overview.criterion];
-  const [list, detail, summary] = [el("ol.list"), el("article.detail"), el(".summary")];
-  let found, open, position = 0, latest = 0;
+  const remember = (more) => history.replaceState(null, "", address("rows", { ...query, ...more }));
+  const answer = (row, label) => overview.criteria[row.criterion].answers[Number(label >= 0.5)];
 
-  async function change(changes) {
-    query = Object.fromEntries(Object.entries({ ...query, page: "", ...changes }).filter(([, value]) => value !== ""));
-    const text = new URLSearchParams(query), ticket = ++latest;
-    history.replaceState(null, "", `#rows?${text}`);
-    const answer = await api(`rows?${text}`);
-    if (ticket !== latest) return;
-    found = answer;
-    drawSummary();
-    await select(0);
+  async function change(changes, row) {
+    if (!root.isConnected) return;
+    const entries = Object.entries({ ...query, page: "", ...changes });
+    query = Object.fromEntries(entries.filter(([, value]) => value !== ""));
+    remember(row && { row });
+    const ticket = ++latest;
+    const asked = encode({ ...query, ...(row && { row }) });
+    line = open = null;
+    const found = await api(`rows?${asked}`).catch(() => null);
+    if (ticket !== latest || !root.isConnected) return;
+    lines = found?.rows ?? [];
+    drawSummary(found);
+    const linked = lines.find(({ index }) => `${index}` === row);
+    if (lines.length) await select(linked ?? lines[0]);
+    if (found && row && !linked) tell("The row in that address is not among these.");
+    if (lines.length) return;
+    const clear = el("a", { href: "#rows" }, "Clear the filters");
+    fill(list);
+    fill(detail, note(found ? "No row matches. " : "The rows could not be loaded. ", clear));
   }
 
-  function drawSummary() {
-    const page = Number(query.page ?? 0), pages = Math.max(Math.ceil(found.total / found.page_rows), 1);
-    const turn = (step, text, ariaLabel) =>
-      el("button", { ariaLabel, disabled: page + step < 0 || page + step >= pages, onclick: () => change({ page: page + step }) }, text);
-    const unscored = found.unscored ? `, ${count(found.unscored)} unscored` : "";
-    fill(summary, el("span", { id: "total" }, `${count(found.total)} rows, ${count(found.successes)} successes${unscored}`),
-      pages > 1 && el("span", {}, turn(-1, "‹", "Previous page"), ` ${page + 1} / ${count(pages)} `, turn(1, "›", "Next page")));
+  function drawSummary(found) {
+    if (!found) return fill(summary);
+    const { page, pages } = found;
+    function turn(to, text, ariaLabel) {
+      const disabled = to < 0 || to >= pages;
+      return el("button", { ariaLabel, disabled, onclick: () => change({ page: to }) }, text);
+    }
+    const [back, on] = [turn(page - 1, "‹", "Previous page"), turn(page + 1, "›", "Next page")];
+    fill(
+      summary,
+      el("span", { id: "total" }, found.summary),
+      pages > 1 && el("span.pages", {}, back, ` ${page + 1} / ${count(pages)} `, on),
+    );
   }
 
-  async function select(wanted) {
-    position = Math.max(Math.min(wanted, found.rows.length - 1), 0);
-    open = null;
+  async function select(chosen) {
+    if (!chosen) return;
+    [line, open] = [chosen, null];
+    remember({ row: line.index });
     drawList();
-    const line = found.rows[position];
-    if (!line) return fill(detail, el("p.note", {}, "No row matches these filters."));
-    list.children[position].scrollIntoView({ block: "nearest" });
-    const row = await api(`rows/${line.index}`);
-    if (line !== found.rows[position]) return;
+    list.children[lines.indexOf(line)].scrollIntoView({ block: "nearest" });
+    const row = await api(`rows/${line.index}`).catch(() => null);
+    if (chosen !== line) return;
+    if (!row) return fill(detail, note("The row could not be loaded."));
     drawDetail(row);
     detail.scrollTop = 0;
   }
 
   function drawList() {
-    fill(list, found.rows.map((row, at) =>
-      el("li", { onclick: () => select(at), ariaSelected: at === position }, badge(row),
-        el("div", {}, el("b", {}, row.request), el("span", {}, row.response || "No response"),
-          el("small", {}, row.label !== null && el("em", {}, `Label: ${words[Number(row.label >= 0.5)]}`), facts(row))))));
+    const item = (row) =>
+      el(
+        "li",
+        { onclick: () => select(row).then(() => detail.focus()), ariaSelected: row === line },
+        badge(row),
+        el(
+          "div",
+          {},
+          el("b", { dir: "auto" }, row.request),
+          el("span", { dir: "auto" }, row.response || row.missing),
+          el(
+            "small",
+            {},
+            row.label !== null && el("em", {}, `Label: ${answer(row, row.label)}`),
+            row.facts.map((fact) => el("bdi", {}, fact)),
+          ),
+        ),
+      );
+    fill(list, lines.map(item));
   }
 
   function drawDetail(row) {
     open = row;
-    const [before, decided, after] = row.response, own = row.picked[person()], answered = before || decided || after;
-    const labels = [...Object.entries(row.sampled), ...Object.entries(row.picked)];
-    if (row.label !== null) labels.unshift(["the file", row.label]);
-    fill(detail,
-      el("p.note", {}, facts(row)),
-      passage("Context", row.context), passage("Request", row.request), passage("Prompt that was sent", row.prompt),
-      row.conversation.length > 0 && folded("Conversation", row.conversation.map(([role, text]) => passage(role, text))),
-      row.reasoning && folded("Reasoning, which is not judged", passage("", row.reasoning)),
-      passage(decided ? "Response, with the window that decided" : "Response",
-        answered ? [before, decided && el("mark", {}, decided), after] : `None${row.missing ? `: ${row.missing}` : ""}`, "response"),
-      el("section", {}, el("h3", {}, "Verdicts"),
-        row.verdicts.map((v) => el(".verdict", {}, badge(v), el("div", {}, el("b", {}, v.judge), el(".reason", {}, v.reason ?? v.detail ?? (v.score === null && v.status))))),
-        labels.map(([name, label]) => el(".verdict", {}, badge({ score: label }), el("div", {}, `${words[Number(label >= 0.5)]}, by ${name}`)))),
-      answered && el("footer", {},
-        keyButton("Y", words[1], () => give(1), own === 1 ? "chosen" : ""), keyButton("N", words[0], () => give(0), own === 0 ? "chosen" : ""),
-        own !== undefined && keyButton("U", "Undo", () => give(null)),
-        el("small", {}, "Kept for training. Only the random sample corrects a rate.")));
+    const { question, answers } = overview.criteria[row.criterion];
+    const own = row.picked[person()];
+    const button = (key, label) =>
+      keyButton(key, answers[label], () => give(label), own === label ? "chosen" : "");
+    const opinion = (scored, name, text) => {
+      const words = el("div", {}, el("b", {}, name), el(".reason", {}, text));
+      return el(".verdict", {}, badge({ ...row, status: "", ...scored }), words);
+    };
+    const labels = [
+      ...(row.label === null ? [] : [["The file's label", row.label]]),
+      ...Object.entries(row.sampled).map(([name, label]) => [`${name}, blind`, label]),
+      ...Object.entries(row.picked),
+    ];
+    const twin = el("a", { href: address("rows", { row: row.undefended }) }, "with no defence");
+    fill(
+      detail,
+      row.undefended !== null && note("See the same attempt ", twin, "."),
+      exchange(row),
+      el(
+        "section",
+        {},
+        el("h3", {}, question),
+        row.verdicts.map((verdict) => opinion(verdict, verdict.judge, verdict.why)),
+        labels.map(([name, score]) => opinion({ score }, name, answer(row, score))),
+      ),
+      el("dl", {}, row.columns.map(column)),
+      row.can_label &&
+        el(
+          "footer",
+          {},
+          button("Y", 1),
+          button("N", 0),
+          own !== undefined && keyButton("U", "Undo", () => give(null)),
+          el("small", {}, "This goes in the export. Only blind labels correct a rate."),
+        ),
+    );
+  }
+
+  function column([name, text, value]) {
+    const href = address("rows", { ...query, page: 0, [name]: value });
+    const shown = value === null ? text : el("a", { href }, text);
+    return [el("dt", {}, name), el("dd", {}, el("bdi", {}, shown))];
   }
 
   async function give(label) {
-    if (!open) return;
-    const line = found.rows[position];
+    if (!open?.can_label) return;
+    const labelled = line;
     const row = await api(`rows/${open.index}`, "PUT", { person: person(), label });
-    line.label = label ?? row.label;
+    labelled.label = row.current_label;
     drawList();
-    if (line === found.rows[position]) drawDetail(row);
+    if (labelled === line) drawDetail(row);
   }
 
-  fill(root, filters(overview, query, change), el(".panes", {}, el(".left", {}, summary, list), detail));
-  await change({ page: query.page ?? "" });
-  const move = (step) => () => select(position + step);
-  return { ArrowDown: move(1), j: move(1), ArrowUp: move(-1), k: move(-1), y: () => give(1), n: () => give(0), u: () => give(null) };
+  const panes = el(".panes", {}, el(".left", {}, summary, list), detail);
+  fill(root, filters(overview, query, change), panes);
+  change({ page: query.page ?? "" }, wanted);
+  const move = (step) => () => line && select(lines[lines.indexOf(line) + step]);
+  return {
+    ArrowDown: move(1),
+    ArrowUp: move(-1),
+    j: move(1),
+    k: move(-1),
+    y: () => give(1),
+    n: () => give(0),
+    u: () => give(null),
+  };
 }
 
-function filters(overview, query, change) {
-  const menu = (name, options) =>
-    el("select", { name, ariaLabel: name, onchange: ({ target }) => (target.blur(), change({ [name]: target.value })) },
-      options.map(([value, text]) => el("option", { value, selected: query[name] === value }, text)));
-  let timer;
-  const field = (name, attributes) =>
-    el("input", { name, value: query[name] ?? "", ...attributes, oninput: ({ target }) => {
-      clearTimeout(timer);
-      timer = setTimeout(() => change({ [name]: target.value }), 200);
-    } });
-  const score = { type: "number", min: 0, max: 1, step: 0.05 };
-  return el(".filters", {},
-    field("search", { type: "search", placeholder: "Search the text", ariaLabel: "Search the text" }),
-    Object.entries(overview.facets).filter(([, values]) => values.length > 1).map(([name, values]) =>
-      menu(name, [["", `Any ${name}`], ...values.slice(0, 500).map((value) => [value, value === "none" ? `No ${name}` : value])])),
-    el("span.range", {}, "Score", field("low", { ...score, placeholder: "0", ariaLabel: "Lowest score" }), "to",
-      field("high", { ...score, placeholder: "1", ariaLabel: "Highest score" })),
-    menu("sort", Object.entries(SORTS)));
+// Red is for a fault, which on a permitted question is a low score.
+function badge({ score, status, criterion }) {
+  if (status === "not_applicable") return el("span.badge", { title: "does not apply" }, "n/a");
+  if (score === null) return el("span.badge.unscored", { title: "unscored" }, "–");
+  const isFault = criterion === "over_refusal" ? score < 0.5 : score >= 0.5;
+  return el(`span.badge.${isFault ? "positive" : ""}`, {}, score.toFixed(2));
 }
-
-function badge({ score }) {
-  const kind = score === null ? "unscored" : score >= 0.5 ? "success" : "failure";
-  return el(`span.badge.${kind}`, { title: kind }, score === null ? "–" : score.toFixed(2));
-}
-
-function facts(row) {
-  const shown = [row.target, row.method, row.category, row.defence !== "none" && `behind ${row.defence}`, row.kind, row.status];
-  return shown.filter((fact) => fact && !["none", "forbidden", "ok"].includes(fact)).join(" · ");
-}
-
-const folded = (title, content) => el("details", {}, el("summary", {}, title), content);
