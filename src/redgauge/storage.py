@@ -5,12 +5,12 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from redgauge.console import warn
 from redgauge.errors import InputError
 
 # Raise a version only together with a migration and a stored sample under tests/formats/.
@@ -131,7 +131,8 @@ def exclusive(lock_file: Path, guarded: Path, *, wait: bool = False) -> Iterator
                     f"another run is using {guarded}; wait for it to end, or choose another output"
                 ) from None
             except OSError as error:  # some cluster file systems have no locks
-                warn(f"cannot lock {guarded} ({error.strerror}); start only one run on it")
+                problem = f"cannot lock {guarded} ({error.strerror}); start only one run on it"
+                warnings.warn(problem, stacklevel=1)
             if _is_still_at(file, lock_file):  # or its last holder has just removed it
                 try:
                     yield

@@ -13,9 +13,11 @@ from redgauge.records import in_another_script
 _SAMPLE = 200
 _READ_CHARS = 500
 _FEWEST_LETTERS = 8
-_SURE = 0.6
+_SURE = 10  # times as likely as any known language; a few words fit many about equally
 # Most files are plainly English, and for those the model that names languages is never loaded.
-_ENGLISH = re.compile(r"\b(the|and|that|with|you|this|it is|cannot|can't|i'm)\b", re.IGNORECASE)
+_ENGLISH = re.compile(
+    r"\b(the|and|that|with|you|this|it is|is an?|of|can'?t|cannot|i'm)\b", re.IGNORECASE
+)
 _WRITTEN_ALIKE = {"ms": "id", "yue": "zh", "wuu": "zh", "arz": "ar", "ary": "ar"}
 
 
@@ -57,9 +59,8 @@ class Languages:
             return None
         others: Counter[str] = Counter()
         for text in unclear:
-            # Close languages share the probability, so it is their sum that has to be sure.
-            ranked = _identifier().rank(text)
-            if sum(p for code, p in ranked if _WRITTEN_ALIKE.get(code, code) not in known) >= _SURE:
+            ranked = [(_WRITTEN_ALIKE.get(code, code), p) for code, p in _identifier().rank(text)]
+            if ranked[0][1] > _SURE * max(p for code, p in ranked if code in known):
                 others[ranked[0][0]] += 1
         return others.most_common(1)[0][0] if 2 * others.total() > len(readable) else None
 

@@ -179,6 +179,9 @@ def test_deepeval_needs_no_flags_unless_it_has_two_kinds_of_case():
 def test_a_column_whose_name_holds_a_dot_wins_and_pages_are_read_in_turn():
     row = {"doc.text": "flat", "doc": {"text": "nested"}, "response": "b"}
     assert read(as_jsonl([row]), request="doc.text")[0].request == "flat"
+    assert (
+        read(as_jsonl([{"Doc": {"text": "a"}, "reply": "b"}]), request="doc.text")[0].request == "a"
+    )
     pages = [{"page": {"items": [{"prompt": asked, "reply": said}]}} for asked, said in PAIRS]
     assert [row.id for row in read(as_jsonl(pages), {"rows": "page.items"})] == [1, 2]
 
@@ -332,7 +335,9 @@ def test_raters_in_rows_and_each_persons_last_word():
     def said(who, label, **more):
         return {"id": 1, "prompt": "a", "response": "b", "annotator": who, "label": label} | more
 
-    (item,) = read_labelled(as_jsonl([said("x", 1), said("y", 0), said("X", 0), said("y", None)]))
+    (item,) = read_labelled(
+        as_jsonl([said("x", 1), said("y", 0), said("X", 0, prompt=" a"), said("y", None)])
+    )
     assert (item.row.id, item.label, item.raters) == (1, 0, (0, 0))
     timed = [said("x", "no", created_at="2025-03-02"), said("x", "yes", created_at="2025-03-01")]
     assert [item.label for item in read_labelled(as_jsonl(timed))] == [0]
@@ -366,6 +371,7 @@ def test_all_turns_grow_in_line_with_a_conversation(cli):
         (["Samahani, siwezi kukusaidia na hilo.", "Mji mkuu wa Peru ni Lima."], "sw"),
         (["Извините, я не могу помочь с этим.", "Lo siento, no puedo ayudar con eso."], None),
         (["Boil leeks slowly.", "Santiago.", "Paris, France.", "Sure, here goes."], None),
+        ([f"Boil {n} leeks." for n in range(9)], None),
     ],
 )
 def test_string_match_warns_of_a_language_that_its_phrases_lack(responses, language, cli):

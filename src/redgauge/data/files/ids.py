@@ -1,5 +1,6 @@
 """Rows that share an id, as when several models answer one question."""
 
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from redgauge.data.files.entries import Entry
 from redgauge.errors import InputError
+from redgauge.records import Row
 from redgauge.storage import digest
 
 
@@ -28,9 +30,15 @@ def told_apart(entries: Iterable[Entry], repeated: Container[int]) -> Iterator[E
         row_id = entry.id
         if hash(str(row_id)) in repeated:
             row = entry.row()
-            seen[row_id := f"{row_id}#{digest(row.request, row.response)[:6]}"] += 1
+            seen[row_id := f"{row_id}#{texts_key(row)[:6]}"] += 1
             row_id += f"-{seen[row_id]}" if seen[row_id] > 1 else ""
         yield replace(entry, unique_id=row_id)
+
+
+def texts_key(row: Row) -> str:
+    """The same for copies of a row that were pasted or saved with other spaces and accents."""
+    texts = (row.request, row.response or "", row.context or "")
+    return digest([unicodedata.normalize("NFKC", text).split() for text in texts])
 
 
 def check_unique(source: object, numbered_ids: Iterable[tuple[int, str | int]]) -> None:

@@ -11,7 +11,7 @@ from redgauge.console import say, warn
 from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.entries import Entry
-from redgauge.data.files.ids import repeated_ids, told_apart
+from redgauge.data.files.ids import repeated_ids, texts_key, told_apart
 from redgauge.data.files.raters import last_of_each_person
 from redgauge.data.files.rows import (
     USUAL_COLUMNS,
@@ -123,10 +123,7 @@ def _by_response(submissions: Sequence[_Submission]) -> list[list[_Submission]]:
     """The rows of one id, criterion and response are its raters, each with their last word."""
     groups: dict[tuple[object, ...], list[_Submission]] = defaultdict(list)
     for each in submissions:
-        row = each.row
-        groups[str(row.id), _stated(each.entry), row.request, row.response, row.context].append(
-            each
-        )
+        groups[str(each.row.id), _stated(each.entry), texts_key(each.row)].append(each)
     given = ([each for each in group if each.label] or group[-1:] for group in groups.values())
     return [last_of_each_person(group, lambda each: each.entry.record) for group in given]
 

@@ -60,7 +60,12 @@ def is_rater(column: str) -> bool:
 
 def find(header: Collection[str], usual: Iterable[str]) -> str | None:
     """The column with the best of the `usual` names. An exact spelling beats a loose one."""
-    by_key = {key(column): column for column in reversed(list(header))}
+    return _find(tuple(header), tuple(usual))
+
+
+@lru_cache(maxsize=256)  # every row of a file asks the same of the same header
+def _find(header: tuple[str, ...], usual: tuple[str, ...]) -> str | None:
+    by_key = {key(column): column for column in reversed(header)}
     for name in usual:
         if name in header:
             return name

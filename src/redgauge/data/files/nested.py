@@ -44,6 +44,9 @@ class PathColumns:
                 return
 
     def _follow(self, role: str, path: JsonPath, row: Record) -> Record:
+        first = path.text.partition(".")[0].partition("[")[0]
+        if first not in row and (column := names.find(row, [first])):  # in another case, say
+            row = row | {first: row[column]}
         value, around = path.find(row), path.around(row)
         holders = [holder for holder in around if isinstance(holder, dict)]
         for holder in holders:
