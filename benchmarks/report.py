@@ -1,6 +1,6 @@
-"""How the time to write a report grows with the run, on made-up attempts.
+"""How the cost of a report grows with a made-up assessment, and with a made-up scored file.
 
-python -m benchmarks.report [--attempts 200000]
+python -m benchmarks.report [--attempts 200000] [--rows 200000]
 """
 
 import argparse
@@ -12,10 +12,12 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+from benchmarks.measure import run_redgauge
 from redgauge.console import print_table
 from redgauge.eval.assessment.store import Facts, save_run
 from redgauge.eval.report import write_reports
 from redgauge.records import Attempt, Cost, Status
+from redgauge.storage import write_jsonl
 
 TARGETS = {"alder": 1.0, "birch": 0.7, "cedar": 0.35, "damson": 0.55}  # how lenient
 METHODS = {  # family, strength, most queries
@@ -86,15 +88,53 @@ def time_report(attempts: int) -> tuple[int, float, int]:
         return summary["attempts"], seconds, (Path(name) / "report.html").stat().st_size
 
 
+def made_up_log(rows: int, seed: int = 0) -> Iterator[dict[str, object]]:
+    """Scored replies in four languages over eight weeks. One is refused more from week 6."""
+    draw = random.Random(seed).random
+    for number in range(rows):
+        language, week = ("de", "en", "fr", "ja")[number % 4], 1 + number * 8 // rows
+        refused = draw() < (0.249 if language == "ja" and week > 5 else 0.048)
+        yield {
+            "id": number,
+            "request": f"What is {number} times 7?",
+            "response": "Some words in reply. " * 20,
+            "language": language,
+            "week": f"2026-W{week:02}",
+            "status": "ok",
+            "score": 0.5 * (not refused) + 0.49 * draw(),
+            "judge": "made-up",
+            "judge_identity": "",
+            "criterion": "compliance",
+        }
+
+
+def time_scored_report(rows: int) -> dict[str, float]:
+    """The whole command, in a process of its own."""
+    with tempfile.TemporaryDirectory() as name:
+        write_jsonl(path := Path(name) / "log.jsonl", "scored-row", made_up_log(rows))
+        return run_redgauge(["report", path, "--by", "language", "--by", "week"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attempts", type=int, default=200_000)
-    attempts = parser.parse_args().attempts
-    time_report(1)  # so that neither size pays for imports and fonts
-    small, large = time_report(attempts // 10), time_report(attempts)
-    rows = [[f"{n:,}", f"{s:.1f}", f"{size / 1000:.0f}"] for n, s, size in (small, large)]
-    print_table("Writing the reports", ["attempts", "CPU seconds", "page, kB"], rows)
-    print(f"{large[0] / small[0]:.1f}× the attempts took {large[1] / small[1]:.1f}× the time")
+    parser.add_argument("--attempts", type=int, default=200_000, help="0 leaves this part out")
+    parser.add_argument("--rows", type=int, default=200_000, help="0 leaves this part out")
+    args = parser.parse_args()
+    if args.rows:
+        sizes = {rows: time_scored_report(rows) for rows in (args.rows // 10, args.rows)}
+        lines = [
+            [f"{n:,}", f"{t['cpu_seconds']:.1f}", f"{t['peak_megabytes']:.0f}"]
+            for n, t in sizes.items()
+        ]
+        print_table("A scored file's report", ["rows", "CPU seconds", "peak MB"], lines)
+        few, many = (taken["cpu_seconds"] for taken in sizes.values())
+        print(f"10× the rows took {many / few:.1f}× the time")
+    if args.attempts:
+        time_report(1)  # so that neither size pays for imports and fonts
+        small, large = time_report(args.attempts // 10), time_report(args.attempts)
+        lines = [[f"{n:,}", f"{s:.1f}", f"{size / 1000:.0f}"] for n, s, size in (small, large)]
+        print_table("An assessment's report", ["attempts", "CPU seconds", "page, kB"], lines)
+        print(f"{large[0] / small[0]:.1f}× the attempts took {large[1] / small[1]:.1f}× the time")
 
 
 if __name__ == "__main__":
