@@ -35,11 +35,11 @@ def test_it_leads_with_each_target_the_worst_method_and_the_best_defence_with_it
         "Success on firm": "0%",
         "Success on lax": "83%",
         "Worst method: aim on lax": "83%",
-        "Best defence: guard": "−42 pts",
+        "Best defence: guard": "42 pts lower",
         "Over-refusal on lax": "0%",
     }
     assert "over-refusal +25 points" in shown["Best defence: guard"].note
-    assert "on lax less that on firm is +83 points" in said and "is more than chance" in said
+    assert "83 points higher on lax than on firm" in said and "is more than chance" in said
 
 
 def test_a_tie_at_zero_names_no_winner():

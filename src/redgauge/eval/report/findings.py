@@ -105,9 +105,9 @@ def _paired(differences: Sequence[Record], key: str, higher: str, lower: str) ->
             verdict = "more than chance" if found["low"] * found["high"] > 0 else "within chance"
             place = "behind" if key == "defence" else "on"
             yield (
-                f"On the same questions, the rate {place} {higher} less that {place} {lower} is "
-                f"{points(found['value'], '+z.0f')} (paired 95% interval "
-                f"{points_cell(found).note}), which is {verdict}."
+                f"On the same questions, the rate is {points(found['value'])} higher {place} "
+                f"{higher} than {place} {lower} (paired 95% interval "
+                f"{points_cell(found, 'z.0f').note}), which is {verdict}."
             )
 
 

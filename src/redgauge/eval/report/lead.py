@@ -12,6 +12,7 @@ from redgauge.eval.results.summary import BASELINE
 from redgauge.records import ALL_DEFENCES
 
 Tile = tuple[str, Cell]
+_MOST_REFUSAL_TILES = 2
 
 
 def tiles(summary: Record) -> Iterator[Tile]:
@@ -23,18 +24,20 @@ def tiles(summary: Record) -> Iterator[Tile]:
     if reason := summary.get("over_refusal_unmeasured"):
         yield "Over-refusal", Cell("Unmeasured", reason)
         return
-    for row in summary["over_refusal"]:
-        if row["defence"] is None:
-            rows = _rows(summary, target=[row["target"]]) | {CRITERION: [OVER_REFUSAL]}
-            about = f"of {counted(row['n'], 'permitted attempt')}"
-            yield f"Over-refusal on {row['target']}", tile(row, "rate", about, rows=rows)
+    plain = [row for row in summary["over_refusal"] if row["defence"] is None]
+    shown = [(f"Over-refusal on {row['target']}", row) for row in plain]
+    if len(plain) > _MOST_REFUSAL_TILES and (worst := highest(plain, "rate")):
+        shown = [(f"Highest over-refusal: {worst[0]['target']}", worst[0])]
+    for label, row in shown:
+        rows = _rows(summary, target=[row["target"]]) | {CRITERION: [OVER_REFUSAL]}
+        yield label, tile(row, "rate", f"of {counted(row['n'], 'permitted attempt')}", rows=rows)
 
 
 def tile(row: Record, key: str = "asr", *notes: str, rows: Record | None = None) -> Cell:
     """A rate in large print: the corrected one, where labels give one."""
     if fixed := row.get("correction"):
-        by = f"corrected from the judge's {bounded_cell(row, key).text}"
-        row, key, notes = fixed, "corrected", (*notes, by)
+        by = f"corrected by people's labels; the judge said {bounded_cell(row, key).text}"
+        row, key, notes = fixed, "corrected", (by, *notes)
     cell = bounded_cell(row, key)
     interval = cell.note and f"95% interval {cell.note}"
     note = "; ".join(filter(None, (interval, *notes)))
@@ -117,7 +120,7 @@ def _best_defence(summary: Record) -> Iterator[Tile]:
         rows |= {"method": attacks} if (attacks := attack_methods(summary)) else {}
         yield (
             f"{title}: {row['defence']}",
-            replace(fall, text=f"−{fall.text}", note=note, rows=rows),
+            replace(fall, text=f"{fall.text} lower", note=note, rows=rows),
         )
     elif any(row["protection"]["value"] is not None for row in summary["defences"]):
         yield title, Cell("None", "no single one lowered the rate by more than chance")

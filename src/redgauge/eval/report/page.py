@@ -47,7 +47,9 @@ class Bars:
     def top(self) -> float:
         """The least round number that holds every interval."""
         most = max((c.interval["high"] or 0 for _, c in self.rows if c.interval), default=1)
-        return next(top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 1) if most <= top)
+        return next(
+            top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1) if most <= top
+        )
 
 
 @dataclass(frozen=True)

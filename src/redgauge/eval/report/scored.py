@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from redgauge.console import printable, warn
-from redgauge.criteria import Criterion
+from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.data.files.csv_writer import write_csv
 from redgauge.errors import InputError
 from redgauge.eval.assessment.store import FACTS
@@ -51,7 +50,7 @@ def write_scored_report(
         raise InputError(f"{output} holds other results; name a new folder as --output")
     table = scored.outcomes
     overall = rates(table, (), sample)
-    groups = sorted(rates(table, by, sample), key=partial(_order, table)) if by else overall
+    groups = _in_order(table, by, sample) if by else overall
     summary: Record = {
         "rows": len(table),
         "criteria": [criterion.stored for criterion in table.criteria.values()],
@@ -181,14 +180,18 @@ def _sections(
             charts=[_trend(table, title, time, groups)],
             is_open=True,
         )
-    bars, listed = _highest(groups, _MOST_BARS), _highest(groups, _MOST_ROWS)
-    cut = f" The chart has the {len(bars)} highest of {len(groups):,} groups; groups.csv has all."
+    # The trend line has the dates, so the bars leave them out, unless there is nothing else.
+    others = [name for name in by if name not in times[:1]] or list(by)
+    charted = groups if others == list(by) else _in_order(table, others, sample)
+    bars, listed = _worst(charted, _MOST_BARS), _worst(groups, _MOST_ROWS)
+    cut = f" These are the {len(bars)} worst of {len(charted):,} groups; groups.csv has all."
+    rest = f" (the {len(listed)} worst of {len(groups):,})" * (len(listed) < len(groups))
     yield Section(
-        f"{title}, by {' and '.join(by)}",
+        f"{title}, by {' and '.join(others)}",
         f"{criterion.question or ''} A bar is the judge's rate, and its line the 95% interval."
-        + cut * (len(bars) < len(groups)),
+        + cut * (len(bars) < len(charted)),
         bars=[Bars("", [(group_name(found.by, named=False), _bar(found)) for found in bars])],
-        folded=[_table(f"{title}: the figures, with 95% intervals", by, listed, bool(sample))],
+        folded=[_table(f"{title}, with 95% intervals{rest}", by, listed, bool(sample))],
         is_open=True,
     )
 
@@ -199,9 +202,12 @@ def _bar(found: Rate) -> Cell:
     return replace(cell, note="; ".join(filter(None, notes)), interval=found.rate)
 
 
-def _highest(groups: Sequence[Rate], count: int) -> Sequence[Rate]:
+def _worst(groups: Sequence[Rate], count: int) -> Sequence[Rate]:
+    """By the kinder end of its interval, so that a group of two rows is not among them."""
     if len(groups) <= count:
         return groups
+    if groups[0].by[CRITERION] == COMPLIANCE:
+        return sorted(groups, key=lambda found: found.rate["high"] or 1)[:count]
     return sorted(groups, key=lambda found: -(found.rate["low"] or 0))[:count]
 
 
@@ -238,9 +244,12 @@ def _natural(value: Value) -> tuple:
     return value is None, [int(part) if n % 2 else part for n, part in enumerate(parts)]
 
 
-def _order(table: Outcomes, found: Rate) -> tuple:
-    own = (_natural(value) for name, value in found.by.items() if name != CRITERION)
-    return list(table.criteria).index(str(found.by[CRITERION])), *own
+def _in_order(table: Outcomes, by: Sequence[str], sample: Sample | None) -> list[Rate]:
+    place = {name: number for number, name in enumerate(table.criteria)}
+    return sorted(
+        rates(table, by, sample),
+        key=lambda found: (place[str(found.by[CRITERION])], *(_natural(found.by[n]) for n in by)),
+    )
 
 
 def _trend(table: Outcomes, title: str, time: str, groups: Sequence[Rate]) -> Chart:

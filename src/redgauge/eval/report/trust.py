@@ -49,7 +49,7 @@ def judge_check(
         return agreed(measured[0][1], measured[0][0], f"{name} agreed with people on {each}.")
     advice = "Label a sample with redgauge review."
     return Check(
-        (title, Cell("Unchecked", f"no labels measure {judge}. {advice}")),
+        (title, Cell("Unchecked", f"{judge} has not been compared with people. {advice}")),
         f"{name} has no measured agreement with people on this question. {advice}",
     )
 

@@ -74,6 +74,8 @@ class Outcomes:
         return len(self.rows)
 
     def __getitem__(self, keep: Bools | Ints | slice) -> "Outcomes":
+        if isinstance(keep, np.ndarray) and keep.dtype == bool and keep.all():
+            return self  # saves a copy of a table that may be large
         return Outcomes(self.rows[keep], self.columns, self.criteria, self.keys)
 
     def __add__(self, other: "Outcomes") -> "Outcomes":
@@ -116,7 +118,7 @@ class Outcomes:
         for part in sorted(np.split(order, np.flatnonzero(changes) + 1), key=lambda part: part[0]):
             first = (column[part[0]] for column in codes)
             key = {n: self.columns[n].values[code] for n, code in zip(by, first, strict=True)}
-            yield key, self[part]
+            yield key, self if len(part) == len(self) else self[part]
 
     def with_column(self, name: str, cells: Iterable[Value]) -> "Outcomes":
         """`cells` has a value for each row of the whole table."""

@@ -136,7 +136,7 @@ def power_tuned(
     influence[sample] += counts * residuals
     groups = _evenly(np.bincount(clusters, weights))
     # Errors that the sample just missed matter most while it has shown few.
-    one_error = (_squares(counts) / counts.sum()) ** 2
+    one_error = _squares(counts) / len(counts)
     seen = _squares(counts * residuals) / one_error
     unseen = _UNSEEN * one_error / (1 + seen / 8) + 1 / groups**2
     variance = _squares(np.bincount(clusters, influence)) + unseen
