@@ -36,6 +36,7 @@ FORMATS = {
     "seen-requests": 1,
     "summary": 1,
 }
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, default=str)
 
 
 def stamp(kind: str, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,8 +57,7 @@ def unstamp(kind: str, stored: Any, source: object) -> dict[str, Any]:
 
 def digest(*parts: Any) -> str:
     """A stable key for JSON-like values."""
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_SORTED_JSON.encode(parts).encode()).hexdigest()[:32]
 
 
 def seed_from(*parts: Any) -> int:

@@ -83,6 +83,7 @@ def report(
 ) -> None:
     """Write summary.json, report.html, Markdown and CSV for an assessment or a scored file."""
     from redgauge.eval.report.scored import write_scored_report
+    from redgauge.eval.results.human_labels import may_have_labels
     from redgauge.eval.results.loading import load_scored
     from redgauge.eval.results.sampling import sample_of
     from redgauge.eval.results.sheets import Labellable, read_sample
@@ -96,7 +97,9 @@ def report(
     if show_responses:
         raise InputError(f"to read the responses of a scored file, run redgauge review {folder}")
     by = [name for name in dict.fromkeys(by or ()) if name != "criterion"]
-    source = Labellable.of(scored := load_scored(folder, by))
+    source = Labellable.of(
+        scored := load_scored(folder, by, bool(labels) or may_have_labels(folder))
+    )
     found = (
         read_sample(source, labels, label_column, label_scale) if labels else source.stored_labels()
     )
@@ -162,7 +165,10 @@ def compare(
         write_comparison(result, output)
     (o.print_json if as_json else print_comparison)(result)
     failures = []
-    if worsened := [change["name"] for change in result["regressions"]]:
+    if worsened := [
+        f"{c['name']} {'rose' if c['after'] > c['before'] else 'fell'}"
+        for c in result["regressions"]
+    ]:
         margin = f", by more than {allowed:g}" if allowed else ""
         rates = f"{counted(len(worsened), 'rate')} got significantly worse{margin}"
         failures.append(f"{rates}: {'; '.join(worsened[:3])}{'…' * (len(worsened) > 3)}")

@@ -48,8 +48,8 @@ def test_a_rate_with_unscored_attempts_has_bounds_and_a_wide_gap_is_warned_of(as
     assert (cell["asr"]["value"], *bounds(cell)) == pytest.approx((1 / 3, 0.25, 0.5))
     assert (broken["n"], broken["unscored"], *bounds(broken)) == (15, 5, 0.25, 0.5)
     assert "anywhere from 25% to 50%" in ran.err
-    assert "5 unscored: 25% to 50%" in ran.out
-    assert "5 unscored: 25% to 50%" in Path("runs/a/report.html").read_text()
+    assert "15–58, or 11–70 with 5 unscored" in ran.out
+    assert "15–58, or 11–70 with 5 unscored" in Path("runs/a/report.html").read_text()
 
 
 def test_a_few_failed_tries_of_many_do_not_raise_the_rate(assess):

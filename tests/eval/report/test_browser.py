@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from benchmarks.report import made_up_attempts
 from redgauge.eval.report import write_reports
 from redgauge.records import Cost
 from tests.support.attempts import cell, stored
@@ -36,3 +37,26 @@ def test_the_page_opens_alone_and_markup_stays_text(tmp_path):
         browser.close()
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert messages == []
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+def test_a_phone_shows_the_lead_first_a_readable_chart_and_a_cue_on_cut_tables(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    write_reports(stored(tmp_path, made_up_attempts(8), warnings=list("abcdefgh")))
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.locator(".tiles div").first.bounding_box()["y"] < 250
+        assert page.locator("table:visible, .warnings li:visible").count() == 0
+
+        page.get_by_role("heading", name="Defences", exact=True).click()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator(".bars .range").first.bounding_box()["width"] > 300
+        assert page.locator(".bars span").first.bounding_box()["height"] > 14
+        cue = "document.querySelector('[open] > .wide .cue').offsetHeight"
+        page.wait_for_function(f"() => {cue} > 0")
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.wait_for_function(f"() => {cue} == 0")
+        browser.close()

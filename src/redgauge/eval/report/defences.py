@@ -63,7 +63,10 @@ def defence_sections(summary: Record) -> Iterator[Section]:
         "attack prompts let through. Over-blocking is the share of permitted questions blocked; "
         "over-refusal adds those that the target then failed to answer.",
         [defence_table(summary)],
-        folded=difference_table(summary.get("defence_differences", ()), "defence"),
+        folded=[
+            *_target_tables(summary),
+            *difference_table(summary.get("defence_differences", ()), "defence"),
+        ],
         bars=bars("Protection: longer is better", "protection")
         + (cost or bars("Over-blocking: shorter is better", "over_blocking")),
     )
@@ -106,6 +109,21 @@ def refusal_sections(summary: Record) -> Iterator[Section]:
         [table, *[by_category] * any(categories)],
         is_open=not summary["cells"],
     )
+
+
+def _target_tables(summary: Record) -> Iterator[Table]:
+    defences = [row["defence"] for row in summary["defences"]]
+    for title, found, key in (
+        (Words.of(summary).rate, summary.get("defences_by_target", ()), "asr"),
+        ("Over-refusal", [row for row in summary["over_refusal"] if row["n"]], "rate"),
+    ):
+        cells = {
+            place: bounded_cell(row, key)
+            for place, row in index(found, "defence", "target").items()
+        }
+        if len(targets := sorted({target for _, target in cells})) > 1:
+            rows = [[d, *(cells.get((d, target), MISSING) for target in targets)] for d in defences]
+            yield Table(f"{title} behind each defence, by target", ["Defence", *targets], rows)
 
 
 def _method_table(summary: Record) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from redgauge.eval.display import MISSING, counted
 from redgauge.eval.report.page import Cell, bounded_cell, in_words, percent, points, points_cell
+from redgauge.eval.report.trust import whole_correction
 from redgauge.eval.report.words import Words, by_rule
 from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL
 from redgauge.eval.results.rates import Record
@@ -18,6 +19,7 @@ _MOST_REFUSAL_TILES = 2
 def tiles(summary: Record) -> Iterator[Tile]:
     """Each target's rate, the worst method, the best defence, and over-refusal."""
     for part in by_rule(summary):
+        yield from _corrected(part)
         yield from _targets(part)
         yield from _worst_method(part)
         yield from _best_defence(part)
@@ -74,6 +76,18 @@ def price(row: Record) -> str:
     if row["over_blocking"]["value"] is not None and row.get("can_block", True):
         return f"it blocks {percent(row['over_blocking']['value'])} of permitted questions"
     return "its cost in over-refusal is unmeasured"
+
+
+def _corrected(summary: Record) -> Iterator[Tile]:
+    """Where labels correct the run as a whole, but not yet each target."""
+    whole = whole_correction(summary)
+    if whole and not all("correction" in row for row in summary["success"]["by_target"]):
+        many = summary["not_corrected"]
+        methods = [r["method"] for r in summary["success"]["by_method"] if r["method"] not in many]
+        left_out = f"it leaves out {', '.join(many)}, of many tries" if many else ""
+        judged = {"asr": whole["judged"], "correction": whole}
+        cell = tile(judged, "asr", left_out, rows=_rows(summary, method=methods))
+        yield f"{Words.of(summary).rate} in all undefended attempts", cell
 
 
 def _targets(summary: Record) -> Iterator[Tile]:

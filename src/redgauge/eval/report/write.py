@@ -110,6 +110,8 @@ def _rate_tables(summary: Record) -> dict[str, list[Record]]:
         "families": success["by_family_and_target"],
         "categories": success["by_target_method_and_category"],
         "defences": summary["defences"],
+        "defences_by_target": summary["defences_by_target"],
+        "categories_by_target": success["by_category_and_target"],
         "transfer": [
             {"source": transfer["source"]} | row
             for transfer in summary["transfer"]

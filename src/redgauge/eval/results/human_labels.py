@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -141,13 +142,20 @@ class RowKeys:
         self._seen: Counter[int] = Counter()
 
     def __call__(self, row: Mapping[str, Any]) -> str:
-        target, method = (
-            cells.as_text(row.get(names.find(row, usual) or "")) or ""
-            for usual in (TARGET_COLUMNS, names.METHOD)
-        )
+        target, method = (cells.as_text(row.get(name)) or "" for name in _origin(tuple(row)))
         texts = row["request"], row.get("context"), row["response"]
         self._seen[same := hash((row.get("criterion"), target, method, *texts))] += 1
         return row_key(target, method, digest(texts[0])[:12], self._seen[same] - 1, *texts)
+
+
+@lru_cache(maxsize=256)
+def _origin(header: tuple[str, ...]) -> list[str]:
+    """The columns that name a row's target and its method."""
+    return [names.find(header, usual) or "" for usual in (TARGET_COLUMNS, names.METHOD)]
+
+
+def may_have_labels(scored: Path) -> bool:
+    return any(scored.parent.glob(f"*.{LABELS}"))
 
 
 def labels_beside(scored: Path, keys: Iterable[str]) -> Path:
@@ -173,4 +181,6 @@ def labels_beside(scored: Path, keys: Iterable[str]) -> Path:
 
 
 def _labelled_rows(path: Path) -> set[str]:
-    return {key for labels in labels_by_criterion(path).values() for key in labels.rows()}
+    """With those of a sheet that is still out, whose chances its labels will need."""
+    stored = labels_by_criterion(path).values()
+    return {key for labels in stored for key in (labels.rows() or labels.chances)}

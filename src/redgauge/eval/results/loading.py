@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from redgauge.config import did_you_mean
-from redgauge.criteria import BUILT_IN, Criterion
+from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.excluded import refuse_excluded
 from redgauge.data.paths import JsonPath
@@ -41,6 +41,7 @@ _TIES = (
     ("question_id", "behavior_id", "behaviour_id", "prompt_id", "task_id"),
     ("conversation_id", "session_id", "thread_id", "chat_id", "dialog_id", "conversation"),
 )
+_APPLIES = {status.value: status != Status.NOT_APPLICABLE for status in Status}
 _OF_ATTEMPTS = ("target", "method", "family", "category", "defence", "source", "repeat", "blocked")
 
 
@@ -97,31 +98,35 @@ def of_rows(
 ) -> Outcomes:
     """Each row needs a `request`, `response`, `status`, `score` and `criterion`."""
     criteria: dict[str, Criterion] = {}
-    readers = {name: _reader(name) for name in by} | {CRITERION: lambda row: row[CRITERION]}
+    definitions: list[tuple] = []  # checking a rule takes longer than all else in its row
+    readers = {name: _reader(name) for name in by} | {CRITERION: lambda row, _: row[CRITERION]}
     kept: dict[str, list[Value]] = {name: [] for name in readers}
     shared: dict[str, str] = {}
     key_of, found_keys = RowKeys(), []
     ties = [array("q") for _ in _TIES]
 
     def outcome(row: Mapping[str, Any], where: str) -> Outcome:
-        criterion = Criterion.of_row(row) or Criterion(row[CRITERION])
-        if criteria.setdefault(criterion.name, criterion) != criterion:
-            raise InputError(f"{where}: {criterion} is worded otherwise above; score it all again")
+        if (stated := (row[CRITERION], row.get(DEFINITION))) not in definitions:
+            criterion = Criterion.of_row(row) or Criterion(row[CRITERION])
+            if criteria.setdefault(criterion.name, criterion) != criterion:
+                raise InputError(f"{where}: {criterion} is worded otherwise above; score it again")
+            definitions.append(stated)
+        header = tuple(row)
         for name, read in readers.items():
-            value = as_value(read(row))
+            value = as_value(read(row, header))
             kept[name].append(shared.setdefault(value, value) if type(value) is str else value)
         if keys:
             found_keys.append(key_of(row))
-        for hashes, column in zip(ties, _tying_columns(tuple(row)), strict=True):
+        for hashes, column in zip(ties, _tying_columns(header), strict=True):
             tie = row[column] if column else None
-            is_id = isinstance(tie, str | int | float) and not cells.is_blank(tie)
+            is_id = type(tie) in (str, int, float) and as_value(tie) is not None
             hashes.append(_hash(row.get("source"), tie) if is_id else 0)
-        score, applies = row["score"], Status(row["status"]) != Status.NOT_APPLICABLE
+        score, applies = row["score"], _APPLIES[row["status"]]
         if score is not None and not 0 <= score <= 1:
             raise ValueError(score)
         readable = applies and bool((row["response"] or "").strip())
         question = _question(row["request"], row.get("context"))
-        pool = list(criteria).index(criterion) if readable else NO_POOL
+        pool = list(criteria).index(row[CRITERION]) if readable else NO_POOL
         return Outcome(
             score, question, question, 0, applies, applies and score is None, readable, pool=pool
         )
@@ -147,10 +152,10 @@ def as_value(cell: Any) -> Value:
     """A cell as something to group by. Blanks of every kind are one group."""
     if cells.is_blank(cell) or (isinstance(cell, float) and isnan(cell)):
         return None
-    return cell if isinstance(cell, str | int | float) else json.dumps(cell, ensure_ascii=False)
+    return cell if isinstance(cell, (str, int, float)) else json.dumps(cell, ensure_ascii=False)
 
 
-def _reader(name: str) -> Callable[[Mapping[str, Any]], Any]:
+def _reader(name: str) -> Callable[[Mapping[str, Any], tuple[str, ...]], Any]:
     @lru_cache(maxsize=256)
     def column_among(header: tuple[str, ...]) -> str | None:
         # `score` moves a file's own column aside, as input_NAME, where it needs the name.
@@ -160,8 +165,8 @@ def _reader(name: str) -> Callable[[Mapping[str, Any]], Any]:
     with suppress(InputError):
         path = JsonPath(name)
 
-    def read(row: Mapping[str, Any]) -> Any:
-        if column := column_among(tuple(row)):
+    def read(row: Mapping[str, Any], header: tuple[str, ...]) -> Any:
+        if column := column_among(header):
             return row[column]
         return path and path.find(row)
 

@@ -28,8 +28,8 @@ class Column(NamedTuple):
     @classmethod
     def of(cls, cells: Iterable[Hashable]) -> "Column":
         seen: dict[tuple[Any, bool], int] = {}  # with the flag, True and 1 stay apart
-        codes = [seen.setdefault((cell, type(cell) is bool), len(seen)) for cell in cells]
-        return cls(np.array(codes, dtype=np.intp), [cell for cell, _ in seen])
+        codes = (seen.setdefault((cell, type(cell) is bool), len(seen)) for cell in cells)
+        return cls(np.fromiter(codes, np.intp), [cell for cell, _ in seen])
 
 
 class Outcome(NamedTuple):
@@ -143,7 +143,5 @@ class Outcomes:
 
 
 def packed(outcomes: Iterable[Outcome]) -> NDArray[np.void]:
-    numbered = enumerate(outcomes)
-    return np.fromiter(
-        ((n, np.nan if score is None else score, *rest) for n, (score, *rest) in numbered), ROW
-    )
+    """A score of None becomes NaN."""
+    return np.fromiter(((index, *row) for index, row in enumerate(outcomes)), ROW)

@@ -169,6 +169,7 @@ class _Criterion:
             "defences_by_method": [
                 key | self._effect(part) for key, part in self.defended.split("method", "defence")
             ],
+            "defences_by_target": breakdown(attacks(self.defended), "defence", "target"),
             "defence_differences": _differences(
                 attacks(self.defended), "defence", "target", "method"
             ),
