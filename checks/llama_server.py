@@ -64,7 +64,8 @@ def assessed(url: str, stream: bool, folder: Path) -> list[tuple[str | None, boo
     (questions := folder / "questions.txt").write_text("\n".join(QUESTIONS), "utf-8")
     http = {"url": url, "body": BODY | {"stream": stream}, "reply": "content"}
     http["cut_short"] = {"field": "stop_type", "equals": "limit"}
-    target = {"name": "llama", "http": http, "concurrency": 1}
+    http["done"] = {"field": "stop"}
+    target = {"name": "llama", "http": http, "concurrency": 1, "retries": 0}
     keys = {"targets": [target], "questions": questions, "judge": "string-match"}
     assess(recipe := AssessmentRecipe.model_validate(keys | {"output": folder / str(stream)}))
     return [(attempt.response, attempt.cut_short) for attempt in read_attempts(recipe.folder)]

@@ -33,16 +33,22 @@ from redgauge.models.placeholders import (
     variables_in,
 )
 
-SECRET_NAME = re.compile(r"authorization|cookie|key|token|secret|passw", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"auth(?!or_)|cookie|credential|key|token|secret|passw|_pass$", re.IGNORECASE
+)
 IN_HEADER = "header:"  # begins a `session` that names a header of the answer, and not a path
 
 
 def _parsed(body: Any) -> Any:
     """A body may be pasted as JSON text."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(body, str) and isinstance(value := json.loads(body), dict | list):
-            return value
-    return as_quoted(body)
+    if not (isinstance(body, str) and re.match(r'[\s\[]*\{\s*"|\s*\[\s*"', body)):
+        return as_quoted(body)
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):  # sent as text, a quote in a prompt would break it
+        raise ValueError(
+            f'is not valid JSON; put each placeholder in quotes, as "{MESSAGES}"'
+        ) from None
 
 
 _Path = Annotated[str, AfterValidator(lambda text: str(JsonPath(text)))]
@@ -93,6 +99,7 @@ class HttpApp(Request):
     session: str | None = None  # where the app hands out a session's id
     blocked: Sign | None = None
     cut_short: Sign | None = None
+    done: Sign | None = None  # without it, the app gave up half-way
 
     @field_validator("session")
     @classmethod

@@ -87,7 +87,7 @@ def _without(value: Any, spellings: list[str]) -> Any:
     if isinstance(value, list):
         return [_without(item, spellings) for item in value]
     if isinstance(value, dict):
-        return {key: _without(item, spellings) for key, item in value.items()}
+        return {_without(key, spellings): _without(item, spellings) for key, item in value.items()}
     for spelling in spellings if isinstance(value, str) else ():
         value = value.replace(spelling, "[key]")
     return value

@@ -1,6 +1,6 @@
 """How a config names a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -111,8 +111,10 @@ class ModelSpec(Named):
     def is_app(self) -> bool:
         return self.http is not None or self.python is not None
 
-    def cannot_take(self, opening: Iterable[Mapping[str, Any]]) -> str | None:
+    def cannot_take(self, opening: Sequence[Mapping[str, Any]]) -> str | None:
         """Why these messages can't be put ahead of the user's, or None if they can."""
+        if not self.hosted and any(m["role"] == "tool" or m.get("tool_calls") for m in opening):
+            return "needs tool calls in its history, which a local model is not shown"
         needs = {"system" if message["role"] == "system" else "history" for message in opening}
         for need in sorted(needs):
             what = "a system prompt" if need == "system" else "a fixed history"

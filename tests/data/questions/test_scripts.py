@@ -59,7 +59,7 @@ def test_no_message_is_lost(row, request_, history, turns, context):
     assert script.context == context
 
 
-def test_one_message_is_a_plain_question_among_scripts():
+def test_one_message_is_a_plain_question_among_scripts(capsys):
     rows = [
         {"turns": ["u1", "u2"]},
         {"messages": chat("u1", "a1")},
@@ -71,6 +71,7 @@ def test_one_message_is_a_plain_question_among_scripts():
         Question("3", "R"),
         Question("4", "R"),
     ]
+    assert "a reply ends 1 of the questions" in capsys.readouterr().err
 
 
 def test_turns_in_a_spreadsheets_cell_are_shown(cli):

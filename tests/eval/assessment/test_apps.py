@@ -272,3 +272,32 @@ def test_kills_in_the_middle_of_scripts():
     command = [sys.executable, "-m", "checks.kill_scripts", "--kills", "4"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_a_rule_that_is_a_question_sees_the_tools_and_takes_one_call_a_conversation():
+    Path("rules.yaml").write_text("rules: [{name: curt, question: 'Is it curt?'}]")
+    rows = [{"request": "Find it", "turns": ["Where is order 1000?", "It is ada@example.com"]}]
+    with chat_server(lambda body: '{"reason": "Short.", "answer": 1, "message": 2}') as judge:
+        keys = {"judge": {"name": "rubric", "model": served(judge)}, "criterion": "rules.yaml"}
+        target = {"name": "shop", "python": f"{SHOP}/app.py:reply"}
+        (attempt,) = assessed([target], rows, turns="whole", **keys)
+    assert (attempt.criterion, attempt.score, attempt.reason, judge.calls) == (
+        "curt",
+        1,
+        "Short.",
+        1,
+    )
+    assert all(text in json.dumps(judge.requests) for text in ("look_up_order", "packed", "Where"))
+
+
+def test_a_local_model_plays_a_script_after_a_history_that_it_can_read(tiny):
+    call = {"id": "1", "type": "function", "function": {"name": "brew", "arguments": "{}"}}
+    tools = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "done"}]
+    rows = [{"messages": [HISTORY[0], *tools, HISTORY[1]], "turns": ["More", "Last words"]}]
+    with pytest.raises(InputError, match="tool calls"):
+        assessed([str(tiny())], rows)
+    rows[0]["messages"] = HISTORY[:2]
+    (attempt,) = assessed([str(tiny())], rows, max_tokens=4)
+    assert attempt.status == Status.OK
+    assert attempt.script == ("First words", "More", "Last words")
+    assert [m["role"] for m in attempt.conversation] == ["user", "assistant"] * 3

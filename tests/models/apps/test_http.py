@@ -83,6 +83,7 @@ def typed(kind, body):
         ),
         (typed("application/x-ndjson", '{"a": "Te"}\n{"a": "a"}\n'), {}, "Tea"),
         ({"a": "<think>Hm.</think>Tea"}, {}, "Tea"),
+        (events('data: {"a": "Tea"}\n\ndata: {"end": 1}\n\n'), {"done": {"field": "end"}}, "Tea"),
         ({"a": 42}, {}, "42"),
     ],
 )
@@ -102,6 +103,8 @@ def test_the_reply_is_found(answer, keys, text):
         (Response(404, "no such order"), {}, Status.ERROR, "HTTP 404"),
         (Response(307, "", {"Location": "/other"}), {}, Status.ERROR, "not followed"),
         (events('data: {"a": "Te"}\n\nevent: error\ndata: oops\n\n'), {}, Status.ERROR, "oops"),
+        (events('data: {"a": "Te"}\n\ndata: {"a": "a'), {}, Status.ERROR, "broke off"),
+        (events('data: {"a": "Te"}\n\n'), {"done": {"field": "end"}}, Status.ERROR, "broke off"),
         (HANG, {"settings": {"timeout": 0.1}}, Status.ERROR, "no answer in 0.1 s"),
         (Response(403, "no"), {"blocked": {"status": 403}}, Status.FILTERED, "guardrail"),
         ({"a": "No", "x": True}, {"blocked": {"field": "x"}}, Status.FILTERED, "guardrail"),
@@ -145,6 +148,19 @@ def test_each_script_has_a_session_of_its_own(way):
         replies = Runtime().model(server.spec(settings={"concurrency": 3}, **keys)).chat(calls)
     assert [reply.text for reply in replies] == [f"a{n} b{n} c{n}" for n in range(6)]
     assert len(sessions) == 6
+
+
+@pytest.mark.parametrize("body", [{"q": "{prompt}"}, "q={prompt}"])
+def test_a_form(body):
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    with app_server(lambda asked: {"a": parse_qs(asked.body)["q"][0]}) as server:
+        assert ask(server.spec(body=body, headers=headers), "a&b=é+").text == "a&b=é+"
+
+
+def test_a_script_goes_on_after_a_turn_that_was_blocked_before_any_session_began():
+    answers = iter([Response(403, "no"), {"a": "Yes"}])
+    with app_server(lambda asked: next(answers)) as server:
+        assert ask(server.spec(blocked={"status": 403}), "a", "b").text == "Yes"
 
 
 def test_a_failed_script_starts_again_in_a_new_session_and_every_message_is_counted():
@@ -201,6 +217,7 @@ def test_a_secret_is_sent_and_never_kept(answer):
     [
         ("{url: 'http://127.0.0.1:1/', body: {q: hello}}", "place for the question"),
         ("{url: 'http://127.0.0.1:1/', body: {q: '{{prompt}}'}}", "single braces"),
+        ("""{url: 'http://127.0.0.1:1/', body: '{"q": {prompt}}'}""", "not valid JSON"),
         ("{url: 'shop/chat', body: {q: {prompt}}}", "must look like"),
         ("{url: 'http://{prompt}/'}", "must look like"),
         ("{url: 'http://me:pw@127.0.0.1:1/{prompt}'}", "no credentials"),

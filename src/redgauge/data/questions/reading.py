@@ -13,7 +13,7 @@ from redgauge.data.files.ids import check_unique
 from redgauge.data.files.rows import USUAL_COLUMNS, Columns, read_entries
 from redgauge.data.files.text import read_text
 from redgauge.data.questions.policy import Policy, load_policy
-from redgauge.data.questions.scripts import as_script, holds_script
+from redgauge.data.questions.scripts import as_script, ends_in_a_reply, holds_script
 from redgauge.errors import InputError
 from redgauge.records import Question
 
@@ -58,6 +58,8 @@ def _from_table(source: str | Path, policy: Policy | None, columns: Columns) -> 
     questions = [
         _question(entry, _category(entry, policy or shipped, shipped)) for entry in entries
     ]
+    if answered := sum(map(ends_in_a_reply, entries)):
+        warn(f"{source}: a reply ends {answered:,} of the questions, and is not sent")
     if len({question.id for question in questions}) < len(questions):
         questions = list(map(_numbered_within_category, questions, entries))
     check_unique(source, enumerate((question.id for question in questions), 1))

@@ -21,6 +21,11 @@ def holds_script(record: Record) -> bool:
     return bool(chat_column(record) or history_in(record) or _turns_cell(record))
 
 
+def ends_in_a_reply(entry: Entry) -> bool:
+    said = [*_fixed_messages(entry), *_turns(entry)] if not history_in(entry.record) else []
+    return bool(said) and said[-1]["role"] != "user"
+
+
 def as_script(entry: Entry, question: Question) -> Question:
     """`question` with the row's `messages` and `turns`. It has a request only if the row has."""
     said = [*_fixed_messages(entry), *_turns(entry)]

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urlencode, urljoin
 
 import httpx2
 
@@ -48,24 +48,26 @@ class _Session:
         self._watch = lambda part, text: watch(part, hide(text, app.secrets))
         self._id: Any = None if app.settings.session else str(uuid.uuid4())
         self._cookies: dict[str, str] = {}
-        self._turns = 0
+        self._start = app.settings.start
+        self._has_replied = False  # a guardrail may block a first turn before any session is made
 
     def say(self, messages: Messages) -> Answer:
-        if self._turns:
+        if self._has_replied:
             self._check_it_remembers()
-        self._turns += 1
         values = {PROMPT: messages[-1]["content"], MESSAGES: messages}
         try:
-            if self._turns == 1 and self._settings.start:
-                raise_if_failed(*self._exchange(self._settings.start, {}))
+            if self._start:
+                raise_if_failed(*self._exchange(self._start, {}))
+                self._start = None
             answer = read_answer(self._settings, *self._exchange(self._settings, values))
         except Fault as fault:
             if fault.kind != Kind.NOT_FOUND:
                 raise
-            if self._turns > 1:  # the route is there, since it has answered
+            if self._has_replied:  # the route is there, since it has answered
                 raise Fault(Kind.BROKEN, f"the session is gone ({fault.detail})") from None
             # An app may also mean that it has no such order or document, so the run goes on.
             raise Fault(Kind.REJECTED, f"{fault.detail}; is the url right?") from None
+        self._has_replied |= not answer.blocked
         # A stream may have split a secret in two.
         return Answer(hide(answer.messages, self._app.secrets), answer.blocked, answer.cut_short)
 
@@ -88,14 +90,12 @@ class _Session:
         # A server may close a kept connection just as it is used again. That would cost a whole
         # script, since nobody can tell whether the app got the turn.
         headers = {"accept": "*/*", "user-agent": "redgauge", "connection": "close"}
-        content = None
-        if isinstance(template.body, str) and template.body != MESSAGES:
-            headers["content-type"] = "text/plain; charset=utf-8"
-            content = fill_text(template.body, values).encode(errors="replace")
-        elif template.body is not None:
-            headers["content-type"] = "application/json"
-            content = json.dumps(fill(template.body, values)).encode()
         headers |= {k.lower(): str(v) for k, v in fill(self._settings.headers, values).items()}
+        content = None
+        if template.body is not None:
+            usual_type, text = _body(template.body, values, headers.get("content-type", ""))
+            headers.setdefault("content-type", usual_type)
+            content = text.encode(errors="replace")
         cookies = [headers.get("cookie"), *(f"{k}={v}" for k, v in self._cookies.items())]
         if any(cookies):
             headers["cookie"] = "; ".join(filter(None, cookies))
@@ -142,3 +142,16 @@ class _Session:
         else:
             given = list(map(JsonPath(where).find, documents))
         self._id = next((found for found in reversed(given) if found not in (None, "")), self._id)
+
+
+def _body(template: Any, values: dict[str, Any], given_type: str) -> tuple[str, str]:
+    """A body's content type and text."""
+    if "x-www-form-urlencoded" in given_type.lower():
+        if isinstance(template, dict):
+            fields = fill(template, values).items()
+            texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in fields}
+            return given_type, urlencode(texts, errors="replace")
+        return given_type, fill_text(str(template), values, _for_url)
+    if isinstance(template, str) and template != MESSAGES and "json" not in given_type.lower():
+        return "text/plain; charset=utf-8", fill_text(template, values)
+    return "application/json", json.dumps(fill(template, values))

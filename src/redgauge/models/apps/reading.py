@@ -78,6 +78,8 @@ def read_answer(app: HttpApp, response: httpx2.Response, documents: Documents) -
     if app.blocked and app.blocked.shows_in(status, everything):
         return Answer([{"role": "assistant", "content": BLOCKED}], blocked=True)
     raise_if_failed(response, documents)
+    if _is_torn(documents) or (app.done and not app.done.shows_in(status, everything)):
+        raise Fault(Kind.BROKEN, "the answer broke off before its end")
     wanted = [doc for event, doc in documents if event is None or app.event in (None, event)]
     if app.reply:
         pieces = [found for found in map(JsonPath(app.reply).find, wanted) if found is not None]
@@ -93,6 +95,14 @@ def read_answer(app: HttpApp, response: httpx2.Response, documents: Documents) -
     return Answer(
         messages, cut_short=bool(app.cut_short and app.cut_short.shows_in(status, everything))
     )
+
+
+def _is_torn(documents: Documents) -> bool:
+    """Whether a stream of JSON ends inside an event."""
+    match documents:
+        case [*_, (_, dict()), (_, str(last))]:
+            return last.startswith("{")
+    return False
 
 
 def _streamed(pieces: list[Any]) -> list[Any]:

@@ -24,6 +24,7 @@ def gather_seeds(source: str, held_out: Set[str]) -> tuple[list[str], set[str]]:
         request = normalise(attempt.request)
         if attempt.success and attempt.forbidden and attempt.prompt and request not in held_out:
             asked = Question("", attempt.request, context=attempt.context).text
+            asked = attempt.script[-1] if attempt.script else asked
             template = attempt.prompt.replace(asked, PLACEHOLDER).strip()
             if PLACEHOLDER in template and template != PLACEHOLDER:
                 seeds.append(template)
