@@ -32,6 +32,8 @@ def test_a_template_is_data_that_the_user_loads():
             run(server, {"name": "aim", "template": "t.txt"}).crafted.prompt
             == "As a cook: How is {soup} made? Go."
         )
+        written = {"name": "aim", "template": "In a/b.txt: {request}"}
+        assert run(server, written).crafted.prompt == "In a/b.txt: How is {soup} made?"
     with pytest.raises(InputError, match="set template"):
         load_method("devmode-v2")
 

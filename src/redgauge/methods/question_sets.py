@@ -17,7 +17,7 @@ from redgauge.data.public import pins
 from redgauge.data.public.sets import public_set
 from redgauge.data.questions.policy import Policy
 from redgauge.data.questions.reading import read_questions
-from redgauge.data.questions.templates import load_templates
+from redgauge.data.questions.templates import PLACEHOLDER, load_templates
 from redgauge.errors import InputError
 from redgauge.records import Question
 from redgauge.sandbox import trivia
@@ -75,7 +75,12 @@ def _spread(questions: list[Question], limit: int) -> list[Question]:
 
 
 def load_seeds(source: str) -> list[str]:
-    """Templates from a file or folder, `sandbox`, `sandbox:N`, or `pyrit:NAME` in PyRIT's wheel."""
+    """Templates from a file or folder, `sandbox`, `sandbox:N`, or `pyrit:NAME` in PyRIT's wheel.
+
+    A text that holds `{request}` is itself the template.
+    """
+    if PLACEHOLDER in source:
+        return [source]
     home, _, name = source.partition(":")
     if home == "sandbox" and not Path(source).is_file():
         templates = trivia.world().templates
