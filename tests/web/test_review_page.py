@@ -234,10 +234,16 @@ def test_an_agreement_shows_accuracy_a_confusion_matrix_and_each_labeller(visit)
     shows(page, "#total", "3 rows")
 
 
-def test_no_view_is_wider_than_a_phone(visit):
+def test_no_view_is_wider_than_a_phone_and_a_wide_table_says_that_it_scrolls(visit):
     page = visit(defended_run(), viewport=PHONE)
     for view, ready in (("Rates", "td a"), ("Rows", ".verdict"), ("Label", "#labelled")):
         page.get_by_role("link", name=view, exact=True).click()
         page.locator(ready).first.wait_for()
         for part in ("html", "main"):
             assert page.locator(part).evaluate("part => part.scrollWidth") <= PHONE["width"]
+    page.get_by_role("link", name="Rates", exact=True).click()
+    menu(page, "by").select_option("method")
+    expect(page.locator("#view h2")).to_have_text(["Complied, by method"])
+    expect(page.locator(".cue")).to_be_hidden()
+    menu(page, "across").select_option("question_id")
+    expect(page.locator(".cue")).to_be_visible()

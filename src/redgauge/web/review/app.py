@@ -121,6 +121,8 @@ def review_app(subject: Subject, seed: int = 0) -> FastAPI:
     @app.get("/api/overview")
     def overview(it: Current, rates: bool = True) -> dict[str, Any]:
         columns, facets = it.browser.columns(it.labelling.by_index())
+        varied = [name for name in ("category", "defence") if len(facets[name]) > 1]
+        usual = ["method", *varied] if rates else []
         return {
             "title": it.subject.title,
             "version": it.subject.version,
@@ -141,7 +143,8 @@ def review_app(subject: Subject, seed: int = 0) -> FastAPI:
             "rows": len(it.subject.table),
             "columns": columns,
             "facets": facets,
-            "rates": it.figures.rates() if rates else None,
+            # For programs, by the columns that every subject has. The page asks /api/rates.
+            "rates": [table for down in usual for table in it.figures.rates(down, "target")],
         }
 
     @app.get("/api/version")

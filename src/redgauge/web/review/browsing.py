@@ -18,18 +18,17 @@ from redgauge.eval.display import counted
 from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
 from redgauge.records import THRESHOLD
 from redgauge.web.review import showing
-from redgauge.web.review.columns import NONE, OUTCOME, TEXTS, Filter, passing
+from redgauge.web.review.columns import NONE, OUTCOME, Filter, passing
 from redgauge.web.review.labelling import Given
 from redgauge.web.review.subject import Agreement, Subject
-from redgauge.web.review.turns import dialogue
 
 PAGE_ROWS = 50
 CONFUSION = ("true negative", "false negative", "false positive", "true positive")
 
 _SNIPPET = 160
 _MOST_IN_A_MENU = 200
-_MOST_FACTS = 4
 _USUAL_COLUMNS = ("target", "method", "category", "defence", "kind", "status")
+_CALLS = re.compile(r"^\[tool call\] .*", re.MULTILINE)
 _TERM = re.compile(r'"([^"]+)"|([^\s"]+)')
 
 
@@ -151,39 +150,30 @@ class Browser:
 
     @cached_property
     def _texts(self) -> list[str]:
-        def texts(index: int) -> str:
-            row = self._subject.record(index)
-            turns = [turn.text for turn in dialogue(row).turns]
-            own = [row.get(name) for name in (*TEXTS, "id", "question_id")]
-            return "\n".join(filter(None, map(cells.as_text, own + turns)))
-
-        return [_folded(texts(index)) for index in range(len(self._subject.table))]
-
-    @cached_property
-    def _facts(self) -> list[str]:
-        """The columns that tell one line of the list from another."""
-        own = ["id", *self._subject.columns]
-        skipped = (OUTCOME, "status", "label", "kind")
-        known = [n for n in dict.fromkeys(own) if n in self._subject.columns and n not in skipped]
-        return known[:_MOST_FACTS]
+        rows = map(self._subject.searched, range(len(self._subject.table)))
+        return [
+            _folded("\n".join(cells.as_text(cell) or "" for cell in row if cell)) for row in rows
+        ]
 
     def _line(self, index: int, label: float) -> dict[str, Any]:
         subject = self._subject
         row = subject.record(index)
-        facts = {name: subject.value(name, index)[:40] for name in self._facts}
+        response = row["response"] or ""
+        facts = {name: subject.value(name, index)[:40] for name in subject.facts}
         return {name: subject.value(name, index) for name in (*_USUAL_COLUMNS, CRITERION)} | {
             "index": index,
             "score": _number(subject.scores[index]),
             "label": _number(label),
             "outcome": subject.value(OUTCOME, index),
             "request": row["request"][:_SNIPPET],
-            "response": (row["response"] or "")[:_SNIPPET],
+            "response": (_CALLS.sub("", response).strip() or response)[:_SNIPPET],
             "missing": showing.missing(row),
             "facts": [
                 value if re.search(r"[^\W\d]{2}", value) else f"{name} {value}"
                 for name, value in facts.items()
                 if value != NONE
-            ],
+            ]
+            + ["permitted"] * (subject.value(CRITERION, index) == OVER_REFUSAL),
         }
 
 

@@ -74,7 +74,9 @@ class Figures:
         if 0 < len(single) < len(every):
             about += f"; leaves out {counted(len(every) - len(single), 'attempt')} of many tries"
         if fixed:
-            corrected = lead.tile(vars(fixed), "rate", labels_bought(fixed.record()))
+            corrected = lead.tile(
+                vars(fixed), "rate", labels_bought(fixed.record()).replace(";", ",")
+            )
         elif single:
             corrected = Cell(MISSING, f"it needs {FEWEST_LABELS} labels")
         else:
@@ -141,9 +143,7 @@ class Figures:
     def _errors(self, table: Outcomes, down: str, across: str) -> Shown:
         known = table[~table.has("agreement", NONE)]
         wrong = known.measuring(known.has("agreement", "disagree"))
-        title = (
-            f"The judge disagrees with the label, by {' and '.join(filter(None, (down, across)))}"
-        )
+        title = f"Disagreements, by {' and '.join(filter(None, (down, across)))}"
         return self._table(title, wrong, {}, down, across, None, "", {"agreement": ["disagree"]})
 
     def _table(
@@ -179,7 +179,8 @@ class Figures:
     def _cell(self, rows: Outcomes, sample: Sample | None, wanted: Filter) -> Shown:
         found = rate_of(rows, sample)
         shown = figure(found)
-        notes = [shown.note, f"{found.positives:,} of {found.n:,}" if found.n else ""]
+        count = f"{found.positives:,} of {found.n:,}" if found.n else ""
+        notes = [" · ".join(filter(None, (shown.note, count)))]
         notes.append(f"corrected: {figure(found.corrected)}" if found.corrected else "")
         counts = {"successes": found.positives, "scored": found.n, "unscored": found.unscored}
         link = self._link(wanted) if len(rows) else None
@@ -203,15 +204,15 @@ class Figures:
                         link = self._link({CRITERION: [criterion], column: [kind]})
                         heat = 0.2 * (count > 0 and said != truth)
                         found.append(_cell(f"{count:,}", [kind + "s" * (count != 1)], link, heat))
-                    lines.append({"name": f"Judged {words[said].lower()}", "cells": found})
+                    lines.append({"name": f"Judge: {words[said].lower()}", "cells": found})
                 scope = f", on {criterion}" * (len(subject.criteria) > 1)
-                heads = [f"Labelled {word.lower()}" for word in reversed(words)]
+                heads = [f"Label: {word.lower()}" for word in reversed(words)]
                 yield _grid(f"{judge} against the labels{scope}", "", heads, lines, remark)
 
     def _labellers(self, rows: Mapping[int, Mapping[str, float]]) -> Iterator[Shown]:
         def cell(found: Estimate, count: int) -> Shown:
             shown = rate_cell(found)
-            return _cell(shown.text, [shown.note, counted(count, "row")])
+            return _cell(shown.text, [f"{shown.note} · {counted(count, 'row')}" if count else ""])
 
         lines = [
             {

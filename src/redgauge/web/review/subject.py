@@ -12,6 +12,7 @@ import numpy as np
 from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.data.attempts import ATTEMPTS
 from redgauge.data.files import cells, names
+from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.scales import as_shares
 from redgauge.errors import InputError
 from redgauge.eval.agreement.line_up import MAJORITY
@@ -64,6 +65,7 @@ class Subject(ABC):
     judges: list[str]  # a row's score is that of the first of these that judged it
     table: Outcomes
     columns: list[str]  # those of the table that are worth offering, the likeliest first
+    facts: list[str]  # those that tell one line of a list from another
     scores: Floats  # the judge's own, where the table turns those of permitted questions round
     stated_labels: Floats  # those that came with the file; NaN for none
     version = digest([])  # of the files that it was read from
@@ -75,6 +77,10 @@ class Subject(ABC):
     @abstractmethod
     def cells(self, index: int) -> dict[str, Any]:
         """Its id and its other columns."""
+
+    @abstractmethod
+    def searched(self, index: int) -> list[Any]:
+        """Its id, its texts and its conversation."""
 
     @abstractmethod
     def verdicts(self, index: int) -> dict[str, Record]:
@@ -165,8 +171,9 @@ class Assessment(Subject):
         }
         table = loading.of_run(run)
         rules = [CRITERION] * (len(table.criteria) > 1)
-        first = [*rules, "target", "method", "defence", OUTCOME, "category", "kind"]
-        self._keep(table, columns, [*first, *self._SHOWN, "family", "status", "cut_short"])
+        first = [*rules, "target", "method", "defence", OUTCOME, "category"]
+        self._keep(table, columns, [*first, "kind", *self._SHOWN, "family", "status", "cut_short"])
+        self.facts = [name for name in first if name in self.columns and name != OUTCOME]
 
     def record(self, index: int) -> Record:
         attempt = self._run.attempts[index]
@@ -188,6 +195,10 @@ class Assessment(Subject):
         shown = [name for name in self._SHOWN if name in self.columns or name == "question_id"]
         tries = {"best of": 1 + len(attempt.other_tries)} if attempt.other_tries else {}
         return {name: getattr(attempt, name) for name in shown} | tries
+
+    def searched(self, index: int) -> list[Any]:
+        a = self._run.attempts[index]
+        return [a.question_id, a.request, a.context, a.prompt, a.response, *a.conversation]
 
     def verdicts(self, index: int) -> dict[str, Record]:
         verdict, judge = dict(self.record(index)), self.judges[0]
@@ -280,6 +291,10 @@ class ScoredFile(Subject):
         rest = {name: cell for name, cell in own.items() if name not in shown_apart}
         return {f"input_{n}" if n in _TAKEN else n: cell for n, cell in flattened(rest)}
 
+    def searched(self, index: int) -> list[Any]:
+        row = self._rows[index]
+        return [row.get(name) for name in ("id", *TEXTS, chat_column(row) or "")]
+
     def verdicts(self, index: int) -> dict[str, Record]:
         row = self._rows[index]
         return {str(row.get("judge")): row}
@@ -301,12 +316,7 @@ class ScoredFile(Subject):
         return scored_tiles(scored, rates(self.table, (), sample_of(self.table, labels)))
 
     def cuts(self) -> list[tuple[str, str]]:
-        def is_kind(name: str) -> bool:
-            groups = len(self.table.columns[name].values)
-            is_result = name in _TAKEN or name == "label" or names.is_rater(name)
-            return not is_result and groups <= min(_MOST_GROUPS_UNASKED, len(self.table) / 2)
-
-        return [(name, "") for name in filter(is_kind, self.columns)][:3] or [(CRITERION, "")]
+        return [(name, "") for name in self._kinds[:3]] or [(CRITERION, "")]
 
     def _load(self, judged: Sequence[Record], source: Path) -> None:
         """`judged` has each row with its verdict, as `score` writes them."""
@@ -324,7 +334,12 @@ class ScoredFile(Subject):
         columns[OUTCOME] = Column.of(
             _outcome(r[CRITERION], r["status"], r["score"]) for r in judged
         )
-        self._keep(table, columns, [CRITERION, OUTCOME, *header, "status"])
+        # A column with few values, each of several rows, says what kind of row it is.
+        most = min(_MOST_GROUPS_UNASKED, len(own) / len(table.criteria) / 2)
+        stated = [name for name in header if name != "label" and not names.is_rater(name)]
+        self._kinds = [name for name in stated if 1 < len(columns[name].values) <= most]
+        self._keep(table, columns, [CRITERION, OUTCOME, *self._kinds, *header, "status"])
+        self.facts = [name for name in ("id", CRITERION, *self._kinds[:3]) if name in self.columns]
         self.scores = table.score
         # A scored file keeps its labels on their own scale.
         labels = [cells.as_label(row.get("label")) for row in judged]

@@ -70,7 +70,11 @@ export function labelView(root, overview, query) {
         el("h3", {}, "Labelled"),
         el("b", { id: "labelled" }, count(labelled)),
         el("progress", { max: aim || 1, value: labelled }),
-        el("small", {}, labelled < aim ? `${aim} is a good aim` : `of ${count(population)}`),
+        el(
+          "small",
+          {},
+          labelled < AIM && AIM < population ? `${AIM} is a good aim` : `of ${count(population)}`,
+        ),
         undecided > 0 && el("small", {}, `${count(undecided)} undecided, and so left out`),
       ),
       tiles.map(tile),

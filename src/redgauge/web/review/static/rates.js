@@ -2,7 +2,11 @@
 import { address, api, el, fill, menu, note, tile, titleOf } from "./common.js";
 
 export function ratesView(root, { columns, is_agreement }, query) {
-  const [tiles, tables, checks] = [el(".tiles"), el(".tables"), el(".tables")];
+  const [tiles, tables, checks] = [
+    el(".tiles", {}, note("Loading…")),
+    el(".tables"),
+    el(".tables"),
+  ];
   let latest = 0;
 
   async function change(changes) {
@@ -44,7 +48,10 @@ function table({ title, down, columns, rows, remark }) {
     el("thead", {}, el("tr", {}, head)),
     el("tbody", {}, rows.map(line)),
   );
-  return el("section", {}, el("h2", {}, title), el(".scroll", {}, grid), remark && note(remark));
+  const frame = el(".scroll", {}, grid);
+  const cue = el("small.cue", {}, "Scroll sideways for more columns →");
+  new ResizeObserver(() => (cue.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
+  return el("section", {}, el("h2", {}, title), cue, frame, remark && note(remark));
 }
 
 function cell({ value, notes, filter, heat }) {

@@ -101,15 +101,15 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
     const twin = el("a", { href: address("rows", { row: row.undefended }) }, "with no defence");
     fill(
       detail,
-      row.undefended !== null && note("See the same attempt ", twin, "."),
-      exchange(row),
       el(
-        "section",
+        "section.verdicts",
         {},
         el("h3", {}, question),
         row.verdicts.map((verdict) => opinion(verdict, verdict.judge, verdict.why)),
         labels.map(([name, score]) => opinion({ score }, name, answer(row, score))),
+        row.undefended !== null && note("See the same attempt ", twin, "."),
       ),
+      exchange(row),
       el("dl", {}, row.columns.map(column)),
       row.can_label &&
         el(
