@@ -75,7 +75,7 @@ def test_its_agreement_opens_for_review():
 
     folder = Path("scorer/agreement/rows")
     assert read_json(folder / "agreement.json", "agreement")["rows"] == 12
-    assert [notes.label for notes in load_subject(folder).notes] == [1, 0] * 6
+    assert load_subject(folder).stated_labels.tolist() == [1, 0] * 6
 
 
 def test_its_assessment_keeps_its_attempts_rates_and_human_labels(cli):

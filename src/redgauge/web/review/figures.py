@@ -106,14 +106,13 @@ class Figures:
         }
 
     def _tile(self, title: str, cell: Cell) -> Shown:
-        wanted = cell.rows and {name: list(map(as_text, own)) for name, own in cell.rows.items()}
+        wanted = {name: list(map(as_text, own)) for name, own in (cell.rows or {}).items()}
         notes = [note for note in cell.note.split("; ") if note]
-        return {"title": title, "value": cell.text, "notes": notes, "filter": self._link(wanted)}
+        link = self._link(wanted) if wanted else None
+        return {"title": title, "value": cell.text, "notes": notes, "filter": link}
 
-    def _link(self, wanted: Filter | None) -> dict[str, str | list[str]] | None:
+    def _link(self, wanted: Filter) -> dict[str, str | list[str]]:
         """Without the columns that have no other value, which would only lengthen an address."""
-        if wanted is None:
-            return None
         known = self._subject.table.columns
         return {
             name: values[0] if len(values) == 1 else values
