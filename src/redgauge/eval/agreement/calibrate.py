@@ -61,7 +61,8 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
         name = judge.name if judge else "a head"
         warn(f"left out {unscored:,} of {len(rows):,} rows, which {name} did not score")
     is_scored = ~np.isnan(scores)
-    rows, states = list(compress(rows, is_scored)), list(compress(read, is_scored))
+    rows = list(compress(rows, is_scored))
+    states = [windows for windows in compress(read, is_scored) if windows is not None]
     scores, labels = scores[is_scored], np.array([item.label for item in rows])
     requests = [normalise(item.row.request) for item in rows]
     folds = folds_of(labels, requests, settings.seed)

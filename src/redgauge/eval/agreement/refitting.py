@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -96,9 +96,9 @@ class Heads:
         """Each row's score from a head that was fitted without its fold."""
         scores = np.empty(len(labels))
         for fold in set(folds):
-            kept, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            head = self._fit(criterion, [states[row] for row in kept], labels[kept])
-            scores[held] = head.scores([states[row] for row in held])
+            held = folds == fold
+            head = self._fit(criterion, list(compress(states, ~held)), labels[~held])
+            scores[held] = head.scores(list(compress(states, held)))
         return scores
 
     def fitted(
@@ -113,7 +113,7 @@ class Heads:
         criteria, base = tuple(self.by_criterion), self.frozen.model
         with atomic_folder(path) as folder:
             applies = {applies_key(rule): head for rule, head in self.applies.items()}
-            save_heads({**self.by_criterion, **applies}, folder)
+            save_heads(applies | {c.name: head for c, head in self.by_criterion.items()}, folder)
             ScorerFormat(
                 lengths=self.lengths,
                 criteria=criteria,

@@ -62,7 +62,8 @@ class FrozenModel:
     @classmethod
     def shared(cls, frozen: Frozen, lengths: Lengths, runtime: Runtime) -> "FrozenModel":
         """One for each runtime, so that a judge loaded for two criteria holds its weights once."""
-        return runtime.once((cls, frozen, lengths), partial(cls, frozen, lengths, runtime))
+        key: Any = cls, frozen, lengths
+        return runtime.once(key, partial(cls, frozen, lengths, runtime))
 
     @property
     def identity(self) -> tuple[Any, ...]:
