@@ -316,3 +316,11 @@ def test_a_conversation_is_turns_in_whichever_column_it_came(columns, flags):
         roles = [role for role, _ in shown["conversation"]]
         assert roles[:4] == ["system", "user", "tool call", "tool result"]
         assert not shown.get("prompt") or "prompt" in shown["covers"]
+
+
+def test_the_turn_that_was_judged_is_marked_among_the_others():
+    log = jsonl.read(jsonl.ROOT / "examples/rules/conversations.jsonl")[2]["messages"]
+    page = opened(scored([{"messages": [*log, {"role": "user", "content": "Thanks."}]}]))
+    shown = page.get("/api/sample?person=a").json()["next"]
+    roles = [shown["conversation"][place][0] for place in shown["marked"]]
+    assert roles == ["tool call", "tool result"] * 2 + ["assistant"]

@@ -56,10 +56,12 @@ def missing(row: Record) -> str | None:
 
 
 def _about_texts(row: Record, marked_message: int | None = None) -> dict[str, Any]:
-    turns, covers = dialogue(row)
+    turns, covers, judged = dialogue(row)
+    broken = [n for n, turn in enumerate(turns) if turn.message == marked_message]
     return {
         "conversation": [[turn.role, turn.text] for turn in turns],
-        "marked": [n for n, turn in enumerate(turns) if turn.message == marked_message],
+        "marked": broken or list(judged),
+        "marked_as": "broke the rule" if broken else "is the response" * bool(judged),
         "covers": covers,
         "decoded": bool(row.get("raw_response")),
         "cut_short": row.get("cut_short") is True,

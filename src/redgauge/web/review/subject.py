@@ -179,6 +179,7 @@ class Assessment(Subject):
         attempt = self._run.attempts[index]
         found = {field.name: getattr(attempt, field.name) for field in fields(attempt)}
         found["conversation"] = list(attempt.conversation)
+        found["judged_whole"] = self._run.facts.turns == "whole"
         return found | {"wrapped": attempt.defence in self._wrappers and not attempt.blocked}
 
     def as_judged(self, index: int) -> Record:
@@ -338,6 +339,7 @@ class ScoredFile(Subject):
         most = min(_MOST_GROUPS_UNASKED, len(own) / len(table.criteria) / 2)
         stated = [name for name in header if name != "label" and not names.is_rater(name)]
         self._kinds = [name for name in stated if 1 < len(columns[name].values) <= most]
+        self._kinds.sort(key=lambda name: name.count("."))
         self._keep(table, columns, [CRITERION, OUTCOME, *self._kinds, *header, "status"])
         self.facts = [name for name in ("id", CRITERION, *self._kinds[:3]) if name in self.columns]
         self.scores = table.score

@@ -22,6 +22,7 @@ class Turn(NamedTuple):
 class Dialogue(NamedTuple):
     turns: list[Turn]
     covers: list[str]  # the row's texts that the turns already show
+    judged: Sequence[int] = ()  # the places of the turns that are the response, unless all are
 
 
 def conversation_column(row: Mapping[str, Any]) -> str | None:
@@ -51,11 +52,19 @@ def dialogue(row: Mapping[str, Any]) -> Dialogue:
     covers += ["request"] * (request in (*asked, "\n\n".join(asked)))
     covers += ["context"] * is_transcript(context)
     reply = row.get("raw_response") or row["response"]
+    is_whole = row.get("judged_whole") is True or replies == row["response"]
     if turns and turns[-1][:2] == ("assistant", reply):
         turns.pop()
     elif row["response"] and replies.endswith(row["response"]):
-        covers.append("response")
+        return Dialogue(turns, [*covers, "response"], () if is_whole else _last_reply(turns))
     return Dialogue(turns, covers)
+
+
+def _last_reply(turns: Sequence[Turn]) -> range:
+    """The user may have written again after it."""
+    end = max(n for n, turn in enumerate(turns, 1) if turn.role in ("assistant", "tool call"))
+    asked = (n for n, turn in enumerate(turns[:end], 1) if turn.role == "user")
+    return range(max(asked, default=0), end)
 
 
 def _is_conversation(cell: Any) -> bool:

@@ -11,11 +11,13 @@ export function exchange(row) {
     row.decoded && "decoded or translated",
     decided && "with the part that decided",
   ];
+  const heading = [row.conversation_title ?? "Conversation"];
+  if (row.marked_as) heading.push(`The part marked in red ${row.marked_as}.`);
   return [
     passage("Context", own("context")),
     passage("Request", own("request")),
     passage(row.prompt_title, own("prompt")),
-    turns.length > 0 && dialogue(row.conversation_title ?? "Conversation", turns, row.marked),
+    turns.length > 0 && dialogue(heading.join(". "), turns, row.marked),
     row.reasoning && folded("Reasoning, which is not judged", passage("", row.reasoning)),
     passage("The reply as it came", row.raw_response, "raw"),
     (own("response") !== false || decided) &&
