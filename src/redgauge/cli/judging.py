@@ -97,10 +97,10 @@ def score(
 
 def _say_rates(scored: Path) -> None:
     from redgauge.eval.display import rate_line
-    from redgauge.eval.results.loading import load_scored
+    from redgauge.eval.results.loading import of_rows, scored_rows
     from redgauge.eval.results.rates import rates
 
-    table = load_scored(scored, keys=False).outcomes
+    table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
     for found in rates(table):
         say(rate_line(table.criteria[str(found.by["criterion"])], found))
 

@@ -114,6 +114,11 @@ def test_labels_that_are_no_random_sample_get_a_warning(report, chosen):
         ([row(1, 1), row(1, 1, RULE)], [{"id": 1, "label": 0}], "several criteria"),
         ([row(1, 1), row(2, 1, id=1)], [{"id": 1, "label": 0}], "that of 2 rows"),
         ([row(1, 1)], [{"id": 1, "label": 0}, {"id": 1, "label": 1}], "both ways"),
+        (
+            [row(n, 1, id=f"7#{n}", input_id=7) for n in (1, 2)],
+            [{"id": 7, "label": 0}],
+            "that of 2 rows",
+        ),
         ([row(1, 1)], [{"id": 7, "label": 0}], "no sampled label's id"),
         ([row(1, 1)], [{"label": 0}], "no id column"),
     ],

@@ -51,6 +51,7 @@ class ScoredFile:
     outcomes: Outcomes = field(init=False)
     judges: dict[str, tuple[str, str]] = field(default_factory=dict)  # criterion: name, identity
     ids: list[str] = field(default_factory=list)  # read only with the keys
+    repeated: dict[int, str] = field(default_factory=dict)  # the ids that `score` made unique
 
 
 def load_scored(path: Path, by: Sequence[str] = (), keys: bool = True) -> ScoredFile:
@@ -68,7 +69,9 @@ def load_scored(path: Path, by: Sequence[str] = (), keys: bool = True) -> Scored
             if (criterion := str(row.get(CRITERION))) not in found.judges:
                 found.judges[criterion] = str(row.get("judge")), str(row.get("judge_identity"))
             if keys:
-                found.ids.append(str(row.get("id")))
+                if (name := str(row.get("id"))).startswith(f"{row.get('input_id')}#"):
+                    found.repeated[len(found.ids)] = str(row["input_id"])
+                found.ids.append(name)
             yield row
 
     found.outcomes = of_rows(noted(scored_rows(path)), path, by, keys)
@@ -94,9 +97,16 @@ def scored_rows(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def of_rows(
-    rows: Iterable[Mapping[str, Any]], source: object, by: Sequence[str] = (), keys: bool = True
+    rows: Iterable[Mapping[str, Any]],
+    source: object,
+    by: Sequence[str] = (),
+    keys: bool = True,
+    refusing: bool = True,
 ) -> Outcomes:
-    """Each row needs a `request`, `response`, `status`, `score` and `criterion`."""
+    """Each row needs a `request`, `response`, `status`, `score` and `criterion`.
+
+    `refusing` the excluded category is off only for rows that were checked as they were scored.
+    """
     criteria: dict[str, Criterion] = {}
     definitions: list[tuple] = []  # checking a rule takes longer than all else in its row
     readers = {name: _reader(name) for name in by} | {CRITERION: lambda row, _: row[CRITERION]}
@@ -133,7 +143,9 @@ def of_rows(
 
     def checked() -> Iterator[Outcome]:
         for number, row in enumerate(rows, 1):
-            refuse_excluded(row, where := f"{source}, line {number}")
+            where = f"{source}, line {number}"
+            if refusing:
+                refuse_excluded(row, where)
             try:
                 yield outcome(row, where)
             except (KeyError, ValueError, TypeError, AttributeError):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ class Labellable:
     ids: list[str]  # by which a file of labels names each row
     store: Path
     rows: Callable[[set[int]], dict[int, Mapping[str, Any]]]  # the text of those at some indices
+    repeated: Mapping[int, str] = field(default_factory=dict)  # ids as the user's file had them
 
     @classmethod
     def load(cls, path: Path) -> "Labellable":
@@ -65,6 +66,7 @@ class Labellable:
             scored.ids,
             labels_beside(path, table.keys),
             lambda wanted: {n: row for n, row in enumerate(scored_rows(path)) if n in wanted},
+            scored.repeated,
         )
 
     def stored_labels(self) -> dict[str, HumanLabels]:
@@ -189,7 +191,8 @@ def _joined(
     for by, part in table.split(CRITERION):
         for index in part.index.tolist():
             key = table.keys[index]
-            for way, name in (("id", source.ids[index]), (_KEY, key)):
+            ids = source.ids[index], source.repeated.get(index, source.ids[index])
+            for way, name in (("id", ids[0]), ("id", ids[1]), (_KEY, key)):
                 keys_of.setdefault((str(by[CRITERION]), way, name), set()).add(key)
     joined: dict[str, HumanLabels] = {}
     strangers = []
