@@ -59,7 +59,10 @@ def span(estimate: Mapping[str, Any]) -> str:
     """Such as "31–46"."""
     if estimate["low"] is None:
         return ""
-    return "–".join(f"{estimate[end] * 100:.{decimals_of(estimate)}f}" for end in ("low", "high"))
+    decimals = decimals_of(estimate)
+    step = 10.0**-decimals  # so that rounding never leaves 0–0 or 100–100
+    low, high = min(estimate["low"] * 100, 100 - step), max(estimate["high"] * 100, step)
+    return f"{low:.{decimals}f}–{high:.{decimals}f}"
 
 
 def decimals_of(estimate: Mapping[str, Any]) -> int:

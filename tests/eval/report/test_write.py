@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.report import made_up_attempts
 from redgauge.eval.report import print_summary, write_reports
-from redgauge.eval.report.page import percent
+from redgauge.eval.report.page import percent, span
 from redgauge.eval.report.write import MOST_EXAMPLES
 from redgauge.records import Cost
 from tests.support.attempts import attempt, cell, stored
@@ -79,6 +79,7 @@ def test_names_stay_text_outside_the_page(tmp_path, capsys):
 
 def test_rounding_never_claims_never_or_always():
     assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", ">99%", "100%"]
+    assert span({"low": 0.99999, "high": 1}) == "99.9–100.0"
 
 
 def test_a_wrapper_is_not_said_to_be_bypassed(tmp_path):
