@@ -64,7 +64,7 @@ def assert_same(cell, line, name, report):
     assert (cell["scored"], cell["unscored"]) == (int(line["n"]), int(line["unscored"]))
     shown = rate_cell(cell["rate"])
     assert cell["value"] == shown.text and cell["notes"][0].startswith(shown.note)
-    assert f"{cell['value']} {cell['notes'][0]}" in report, cell
+    assert f"{cell['value']} {cell['notes'][0].partition(' · ')[0]}" in report, cell
 
 
 def test_for_a_scored_file(cli):

@@ -288,7 +288,8 @@ class _Step:
         So whatever the test left out is counted as good before, and as bad after.
         """
         (old, new), sign = self.tested[group], self.sign(group)
-        tests, found = self.tests[group.defence is None], {}
+        # It is a second look at each group, and counting it so keeps false alarms under 5%.
+        tests, found = 2 * self.tests[group.defence is None], {}
         if old.rows["in_doubt"].any() or new.rows["in_doubt"].any():
             worst = _settled(old, sign < 0), _settled(new, sign > 0)
             found["if its unscored rows or failed calls hid bad outcomes"] = self.change(
