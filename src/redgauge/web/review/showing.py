@@ -5,7 +5,7 @@ from typing import Any
 
 from redgauge.data.files import cells, names
 from redgauge.records import Status
-from redgauge.web.review.subject import Record, Subject
+from redgauge.web.review.subject.base import Record, Subject
 from redgauge.web.review.turns import dialogue
 
 _NO_VERDICT = {
