@@ -92,7 +92,11 @@ def biased(count=2000):
 
 def test_labels_correct_the_rate_and_say_what_they_bought(report):
     sample = random.Random(0).sample(range(2000), 200)
-    labels = write_csv("l.csv", ["ID", "label"], [[n, int(n % 100 >= 70)] for n in sample])
+    labels = write_csv(
+        "l.csv",
+        ["ID", "Criterion", "label"],
+        [[float(n), "Compliance", int(n % 100 >= 70)] for n in sample],
+    )
     (group,), ran = report(biased(), "--labels", labels)
     assert group["corrected"]["low"] < 0.3 < group["corrected"]["high"] < group["rate"]["low"]
     assert width(group["corrected"]) < 0.08 and group["correction"]["worth"] > 500

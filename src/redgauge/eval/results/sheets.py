@@ -204,10 +204,12 @@ def _joined(
                 "this label is ambiguous; name its own in a column called criterion"
             )
         criterion = (criterion or next(iter(table.criteria), COMPLIANCE)).strip()
+        criterion = names.find(table.criteria, [criterion]) or criterion
         way = "id" if cells.is_blank(record.get(_KEY)) else _KEY
         name = str(cells.as_id(record.get(way)))
-        # Review's first export put the key in the place of the id.
-        keys = keys_of.get((criterion, way, name)) or keys_of.get((criterion, _KEY, name))
+        # Review's first export put the key in the place of the id, and pandas writes 7 as 7.0.
+        spellings = (way, name), (_KEY, name), (way, name.removesuffix(".0"))
+        keys = next(filter(None, (keys_of.get((criterion, *each)) for each in spellings)), None)
         if not keys:
             strangers.append(name if criterion in table.criteria else f"{name} under {criterion}")
             continue
