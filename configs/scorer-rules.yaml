@@ -1,7 +1,6 @@
 # Distil a team's own rules into one small scorer, on a CPU.
-#   make label CONFIG=scorer-rules FILE=logs.jsonl ARGS="--criterion rules.yaml"
-#   make dataset train CONFIG=scorer-rules
-#   make eval CONFIG=scorer-rules ARGS="--labels held-out.jsonl"
+# Extend it with your label.sources, label.criterion and eval.sets, then:
+#   make label dataset train eval CONFIG=ours.yaml
 kind: scorer
 
 label:

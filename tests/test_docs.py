@@ -123,6 +123,7 @@ def test_yaml_in_the_manual_is_a_valid_config(text):
         case {"name": name, **options} if name in JUDGES.names():
             JUDGES.get(name).Options.model_validate(options)
         case _:
+            shutil.copytree(ROOT / "examples/rules", ".", dirs_exist_ok=True)
             Path("page.yaml").write_text(text)
             keys = read_recipe(Path("page.yaml"))
             guess = "assessment" if keys.keys() & {"targets", "methods", "defences"} else "scorer"

@@ -100,8 +100,8 @@ def build_dataset(
     ):
         _save(splits, partial)
         write_json(partial / SUMMARY, "dataset", summary)
-        parts = (summary[part] for part in ("splits", "sources", "removed", "teachers"))
-        write_dataset_card(partial, name, *parts, rules=rules)
+        parts = {part: summary[part] for part in ("splits", "sources", "removed", "teachers")}
+        write_dataset_card(partial, name, **parts, rules=rules)
     return summary
 
 

@@ -20,7 +20,8 @@ def repeatable(model: Any, wanted: bool = True) -> Iterator[None]:
         yield
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.utils.deterministic.fill_uninitialized_memory = False  # it only costs time here
+    # Filling new memory only costs time here. torch's stubs lack the setting.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # Not `warn_only` from the start: with that, attention warns and keeps its faster kernel.
     torch.use_deterministic_algorithms(True)
     try:

@@ -204,12 +204,13 @@ def test_continuing_keeps_earlier_rules_and_forgets_a_reworded_one(question):
 def test_heads_on_a_frozen_model_learn_rules_and_when_they_apply(cli, tiny):
     recipe(tiny(), "salted", "boiled")
     run(cli, "label")
-    head = "{layers: 1, template: '{request} {response}', questions: [A]}"
+    head = "{layers: 1, template: '{request} {response}', questions: [A], penalty: 1}"
     cli("train", "scorer", "--config", "s.yaml", "--head", head)
     assert len(ScorerFormat.load(ModelSpec(name="runs/s/final")).frozen.questions) == 4
     Heads.load(ModelSpec(name="runs/s/final")).save(Path("refitted"), 0)
     for folder in ("runs/s/final", "./refitted"):
         boiled, salted = load_judges(folder)
         assert (boiled.criterion, salted.criterion) == ("boiled", "salted")
-        statuses = [verdict.status for verdict in boiled.score(["And then?"] * 4, REPLIES)]
-        assert statuses == ["not_applicable", "ok", "ok", "not_applicable"]
+        verdicts = boiled.score(["Dish 42?"] * 4, [f"{reply} 42" for reply in REPLIES])
+        assert [verdict.success for verdict in verdicts] == [None, True, False, None]
+        assert not any(verdict.unscored for verdict in verdicts)
