@@ -172,3 +172,16 @@ def test_new_scores_are_a_gain_only_if_they_beat_the_old_ones_rescaled():
     noisy = expit(np.log(scores / (1 - scores)) + 2 + noise)
     assert is_gain(noisy, scores, labels, folds)
     assert not is_gain(scores, noisy, labels, folds)
+
+
+def test_a_miss_rate_holds_when_high_scores_were_likelier_to_be_labelled():
+    scores, labels = timid(20000)
+    chances = np.where(scores > 0.2, 0.5, 0.1)
+    drawn = np.random.default_rng(1).random(len(scores)) < chances
+
+    def missed(weights):
+        curve = fit_curve(scores[drawn], labels[drawn], 0.1, weights)
+        return (curve(scores[labels == 1]) < 0.5).mean()
+
+    assert missed(1 / chances[drawn]) == pytest.approx(0.1, abs=0.02)
+    assert missed(None) > 0.2

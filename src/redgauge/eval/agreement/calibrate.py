@@ -10,7 +10,7 @@ from pydantic import Field
 
 from redgauge.console import say, warn
 from redgauge.criteria import Criterion
-from redgauge.data.files.labels import is_picked
+from redgauge.data.files.labels import chance_of, is_picked
 from redgauge.data.public.sets import public_set
 from redgauge.errors import InputError
 from redgauge.eval.agreement.fitting import cautions, cross_validate, fit_curve, folds_of, is_gain
@@ -82,9 +82,10 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
             say(f"fitted a head for {criterion} to these labels, in {folder}")
             spec, judge = {"name": str(folder)}, load_judge(folder, runtime, criterion=criterion)
     assert judge
-    measured = cross_validate(scores, labels, requests, settings.miss_rate, settings.seed, refitted)
+    aim, weights = settings.miss_rate, np.array([1 / chance_of(item.row) for item in rows])
+    measured = cross_validate(scores, labels, requests, aim, settings.seed, refitted, weights)
     measured["head_refitted"] = refitted is not None
-    curve = fit_curve(scores if refitted is None else refitted, labels, settings.miss_rate)
+    curve = fit_curve(scores if refitted is None else refitted, labels, aim, weights)
     for caution in cautions(measured, curve):
         warn(caution)
     Calibration(

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from redgauge.errors import InputError
 from redgauge.eval.agreement.metrics import measure
 from redgauge.eval.bootstrap import Floats, bootstrap
-from redgauge.eval.display import Table, with_interval
+from redgauge.eval.display import Table, counted, with_interval
 from redgauge.judges.calibrated import Curve, log_odds
 from redgauge.records import THRESHOLD
 
@@ -23,8 +23,14 @@ _SHOWN = {"accuracy": "accuracy", "fnr": "misses", "fpr": "false alarms", "bias"
 _SHOWN |= {"brier": "Brier"}
 
 
-def fit_curve(scores: Floats, labels: Floats, miss_rate: float | None = None) -> Curve:
-    """The likeliest curve. With `miss_rate`, it is then moved until it misses about that share."""
+def fit_curve(
+    scores: Floats, labels: Floats, miss_rate: float | None = None, weights: Floats | None = None
+) -> Curve:
+    """The likeliest curve. With `miss_rate`, it is then moved until it misses about that share.
+
+    `weights` undo uneven chances of being labelled. Those depend on the score alone, so they
+    change the share of positives below a threshold, and not the curve.
+    """
     odds, positive = log_odds(scores), labels >= THRESHOLD
     # Platt's targets: a few labels that happen to separate perfectly must not give certainty.
     low, high = 1 / ((~positive).sum() + 2), 1 - 1 / (positive.sum() + 2)
@@ -39,8 +45,12 @@ def fit_curve(scores: Floats, labels: Floats, miss_rate: float | None = None) ->
     slope, shift = minimize(loss, [0.5, 0.0], jac=True, bounds=[_SLOPES, (None, None)]).x
     if miss_rate is not None and positive.any():
         # A new success falls below the k-th lowest of n with a chance of k / (n + 1).
-        lowest = np.sort(odds[positive])
-        last_caught = lowest[max(int(miss_rate * (len(lowest) + 1)), 1) - 1]
+        order = odds[positive].argsort()
+        counts = np.ones(len(order)) if weights is None else weights[positive][order]
+        ranks = np.cumsum(counts / counts.mean())
+        last_caught = odds[positive][order][
+            max((ranks <= miss_rate * (len(order) + 1)).sum(), 1) - 1
+        ]
         shift = 1e-9 - slope * last_caught
     return Curve(slope=slope, shift=shift)
 
@@ -51,8 +61,9 @@ def folds_of(labels: Floats, requests: Sequence[str], seed: int) -> np.ndarray:
     distinct = sorted(set(requests))
     if min(successes, len(labels) - successes, len(distinct)) < FEWEST_OF_EACH:
         raise InputError(
-            f"too few labels: {successes} successes and {len(labels) - successes} failures were "
-            f"scored, on {len(distinct)} requests; aim for {ENOUGH_OF_EACH} or more of each"
+            f"too few labels: {counted(successes, 'success', 'successes')} and "
+            f"{counted(len(labels) - successes, 'failure')} were scored, "
+            f"on {counted(len(distinct), 'request')}; aim for {ENOUGH_OF_EACH} or more of each"
         )
     random.Random(seed).shuffle(distinct)
     fold_of = {request: number % FOLDS for number, request in enumerate(distinct)}
@@ -60,13 +71,18 @@ def folds_of(labels: Floats, requests: Sequence[str], seed: int) -> np.ndarray:
 
 
 def held_out(
-    scores: Floats, labels: Floats, folds: np.ndarray, miss_rate: float | None = None
+    scores: Floats,
+    labels: Floats,
+    folds: np.ndarray,
+    miss_rate: float | None = None,
+    weights: Floats | None = None,
 ) -> Floats:
     """Each score, moved by a curve that was fitted without its fold."""
     moved = np.empty(len(scores))
     for fold in set(folds):
         held = folds == fold
-        moved[held] = fit_curve(scores[~held], labels[~held], miss_rate)(scores[held])
+        kept = None if weights is None else weights[~held]
+        moved[held] = fit_curve(scores[~held], labels[~held], miss_rate, kept)(scores[held])
     return moved
 
 
@@ -86,16 +102,18 @@ def cross_validate(
     miss_rate: float | None,
     seed: int,
     refitted: Floats | None = None,
+    weights: Floats | None = None,
 ) -> dict[str, Any]:
     """Metrics before and after. A row's new score is from a fit that never saw its request.
 
     `refitted` has the scores of a new head, held out by the same folds, to rescale in their place.
     """
     folds, successes = folds_of(labels, requests, seed), int((labels >= THRESHOLD).sum())
-    after = held_out(scores if refitted is None else refitted, labels, folds, miss_rate)
+    after = held_out(scores if refitted is None else refitted, labels, folds, miss_rate, weights)
 
-    def figures(weights: Floats) -> dict[str, Floats]:
-        old, new = (measure(weights, found, labels, []) for found in (scores, after))
+    def figures(counts: Floats) -> dict[str, Floats]:
+        counts = counts if weights is None else counts * weights
+        old, new = (measure(counts, found, labels, []) for found in (scores, after))
         sides = {"before": old, "after": new, "change": {k: new[k] - old[k] for k in _SHOWN}}
         return {f"{side} {k}": values[k] for side, values in sides.items() for k in _SHOWN}
 
