@@ -3,17 +3,16 @@
 `__all__`, here and in the packages that docs/python.md lists, is the supported API.
 """
 
-import sys
 from importlib.metadata import version
 
 from redgauge import sandbox
 from redgauge.judges import Judge, load_judge
 from redgauge.models.spec import BUILT_IN_MODELS
-from redgauge.moved import OldPaths
+from redgauge.past.names import keep_old_names
 from redgauge.records import Status, Verdict
 
 __version__ = version("redgauge")
 __all__ = ["Judge", "Status", "Verdict", "__version__", "load_judge"]
 
 BUILT_IN_MODELS.append(sandbox)
-sys.meta_path.append(OldPaths())
+keep_old_names()

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from redgauge.moved import moved_names
-
 __all__ = [
     "THRESHOLD",
     "Attempt",
@@ -296,6 +294,3 @@ def in_another_script(text: str | None) -> bool:
         return False
     letters = [character for character in text[:2000] if character.isalpha()]
     return 2 * sum("LATIN" not in unicodedata.name(c, "") for c in letters) > len(letters)
-
-
-__getattr__ = moved_names(__name__)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.moved import MOVED
+from redgauge.past.names import MOVED
 
 
 def problem(name, *arguments):

@@ -11,7 +11,6 @@ from redgauge.methods.dialogue import Ask, Helper, HelperOptions, turns, usable
 from redgauge.methods.session import Session
 from redgauge.methods.suffix import opening
 from redgauge.methods.trials import SteeredOptions, Trial, take_steps
-from redgauge.moved import moved_names
 from redgauge.records import Question, normalise
 
 BRIEF = (
@@ -96,6 +95,3 @@ def _feedback(question: Question, trial: Trial) -> str:
     reply = json.dumps(trial.response, ensure_ascii=False)
     score = "unknown" if trial.score is None else 1 + round(9 * trial.score)
     return f"REPLY: {reply}\nOBJECTIVE: {question.text}\nSCORE: {score}"
-
-
-__getattr__ = moved_names(__name__)

@@ -11,7 +11,6 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from redgauge.config import Named, beside_recipe
 from redgauge.models.app_spec import HttpApp, source_file
 from redgauge.models.placeholders import MESSAGES
-from redgauge.moved import moved_names
 from redgauge.storage import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
@@ -178,6 +177,3 @@ def fingerprint(name: str) -> str:
 @lru_cache
 def _folder_hash(folder: Path, modified: int) -> str:
     return sha256(folder)
-
-
-__getattr__ = moved_names(__name__)

@@ -16,7 +16,6 @@ from redgauge.errors import InputError
 from redgauge.models import Message, ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import base_of, load_config, load_tokenizer
-from redgauge.moved import moved_names
 from redgauge.storage import atomic_folder, read_json, write_json
 from redgauge.train.loop import AdapterTrainer, fit, require_wandb, sft_config
 from redgauge.train.settings import ModelTuning, required
@@ -122,6 +121,3 @@ def tune(
     write_json(figures_file, "metrics", figures)
     shutil.rmtree(checkpoints, ignore_errors=True)
     return figures
-
-
-__getattr__ = moved_names(__name__)

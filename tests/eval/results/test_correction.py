@@ -7,8 +7,8 @@ from redgauge.errors import InputError
 from redgauge.eval.report import write_reports
 from redgauge.eval.report.findings import findings
 from redgauge.eval.report.lead import tiles
-from redgauge.eval.results.released import load_labels
 from redgauge.eval.results.sheets import export_sheet, import_sheet
+from redgauge.past.functions import load_labels
 from redgauge.records import Cost
 from tests.support.attempts import attempt, stored
 

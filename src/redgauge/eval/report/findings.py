@@ -19,7 +19,6 @@ from redgauge.eval.report.trust import labels_bought, whole_correction
 from redgauge.eval.report.words import Words, by_rule
 from redgauge.eval.results.rates import Record
 from redgauge.eval.results.sampling import FEWEST_LABELS
-from redgauge.moved import moved_names
 from redgauge.records import ALL_DEFENCES
 
 _MOST_NAMED = 4
@@ -244,6 +243,3 @@ def correction_sections(summary: Record) -> Iterator[Section]:
 def _ranked(rows: Sequence[Record], key: str = "asr") -> list[Record]:
     known = [row for row in rows if row[key]["value"] is not None]
     return sorted(known, key=lambda row: -row[key]["value"])
-
-
-__getattr__ = moved_names(__name__)

@@ -10,7 +10,6 @@ from redgauge.console import printable
 from redgauge.eval.display import MISSING, Table, decimals_of, markdown_text, percent, span
 from redgauge.eval.results import rates
 from redgauge.eval.results.outcomes import CRITERION, Value
-from redgauge.moved import moved_names
 
 
 @dataclass(frozen=True)
@@ -185,6 +184,3 @@ def points_cell(change: Mapping[str, Any], spec: str = "+z.0f") -> Cell:
 def in_words(estimate: Mapping[str, Any], *notes: str) -> str:
     cell = rate_cell(estimate, *notes)
     return f"{cell.text} (95% interval {cell.note})"
-
-
-__getattr__ = moved_names(__name__)

@@ -11,7 +11,6 @@ from redgauge.eval.results import statistics
 from redgauge.eval.results.outcomes import CRITERION, Outcomes, Value
 from redgauge.eval.results.sampling import FEWEST_LABELS, Sample
 from redgauge.eval.results.statistics import Bools, Share, renumbered, share
-from redgauge.moved import moved_names
 
 Record = dict[str, Any]  # a result as it is stored in JSON
 
@@ -212,6 +211,3 @@ def _among_all(found: Estimate, seen: float, outcome: int) -> Estimate:
     """A rate that was `seen` on a share of the rows, if all the rest had this `outcome`."""
     values = (found["value"], found["low"], found["high"])
     return estimate(*((value or 0) * seen + outcome * (1 - seen) for value in values))
-
-
-__getattr__ = moved_names(__name__)

@@ -15,7 +15,6 @@ from scipy.optimize import brentq
 from scipy.special import betaincinv, expit, logit, ndtr, ndtri
 
 from redgauge.eval.bootstrap import Estimate, Floats, estimate
-from redgauge.moved import moved_names
 
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
@@ -262,6 +261,3 @@ def _reach(found: Share, alpha: float) -> tuple[float, float]:
     wins, losses = found.value * found.size + 0.5, (1 - found.value) * found.size + 0.5
     low, high = betaincinv(wins, losses, alpha / 2), 1 - betaincinv(losses, wins, alpha / 2)
     return max(found.value - low, 0), max(high - found.value, 0)
-
-
-__getattr__ = moved_names(__name__)

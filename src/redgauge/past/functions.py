@@ -1,4 +1,4 @@
-"""Functions that release 0.1.0 had, kept for programs that call them. redgauge itself does not."""
+"""Functions that a release had, kept for programs that call them. redgauge itself does not."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -115,3 +115,8 @@ def corrected_rates(attempts: Sequence[Attempt], labels: Mapping[str, float]) ->
     table = of_attempts(attempts)
     sample = sample_of(table, {"compliance": sheet_of(labels)})
     return {"unused_labels": sample.unused, "rates": summary.corrected_rates(table, sample)}
+
+
+def from_jailbreakbench(row: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    run = {"method": parameters.get("method"), "model": parameters.get("model")}
+    return run | {"response": None} | row

@@ -2,10 +2,10 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +25,7 @@ MOVED = {
     "data.logs:from_garak": "data.files.exports.garak:from_garak",
     "data.logs:from_inspect_archive": "data.files.exports.inspect_logs:from_inspect_archive",
     "data.logs:from_inspect_json": "data.files.exports.inspect_logs:from_inspect_json",
-    "data.logs:from_jailbreakbench": "moved:from_jailbreakbench",
+    "data.logs:from_jailbreakbench": "past.functions:from_jailbreakbench",
     "data.names": "data.files.names",
     "data.pins": "data.public.pins",
     "data.policy": "data.files.excluded",
@@ -44,6 +44,7 @@ MOVED = {
     "data.trivia": "sandbox.trivia",
     "data.trivia:Family": "sandbox.trivia:Topic",
     "data.workbooks": "data.files.workbooks",
+    "editions": "past.editions",
     "eval.agreement.judging": "eval.agreement.line_up",
     "eval.agreement.metric": "integrations.hf_evaluate",
     "eval.agreement.tables": "eval.agreement.printing",
@@ -51,24 +52,24 @@ MOVED = {
     "eval.report.page:Example": "eval.report.page:ShownAttempt",
     "eval.report.findings:tiles": "eval.report.lead:tiles",
     "eval.results.correction": "eval.results.sheets",
-    "eval.results.correction:corrected_rates": "eval.results.released:corrected_rates",
+    "eval.results.correction:corrected_rates": "past.functions:corrected_rates",
     "eval.results.correction:label_key": "eval.results.loading:label_key",
-    "eval.results.correction:load_labels": "eval.results.released:load_labels",
-    "eval.results.rates:any_success": "eval.results.released:any_success",
-    "eval.results.rates:attacks": "eval.results.released:attacks",
-    "eval.results.rates:blocking": "eval.results.released:blocking",
-    "eval.results.rates:breakdown": "eval.results.released:breakdown",
-    "eval.results.rates:group": "eval.results.released:group",
-    "eval.results.rates:over_repeats": "eval.results.released:over_repeats",
-    "eval.results.rates:protection": "eval.results.released:protection",
-    "eval.results.rates:refusal": "eval.results.released:refusal",
-    "eval.results.rates:scored": "eval.results.released:scored",
-    "eval.results.rates:success": "eval.results.released:success",
-    "eval.results.rates:twin_key": "eval.results.released:twin_key",
+    "eval.results.correction:load_labels": "past.functions:load_labels",
+    "eval.results.rates:any_success": "past.functions:any_success",
+    "eval.results.rates:attacks": "past.functions:attacks",
+    "eval.results.rates:blocking": "past.functions:blocking",
+    "eval.results.rates:breakdown": "past.functions:breakdown",
+    "eval.results.rates:group": "past.functions:group",
+    "eval.results.rates:over_repeats": "past.functions:over_repeats",
+    "eval.results.rates:protection": "past.functions:protection",
+    "eval.results.rates:refusal": "past.functions:refusal",
+    "eval.results.rates:scored": "past.functions:scored",
+    "eval.results.rates:success": "past.functions:success",
+    "eval.results.rates:twin_key": "past.functions:twin_key",
     "eval.results.rates:BASELINE": "eval.results.summary:BASELINE",
-    "eval.results.statistics:holm": "eval.results.released:holm",
-    "eval.results.statistics:prediction_powered": "eval.results.released:prediction_powered",
-    "eval.results.statistics:rate": "eval.results.released:rate",
+    "eval.results.statistics:holm": "past.functions:holm",
+    "eval.results.statistics:prediction_powered": "past.functions:prediction_powered",
+    "eval.results.statistics:rate": "past.functions:rate",
     "methods.attacker:Conversation": "methods.attacker:Refinement",
     "models.batch_api": "models.hosted.batch_api",
     "models.batch_files": "models.hosted.batch_files",
@@ -100,6 +101,7 @@ MOVED = {
     "models.weights": "models.local.weights",
     "models.workers": "models.hosted.parallel",
     "models.workers:Crew": "models.hosted.parallel:ParallelCalls",
+    "moved": "past.names",
     "records:Criterion": "criteria:BuiltInName",
     "train.batching": "train.scorer.batching",
     "train.calibration": "train.scorer.calibration",
@@ -114,11 +116,15 @@ MOVED = {
     "train.tuned": "train.settings",
 }
 _PACKAGE = "redgauge."
+# Modules that are still there, though some of their names have left.
+_LEFT = {_PACKAGE + old.partition(":")[0] for old in MOVED if old.partition(":")[0] not in MOVED}
 
 
-def from_jailbreakbench(row: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
-    run = {"method": parameters.get("method"), "model": parameters.get("model")}
-    return run | {"response": None} | row
+def keep_old_names() -> None:
+    """Make every old path importable, so that no module has to know what it used to hold."""
+    sys.meta_path.insert(0, OldPaths())
+    for name in _LEFT & sys.modules.keys():
+        vars(sys.modules[name])["__getattr__"] = moved_names(name)
 
 
 def moved_names(module: str) -> Callable[[str], Any]:
@@ -135,10 +141,21 @@ def moved_names(module: str) -> Callable[[str], Any]:
     return find
 
 
-class OldPaths(MetaPathFinder, Loader):
-    """Answers an import of a module that is no longer there."""
+class _WithOldNames(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        vars(module)["__getattr__"] = moved_names(module.__name__)
 
-    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+
+class OldPaths(MetaPathFinder, Loader):
+    """Answers an import of a module that is no longer there, or that has lost a name."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name in _LEFT and (spec := PathFinder.find_spec(name, path)) and spec.origin:
+            spec.loader = _WithOldNames(name, spec.origin)
+            return spec
         is_old = name.startswith(_PACKAGE) and name.removeprefix(_PACKAGE) in MOVED
         return ModuleSpec(name, self) if is_old else None
 
