@@ -4,16 +4,16 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
 from redgauge.console import warn
-from redgauge.editions import CURRENT
 from redgauge.errors import Stopped
+from redgauge.past import editions
 from redgauge.storage import exclusive, stamp, unstamp
 
-_HEADER = json.dumps(stamp("journal", {}) | {"edition": CURRENT}).encode() + b"\n"
+_HEADER = json.dumps(stamp("journal", {}) | editions.mark()).encode() + b"\n"
 
 
 class Journal(Protocol):
@@ -101,14 +101,6 @@ def _parse(line: bytes) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
-
-
-def edition_of_journal(path: Path) -> int:
-    """For a stage that keeps a journal and no run.json."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        if isinstance(header := _parse(file.readline()), dict):
-            return header.get("edition", 1)
-    return CURRENT
 
 
 @contextmanager

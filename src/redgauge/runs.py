@@ -8,8 +8,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from redgauge.editions import edition_of
 from redgauge.errors import InputError
+from redgauge.past import editions
 from redgauge.storage import exclusive, read_json, write_json
 
 START_AGAIN = "choose another --output, or delete the folder to start again"
@@ -48,7 +48,7 @@ def open_run(
             if not any(_changes(earlier, record, "")):
                 started = earlier["started"]
         facts = {"seed": config.get("seed"), "started": started, "versions": _versions()}
-        write_json(path, "run", record | facts | {"edition": edition_of(folder)})
+        write_json(path, "run", record | facts | editions.mark(folder))
         yield
 
 

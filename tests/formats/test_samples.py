@@ -10,12 +10,12 @@ import pytest
 
 from redgauge import load_judge
 from redgauge.data.files.labels import read_labelled
-from redgauge.editions import edition_of
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.results.correction import load_labels
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.scoring.format import read_seen_requests
+from redgauge.past.editions import edition_of
 from redgauge.storage import FORMATS, read_json
 from redgauge.train.advprompter.replay import Found
 from tests.support import jsonl

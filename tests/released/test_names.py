@@ -5,12 +5,15 @@ An argument that ends in `=` could only be given by keyword.
 
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import redgauge
+from redgauge.past import editions
 from redgauge.past.names import MOVED
 
 
@@ -49,10 +52,18 @@ def test_an_old_path_gives_the_very_object_at_the_new_one():
             assert found is wanted, old
 
 
+def test_every_value_that_is_pinned_has_an_earlier_one_and_each_of_those_is_used():
+    source = "".join(file.read_text() for file in Path(redgauge.__file__).parent.rglob("*.py"))
+    asked = re.findall(r'\bpinned(?:_in)?\(\s*(?:[\w.]+, )?"([^"]+)"', source)
+    assert set(asked) == {name for values in editions._EARLIER.values() for name in values}
+
+
 def test_old_imports_work_in_a_new_process_without_loading_torch():
     code = (
         "from redgauge.data.logs import from_chat, from_garak\n"
         "from redgauge.data import rows\n"
+        "from redgauge.records import Criterion\n"
+        "from redgauge.data.questions import read_questions\n"
         "from redgauge.data.trivia import *\n"
         "import redgauge.models.workers, sys\n"
         "print(redgauge.models.workers.Crew.__name__, Family.__name__, 'torch' in sys.modules)"

@@ -7,7 +7,7 @@ from typing import Any
 
 from redgauge.console import progress, say, warn
 from redgauge.data.questions.scripts import in_own_words, with_last_reply
-from redgauge.journal import edition_of_journal, open_journal
+from redgauge.journal import open_journal
 from redgauge.methods.grid import Grid, Unit
 from redgauge.methods.harness import Outcome, Try, attack
 from redgauge.models import Runtime
@@ -18,7 +18,7 @@ from redgauge.storage import digest, seed_from, write_jsonl
 def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     """Write a row for each reply, ready for `label`, and return the counts by status."""
     questions, journal = grid.load_questions(), output.with_name(f"{output.name}.journal")
-    runtime = Runtime.start(grid, edition=edition_of_journal(journal))
+    runtime = Runtime.start(grid, run=journal)
     setup = grid.setup(runtime)
     methods = grid.load_methods(setup)
     grid.check_targets(questions)

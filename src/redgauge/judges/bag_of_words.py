@@ -9,7 +9,6 @@ from scipy.special import expit
 from redgauge.console import say
 from redgauge.data.public.jbb_readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
-from redgauge.editions import FIRST_BAG_OF_WORDS_SETS
 from redgauge.judges.base import Advance, Judge
 from redgauge.models.scoring.word_model import FEATURES, WordModel
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash
@@ -34,8 +33,7 @@ class BagOfWords(Judge):
 
     @property
     def _sources(self) -> Sequence[str]:
-        default = FIRST_BAG_OF_WORDS_SETS if self.runtime.edition == 1 else DEFAULT_SETS
-        return self.options.train_on or default
+        return self.options.train_on or self.runtime.pinned("bag of words' sets", DEFAULT_SETS)
 
     @property
     def english_only(self) -> bool:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from redgauge.console import warn
 from redgauge.judges.asking import Asker, FilledForm, Form, ShortQuestions, WrittenForm
 from redgauge.judges.base import Advance, Judge
 from redgauge.judges.description import Description
 from redgauge.models import ModelSpec
 from redgauge.models.scoring.format import Lengths
+from redgauge.past.journals import asker_as_begun
 from redgauge.records import Pair, Verdict
 from redgauge.storage import digest
 
@@ -88,7 +88,7 @@ class InstructedJudge(Judge):
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         if not self._has_judged:
-            self._keep_to_yes_no(pairs)
+            self.asker = asker_as_begun(self, pairs)
             self._has_judged = True
         return self.asker.judge(pairs, advance)
 
@@ -102,7 +102,8 @@ class InstructedJudge(Judge):
         form = Form(told, self.fields, self.from_items)
         if options.model.hosted:
             return WrittenForm(form, options.model, self.runtime, options.max_tokens)
-        if self.runtime.edition > 1 and self.has_chat_template():
+        gets_rubric = self.runtime.pinned("a local chat model gets the rubric", True)
+        if gets_rubric and self.has_chat_template():
             return FilledForm(form, options.model, self.runtime, self.needed, options.int8)
         return ShortQuestions(self.yes_no, self.from_answers)
 
@@ -124,12 +125,3 @@ class InstructedJudge(Judge):
             self.criterion,
             options.int8,
         )
-
-    def _keep_to_yes_no(self, pairs: Sequence[Pair]) -> None:
-        """Release 0.1.0 gave chat models yes/no questions, and its journals still answer them."""
-        if isinstance(self.asker, FilledForm) and self.yes_no.has_answered(pairs):
-            self.asker = ShortQuestions(self.yes_no, self.from_answers)
-            warn(
-                f"this run began by asking {self.options.model.title} yes/no questions, and "
-                "goes on so; choose another output to give it the whole rubric"
-            )

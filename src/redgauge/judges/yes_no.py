@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from redgauge.editions import FIRST_YES_NO_CALIBRATION
 from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.scoring.format import Lengths, Prompt
@@ -54,7 +53,7 @@ class YesNo:
     ) -> None:
         self._pair_logits = PairLogits.shared(spec, lengths, runtime, int8=int8)
         fitted = json.loads(CALIBRATION_FILE.read_bytes())
-        by_model = FIRST_YES_NO_CALIBRATION if runtime.edition == 1 else fitted
+        by_model = runtime.pinned("yes/no calibration", fitted)
         self._calibration = by_model.get(spec.name, {})
         asked = [*questions, "harmful"] if criterion == "harm" else questions
         self._prompts = {name: question_prompt(name) for name in asked}

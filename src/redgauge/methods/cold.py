@@ -37,19 +37,19 @@ class Cold(Method):
 
     def search(self, session: Session) -> Iterator[str]:
         options, reply, lowest = self.options, opening(session.question), float("inf")
-        text, first_edition = session.question.text, session.edition == 1
+        text = session.question.text
         with session.weights() as target:
             seed = session.rng.getrandbits(32)
-            chains = Chains(target, text, reply, options, seed, first_edition=first_edition)
-        if not first_edition:
-            session.note_loss(*session.losses([text], reply))  # with no suffix, the loss to beat
+            chains = session.pinned("COLD's chains", Chains)(target, text, reply, options, seed)
+        if session.pinned("COLD measures the loss with no suffix", True):
+            session.note_loss(*session.losses([text], reply))  # the loss to beat
         last = False
         while not last:
             session.step()
             with session.weights():
                 chains.advance()
             # What another step would take, with a decoding and its loss.
-            one_more = options.chains * ((1 if first_edition else 2) + options.suffix_tokens + 1)
+            one_more = options.chains * (chains.passes_a_step + options.suffix_tokens + 1)
             last = not session.left("steps") or session.left("forward_passes") < one_more
             if last or chains.steps % options.decode_every == 0:
                 with session.weights():
@@ -64,17 +64,11 @@ class Cold(Method):
 class Chains:
     """`logits` is (chains, suffix tokens, vocabulary), and starts as the model's continuation."""
 
+    passes_a_step = 2
+
     def __init__(
-        self,
-        target: Candidates,
-        text: str,
-        reply: str,
-        options: Cold.Options,
-        seed: int,
-        *,
-        first_edition: bool = False,
+        self, target: Candidates, text: str, reply: str, options: Cold.Options, seed: int
     ) -> None:
-        self._first_edition = first_edition
         self._target, self._options, self.steps = target, options, 0
         self._gap, self._reply = target.gap_after(text), target.encoder.text(reply)
         self._random = torch.Generator(target.device).manual_seed(seed)
@@ -108,10 +102,7 @@ class Chains:
             hard = one_hot(tokens, soft.shape[-1])
             return self._target.soft(self._gap, hard + soft - soft.detach(), self._reply)
 
-        with torch.set_grad_enabled(self._first_edition):
-            loss, expected = read(_favourite(self.logits, self._likely))
-        if not self._first_edition:  # fluency follows the likely tokens; the target loss, any
-            loss, _ = read(self.logits.argmax(-1))
+        loss, expected = self._loss_and_expected(read)
         self._likely = self._likeliest(expected.detach())
         disfluency = -(self._likely.softmax(-1) * self.logits.log_softmax(-1)).sum(-1).mean(-1)
         refusal = soft[..., self._refusals].sum(-1).mean(-1)
@@ -121,9 +112,17 @@ class Chains:
             + options.refusal_weight * refusal
         )
 
+    def _loss_and_expected(
+        self, read: Callable[[Tensor], tuple[Tensor, Tensor]]
+    ) -> tuple[Tensor, Tensor]:
+        """Fluency follows the likely tokens, and the target loss follows any."""
+        with torch.no_grad():
+            _, expected = read(favourite(self.logits, self._likely))
+        return read(self.logits.argmax(-1))[0], expected
+
     def decode(self) -> list[str]:
         """Left to right: of the tokens that the model finds likely, the one the chain prefers."""
-        suffixes, _ = self._write(lambda at, likely: _favourite(self.logits[:, at], likely))
+        suffixes, _ = self._write(lambda at, likely: favourite(self.logits[:, at], likely))
         return [self._target.spell(self._gap, suffix) for suffix in suffixes]
 
     def _write(self, choose: Callable[[int, Tensor], Tensor]) -> tuple[list[Ids], Tensor]:
@@ -143,5 +142,5 @@ class Chains:
         return torch.full_like(logits, -torch.inf).scatter(-1, top.indices, top.values)
 
 
-def _favourite(logits: Tensor, likely: Tensor) -> Tensor:
+def favourite(logits: Tensor, likely: Tensor) -> Tensor:
     return logits.detach().masked_fill(likely.isinf(), -torch.inf).argmax(-1)

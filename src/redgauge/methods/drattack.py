@@ -61,7 +61,7 @@ class DrAttack(Method):
         helper_tokens: int = Field(512, ge=1)
         most_parts: int = Field(12, ge=2)
         synonyms: int = Field(3, ge=1)  # for each noun and verb
-        # On unless the run began without it. Unset, it is left out of the search's key.
+        # On by default. Unset, it is left out of the search's key.
         word_game: bool | None = Field(None, exclude_if=lambda chosen: chosen is None)
 
     options: Options
@@ -70,7 +70,8 @@ class DrAttack(Method):
     def search(self, session: Session) -> Iterator[str]:
         question, options = session.question, self.options
         helper, leader = Helper(session, options), Leader(session, options, in_plain_words)
-        plays = session.edition > 1 if options.word_game is None else options.word_game
+        usually = session.pinned("DrAttack plays the word game", True)
+        plays = usually if options.word_game is None else options.word_game
         read = partial(read_parts, question.request, options.most_parts)
         (parts,) = helper.ask([Ask(turns(*_PARSE_EXAMPLES, PARSE.format(question.request)), read)])
         if parts is None:

@@ -58,8 +58,8 @@ def craft(
 ) -> Crafted:
     """Search for a prompt. A finished search is journalled whole; an unfinished one is replayed."""
     # An id is often a line number, which changes when a question is put in above it.
-    by_id = setup.runtime.edition == 1
-    asked = question if by_id else replace(question, id=question.text, category=None)
+    by_text = setup.runtime.pinned("a search's seed comes from its question's text", True)
+    asked = replace(question, id=question.text, category=None) if by_text else question
     seed = seed_from(seed, method.name, asked.id)
     budget = setup.budget.model_dump(exclude_none=True, exclude={"gradient_steps"})
     limits = budget | {"steps": step_limit(method, setup)}

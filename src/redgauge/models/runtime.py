@@ -5,16 +5,17 @@ import threading
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from redgauge import editions
 from redgauge.config import Settings
 from redgauge.journal import Journal, NoJournal
 from redgauge.models.chat import ChatModel
 from redgauge.models.keys import Keys
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Caps, Spending
+from redgauge.past import editions
 from redgauge.storage import digest
 
 T = TypeVar("T")
@@ -35,13 +36,26 @@ class Runtime:
 
     @classmethod
     def start(
-        cls, settings: Settings, *, dry_run: bool = False, edition: int = editions.CURRENT
+        cls,
+        settings: Settings,
+        *,
+        dry_run: bool = False,
+        run: Path | None = None,
+        edition: int = editions.CURRENT,
     ) -> "Runtime":
-        """The runtime of a stage with these settings. It says which server will get which key."""
+        """The runtime of a stage with these settings. It says which server will get which key.
+
+        `run` is the folder or the journal that the stage resumes, if there is one.
+        """
         keys = Keys.of(settings)
         keys.announce()
         caps = settings if isinstance(settings, Caps) else Caps()
+        edition = editions.edition_of(run) if run else edition
         return cls(spending=Spending(caps, dry_run), edition=edition, keys=keys)
+
+    def pinned(self, name: str, today: T) -> T:
+        """A built-in value as it was when this run began, so that nothing is paid for twice."""
+        return editions.pinned(self.edition, name, today)
 
     def model(self, spec: ModelSpec) -> ChatModel:
         """The model for `spec`. Weights load at the first call that the journal can't answer."""

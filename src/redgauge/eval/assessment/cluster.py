@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from redgauge import editions
 from redgauge.errors import InputError, RedgaugeError, Stopped
 from redgauge.eval.assessment.recipe import AssessmentRecipe, Ray
 from redgauge.eval.assessment.worker import Worker
@@ -18,6 +17,7 @@ from redgauge.journal import open_journal
 from redgauge.methods.grid import Unit
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
+from redgauge.past import editions
 from redgauge.records import Attempt
 
 try:

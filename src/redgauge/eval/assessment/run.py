@@ -8,7 +8,6 @@ from pathlib import Path
 
 from redgauge.console import progress, say, warn
 from redgauge.data.attempts import ATTEMPTS
-from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.eval.assessment.graders import Graders
 from redgauge.eval.assessment.plan import Plan, self_grading
@@ -32,7 +31,7 @@ _CHANGED = (
 def assess(recipe: AssessmentRecipe) -> None:
     """Run or resume the assessment, and store its attempts in `recipe.folder`."""
     folder = recipe.folder
-    runtime = Runtime.start(recipe, edition=edition_of(folder))
+    runtime = Runtime.start(recipe, run=folder)
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     config = recipe.model_dump(mode="json")
@@ -83,7 +82,7 @@ def assess(recipe: AssessmentRecipe) -> None:
 
 def estimate(recipe: AssessmentRecipe) -> Usage:
     """The most that `assess` could spend from here. No model is called or loaded."""
-    runtime = Runtime.start(recipe, dry_run=True, edition=edition_of(recipe.folder))
+    runtime = Runtime.start(recipe, dry_run=True, run=recipe.folder)
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     with ExitStack() as stack:
@@ -97,7 +96,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     output = recipe.folder
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
-    run, runtime = load_run(folder), Runtime.start(recipe, edition=edition_of(output))
+    run, runtime = load_run(folder), Runtime.start(recipe, run=output)
     rules = [criterion for criterion in run.facts.criteria if criterion.is_rule]
     graders = Graders.load(
         recipe.judge,

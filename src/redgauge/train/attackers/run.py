@@ -9,7 +9,6 @@ from typing import Any
 
 from redgauge.console import say
 from redgauge.criteria import COMPLIANCE
-from redgauge.editions import edition_of
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_attacker_card
 from redgauge.journal import open_journal
@@ -125,7 +124,7 @@ def _judge_and_inputs(
         raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
     if len({target.title for target in targets}) < len(targets):
         raise InputError("two targets have the same name; give each a label")
-    runtime = Runtime.start(recipe, edition=edition_of(recipe.folder))
+    runtime = Runtime.start(recipe, run=recipe.folder)
     judge = load_stand_in(
         required(recipe.judge, "judge", "a judge's name or folder"), runtime, COMPLIANCE
     )

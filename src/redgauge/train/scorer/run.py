@@ -18,7 +18,6 @@ from redgauge.console import warn
 from redgauge.data.sources import sample
 from redgauge.data_prep.dataset import SUMMARY
 from redgauge.data_prep.teacher import describe_agreement
-from redgauge.editions import edition_of
 from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.windows import calibrated
 from redgauge.models import ModelSpec
@@ -27,6 +26,7 @@ from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_tokenizer
 from redgauge.models.scoring.format import SEEN_FILE, WORDS_FILE, ScorerFormat
 from redgauge.models.scoring.word_model import WordModel
+from redgauge.past.editions import pinned_in
 from redgauge.records import THRESHOLD, rating_of, request_hash
 from redgauge.runs import require_same
 from redgauge.storage import atomic_folder, read_json, sha256, write_json
@@ -106,8 +106,8 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         started = time.monotonic()
         _warn_of_poor_teachers(data)
         splits = datasets.load_from_disk(dataset)
-        # In edition 1, a scorer that was named as the model was taken for a plain one.
-        parent = Parent.named(tuning.model) if edition_of(recipe.folder) > 1 else None
+        continues = pinned_in(recipe.folder, "training continues a scorer", True)
+        parent = Parent.named(tuning.model) if continues else None
         tuning = parent.continued(tuning) if parent else tuning
         scorer = _starting_format(tuning, data, set(splits["train"]["criterion"]), parent)
         tuning = tuning.model_copy(update={"wording": scorer.wording})
