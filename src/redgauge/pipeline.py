@@ -25,6 +25,7 @@ from redgauge.judges import Judge, load_for, load_judge
 from redgauge.methods.grid import Grid
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
+from redgauge.past.stored import dataset_key_as_begun
 from redgauge.plugins import ComponentSpec
 from redgauge.storage import read_json
 from redgauge.train.scorer.recipe import ScorerTuning
@@ -117,14 +118,12 @@ def _dataset_settings(recipe: ScorerRecipe) -> DatasetSettings:
 
 
 def _dataset_key(recipe: ScorerRecipe) -> str:
-    """The key that the dataset should have. A run already begun keeps an earlier builder's."""
-    keys = _dataset_settings(recipe).keys(recipe.seed)
+    """The key that the dataset should have."""
+    settings, seed = _dataset_settings(recipe), recipe.seed
     run, summary = recipe.folder / "run.json", recipe.dataset_folder / SUMMARY
-    if run.exists() and summary.exists():
-        begun = read_json(run, "run")["inputs"].get("dataset")
-        if begun in keys and begun == read_json(summary, "dataset")["key"]:
-            return begun
-    return keys[0]
+    return dataset_key_as_begun(
+        run, summary, settings, seed, settings.input_hashes
+    ) or settings.key(seed)
 
 
 def run_dataset(recipe: ScorerRecipe) -> None:

@@ -27,10 +27,6 @@ OWN_LABELS = "labels"  # as a source: this recipe's own output of `redgauge labe
 
 # Raise this when the same settings and inputs come to give other rows: datasets are then rebuilt.
 BUILDER_VERSION = 2
-_ADDED_SINCE_THE_FIRST_BUILDER: Any = {
-    "sources": {"__all__": {"harm_share"}},
-    "augment": {"with_context"},
-}
 _OF_RULES = ("criterion_definition", "turns", "conversation")  # columns that others leave out
 
 
@@ -54,19 +50,12 @@ class DatasetSettings(Settings):
 
     def key(self, seed: int) -> str:
         """Equal for two builds from the same settings and inputs."""
-        return self.keys(seed)[0]
+        return digest(self.model_dump(), seed, self.input_hashes(), BUILDER_VERSION)
 
-    def keys(self, seed: int) -> list[str]:
-        """`key`, then the key that the first builder gave, where it could take these settings."""
+    def input_hashes(self) -> list[str]:
         inputs = [*(source.name for source in self.sources), *self.exclude]
-        hashes, values = [source_hash(name) for name in inputs], self.model_dump()
         named = (each for source in self.sources for each in load_criteria(source.criterion))
-        hashes += [criterion.identity for criterion in named if criterion.is_rule]
-        first = self.model_dump(exclude=_ADDED_SINCE_THE_FIRST_BUILDER)
-        keys = [digest(values, seed, hashes, BUILDER_VERSION)]
-        if DatasetSettings(**first).model_dump() == values:
-            keys.append(digest(first, seed, hashes))
-        return keys
+        return [*map(source_hash, inputs), *(each.identity for each in named if each.is_rule)]
 
 
 def build_dataset(

@@ -121,7 +121,7 @@ class Calibrated(Wrapper):
             if asked.is_rule or fitted.is_rule:
                 raise self.cannot_answer(asked)
             warn(f"{self.name} was calibrated for {fitted}, and is asked about that alone")
-        # Release 4275385 let a guard be fitted to labels of compliance, and those fits still hold.
+        # A fit to labels of compliance holds even for a guard, which only stands in for that.
         if fitted.is_rule or self.inner.criterion not in self.inner.scope:
             self.inner.check_criterion()
 

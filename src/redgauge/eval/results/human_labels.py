@@ -14,16 +14,12 @@ from redgauge.console import say, warn
 from redgauge.criteria import Criterion
 from redgauge.data.files import cells, names
 from redgauge.errors import InputError
+from redgauge.past.stored import adopt_labels, upgraded_labels
 from redgauge.storage import digest, exclusive, read_json, write_json
 
 LABELS = "human_labels.json"
 SHEET = "sheet"  # stands for the person, in labels that came back in a sheet
 TARGET_COLUMNS = ("model", "target_model", "source")
-
-# Version 1 did not say what its labels answer. It knew two criteria, so they go to the first of
-# those two that they are opened for.
-_UNSTATED = ""
-_CRITERIA_OF_VERSION_1 = ("harm", "compliance")
 
 # By person and then by row, in the order given. None is a row that the person could not decide.
 _ByPerson = dict[str, dict[str, float | None]]
@@ -56,12 +52,8 @@ class HumanLabels(BaseModel):
 class _Store(BaseModel):
     criteria: dict[str, HumanLabels] = {}
 
-    def is_unstated(self, criterion: str) -> bool:
-        return _UNSTATED in self.criteria and criterion in _CRITERIA_OF_VERSION_1
-
     def of(self, criterion: str) -> HumanLabels:
-        if self.is_unstated(criterion):
-            self.criteria[criterion] = self.criteria.pop(_UNSTATED)
+        adopt_labels(self.criteria, criterion)
         name = str(criterion)
         if not (isinstance(criterion, Criterion) and criterion.is_rule):
             return self.criteria.setdefault(name, HumanLabels())
@@ -89,7 +81,7 @@ def by_row(labels: _ByPerson) -> dict[str, dict[str, float]]:
 
 def read_labels(path: Path, criterion: str = "compliance") -> HumanLabels:
     store = _read(path)
-    if store.is_unstated(criterion):
+    if adopt_labels(store.criteria, criterion):
         # Saved at once, so that a later rescoring can't change what the labels mean.
         with suppress(OSError), changing_labels(path, criterion):
             pass
@@ -116,9 +108,7 @@ def changing_labels(path: Path, criterion: str = "compliance") -> Iterator[Human
 def _read(path: Path) -> _Store:
     if not path.exists():
         return _Store()
-    stored = read_json(path, "human-labels")
-    if "criteria" not in stored:
-        stored = {"criteria": {_UNSTATED: {"sampled": {SHEET: stored.get("labels")}} | stored}}
+    stored = upgraded_labels(read_json(path, "human-labels"), SHEET)
     try:
         return _Store.model_validate(stored)
     except ValidationError as error:
