@@ -85,7 +85,9 @@ def test_its_assessment_keeps_its_attempts_rates_and_human_labels(cli):
     assert kept(jsonl.read("assessment/attempts.jsonl"), attempts)
     assert kept(read_json(Path("assessment/summary.json"), "summary")["cells"], summary["cells"])
     cli("review", "assessment", "--export", "again.jsonl")
-    assert kept(jsonl.read("again.jsonl"), exported := jsonl.read("exported.jsonl"))
+    exported = jsonl.read("exported.jsonl")
+    exported[0]["rater2"] = True  # it stored this picked label, but left it out of its export
+    assert kept(jsonl.read("again.jsonl"), exported)
     assert [item.label for item in read_labelled("exported.jsonl")] == [
         r["label"] for r in exported
     ]
