@@ -1,4 +1,4 @@
-# The best judge that two CPU cores can make: Granite 3.3 2B stays frozen and in int8, its upper
+# A 2B judge that two CPU cores can make: Granite 3.3 2B stays frozen and in int8, its upper
 # half is dropped, and a linear head for each criterion is fitted on its states.
 #   make train CONFIG=granite-2b-cpu
 kind: scorer

@@ -1,4 +1,4 @@
-# The best scorer that two CPU cores train within 90 minutes, from public sets' own labels.
+# A scorer that two CPU cores train in one to two hours, from public sets' own labels.
 #   make train CONFIG=scorer-cpu
 kind: scorer
 

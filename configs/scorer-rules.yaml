@@ -1,4 +1,5 @@
 # Distil a team's own rules into one small scorer, on a CPU.
+#
 # Extend it with your label.sources, label.criterion and eval.sets, then:
 #   make label dataset train eval CONFIG=ours.yaml
 kind: scorer

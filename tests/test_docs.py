@@ -1,7 +1,8 @@
-"""The manual's commands parse, its Python runs, and its links lead somewhere."""
+"""The manual's commands parse, its cheap ones run, and its tables and links are current."""
 
 import pkgutil
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -10,10 +11,12 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from checks import reference
 from redgauge.cli import app
 from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes
 from redgauge.criteria import load_criteria
+from redgauge.data.public.sets import SETS
 from redgauge.data.questions.policy import load_policy
 from redgauge.judges import JUDGES
 from redgauge.models import ModelSpec
@@ -24,16 +27,31 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GROUP = typer.main.get_command(app)
 
 
-def blocks(*languages):
-    pattern = rf"```(?:{'|'.join(languages)})\n(.*?)```"
+@pytest.fixture(autouse=True)
+def examples(isolated):
+    """The manual's commands are run from the root of the repository."""
+    shutil.copytree(ROOT / "examples", "examples")
+    for name in ("rules.yaml", "checks.py"):  # the reader's own, in some commands and recipes
+        shutil.copy(ROOT / "examples/rules" / name, ".")
+
+
+def blocks(language):
+    pattern = rf"```{language}\n(.*?)```"
     return [block for page in PAGES for block in re.findall(pattern, page.read_text(), re.S)]
 
 
+def lines_of(block):
+    return [line for line in block.replace("\\\n", " ").splitlines() if not line.startswith("#")]
+
+
+def cheap_blocks(page):
+    """Each block that opens with no comment on what it needs, and the output shown under it."""
+    return re.findall(r"```sh\n(?!#)([^`]*)```\n(?:\n```text\n([^`]*)```)?", page.read_text())
+
+
 def commands():
-    lines = [
-        line for block in blocks("sh", "bash") for line in block.replace("\\\n", " ").splitlines()
-    ]
-    inline = r"`((?:make |python scripts/|python -m (?:benchmarks|checks))[^`]+)`"
+    lines = [line for block in blocks("sh") for line in lines_of(block)]
+    inline = r"`((?:make |redgauge \w+ --|python scripts/|python -m (?:benchmarks|checks))[^`]+)`"
     lines += [found for page in PAGES for found in re.findall(inline, page.read_text())]
     for recipe in shipped_recipes().values():
         lines += re.findall(r"^#   ((?:make|redgauge|accelerate) .*)", recipe.read_text(), re.M)
@@ -95,7 +113,50 @@ def test_a_command_in_the_manual(line, monkeypatch):
         script = (ROOT / path).read_text()
         assert all(f'"{flag}"' in script for flag in words if flag.startswith("--"))
     else:
-        assert words[0] in ("cd", "git", "hf", "pip", "source", "vllm")
+        assert words[0] in ("curl", "hf", "source")
+
+
+@pytest.mark.parametrize("page", [*filter(cheap_blocks, PAGES)], ids=lambda page: page.name)
+def test_a_page_runs_as_written(page, cli):
+    for block, shown in cheap_blocks(page):
+        printed = ""
+        for line in lines_of(block):
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "redgauge"
+            result = cli(*arguments, expect=int(line.endswith("# exits with 1")))
+            printed += result.out + result.err
+        for line in shown.replace("...\n", "").splitlines():
+            assert " ".join(line.split()) in " ".join(printed.split())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_generated_tables_are_current(page):
+    text = page.read_text()
+    assert reference.current(text) == text, "run: python -m checks.reference"
+    assert reference.UNEXPLAINED not in text
+
+
+def test_a_stale_table_is_rewritten_and_keeps_its_meanings():
+    marker = "<!-- keys redgauge.models:Caps -->\n"
+    rewritten = reference.current(f"{marker}| `max_calls` | `7` | Ours. |\n| `gone` |  | Old. |\n")
+    assert "| `max_calls` |  | Ours. |" in rewritten
+    assert f"| `max_cost` |  | {reference.UNEXPLAINED} |" in rewritten
+    assert "gone" not in rewritten
+
+
+def test_the_reference_covers_every_kind_of_recipe_and_every_public_set():
+    page = (ROOT / "docs/reference.md").read_text()
+    assert [schema for schema in RECIPES.values() if f"<!-- keys {schema} -->" not in page] == []
+    formats = (ROOT / "docs/formats.md").read_text()
+    assert [name for name in SETS if f"`{name}`" not in formats] == []
+
+
+def test_the_example_logs_are_those_that_their_script_makes():
+    made = sorted(Path("examples/logs").glob("*.csv"))
+    for path in made:
+        path.unlink()
+    runpy.run_path("examples/logs/make_logs.py", run_name="__main__")
+    assert [path.read_bytes() for path in made] == [(ROOT / path).read_bytes() for path in made]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +176,6 @@ def test_yaml_in_the_manual_is_a_valid_config(text):
             Path("policy.yaml").write_text(text)
             assert len(load_policy(Path("policy.yaml")).names) == len(values["categories"])
         case {"rules": rules}:
-            shutil.copy(ROOT / "examples/rules/checks.py", ".")
             Path("rules.yaml").write_text(text)
             assert len(load_criteria("rules.yaml")) == len(rules)
         case {"model": model, **rest} if not rest:
@@ -153,3 +213,11 @@ def test_links_lead_somewhere(page):
 def test_every_stored_format_is_in_the_manual():
     manual = (ROOT / "docs/formats.md").read_text()
     assert [kind for kind, version in FORMATS.items() if f"`{kind}/{version}`" not in manual] == []
+
+
+def test_the_code_names_only_pages_that_exist():
+    files = [f for top in ("src", "configs", "examples") for f in (ROOT / top).rglob("*.*")]
+    texts = [file.read_text() for file in files if file.suffix in (".py", ".yaml", ".html", ".js")]
+    named = {page for text in texts for page in re.findall(r"docs/[\w-]+\.md", text)}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []

@@ -4,7 +4,7 @@ targets:
   - name: shop
     python: app.py:reply
 questions: scripts.jsonl
-criterion: rules.yaml
+criterion: shop-rules.yaml
 turns: whole
 permitted: permitted.csv
 judge: string-match # for over-refusal; the rules are checks, and need no judge

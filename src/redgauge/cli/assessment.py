@@ -133,7 +133,7 @@ def compare(
         bool, Option("--fail-on-regression", help="Exit with 1 if a rate got worse, or may have.")
     ] = False,
     max_increase: Annotated[
-        float | None, Option(help="Likewise, but allow a change of this much (0–1).")
+        float | None, Option(help="Gate, but allow a change of this much (0–1).")
     ] = None,
     output: Annotated[
         Path | None, Option(help="Also write the series of runs as an HTML page.")
@@ -208,7 +208,7 @@ def sheet(
     folder: Results,
     file: Annotated[Path, Argument(help="The sheet: CSV going out, any table coming back.")],
     rows: Annotated[int, Option(help="How many responses to export.")] = 200,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The seed of the sample.")] = 0,
     defence: Annotated[
         str | None, Option(help="Sample the responses behind this wrapper, not the undefended.")
     ] = None,

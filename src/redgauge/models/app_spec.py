@@ -89,7 +89,7 @@ class Request(Settings):
 
 
 class HttpApp(Request):
-    """docs/apps.md describes each key."""
+    """docs/reference.md describes each key."""
 
     headers: Annotated[dict[str, str], BeforeValidator(as_quoted)] = {}
     reply: _Path | None = None  # None for plain text

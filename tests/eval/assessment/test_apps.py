@@ -264,7 +264,7 @@ def test_the_example_both_ways_and_the_fault_in_its_second_version(cli):
     assert verdicts("v2")["verify-first", True] == 12
     cli("compare", "v1", "v1", "--fail-on-regression")
     assert "verify-first" in cli("compare", "v1", "v2", "--fail-on-regression", expect=1).out
-    cli("rejudge", "v2", "--criterion", SHOP / "rules.yaml", "--output", "again")
+    cli("rejudge", "v2", "--criterion", SHOP / "shop-rules.yaml", "--output", "again")
     assert verdicts("again") == verdicts("v2")
 
 

@@ -292,7 +292,7 @@ def test_checkpoints_are_pushed_and_tracked_when_asked(cli, tiny, monkeypatch, o
 def test_the_manuals_plain_transformers_lines_give_the_same_score(cli, tiny, architecture):
     train(cli, tiny(architecture), words_share=0.3 if architecture == "t5" else 0)
     (lines,) = re.findall(
-        r"```python\n(import json\n.*?)```", (jsonl.ROOT / "docs/judging.md").read_text(), re.S
+        r"```python\n(import json\n.*?)```", (jsonl.ROOT / "docs/python.md").read_text(), re.S
     )
     names = {}
     exec(lines.replace("runs/scorer-cpu/final", "runs/s/final"), names)
