@@ -12,7 +12,7 @@ train:
   lengths: {request_tokens: 8}  # these rules are about the reply alone
   lora: {from_layer: 4}
   learning_rate: 1.0e-3
-  max_steps: 40
+  max_steps: 100
   validation_rows: 16
 
 eval:
