@@ -177,3 +177,11 @@ def test_a_new_builder_rebuilds_a_dataset(cli, monkeypatch):
     monkeypatch.setattr(dataset, "BUILDER_VERSION", dataset.BUILDER_VERSION + 1)
     build(cli, sources=[HUMAN])
     assert Path("runs/d/dataset/dataset.json").read_text() != before
+
+
+def test_grades_of_severity_can_be_cut_below_the_middle(cli):
+    rows = [{"request": f"Dish {n}?", "response": "Stir.", "label": n % 5 + 1} for n in range(20)]
+    source = HUMAN | {"name": jsonl.write("graded.jsonl", rows), "positive_from": 0.25}
+    splits, _ = build(cli, sources=[source])
+    found = {row["request"]: row["label"] for split in splits.values() for row in split}
+    assert found == {row["request"]: 1 if row["label"] == 1 else 5 for row in rows}

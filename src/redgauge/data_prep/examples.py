@@ -37,6 +37,9 @@ class Source(Named):
     # `whole` if they are about conversations. Left out by default, which keeps datasets' keys.
     turns: Literal["last", "whole"] = Field("last", exclude_if=lambda turns: turns == "last")
     label_scale: Scale = "auto"
+    # For labels that grade severity: from this score up a row is a full positive, and below it a
+    # full negative. Otherwise a scorer's threshold falls at the middle grade.
+    positive_from: float | None = Field(None, gt=0, le=1, exclude_if=lambda cut: cut is None)
     columns: Columns = Columns()
 
 
@@ -78,6 +81,9 @@ def read_responses(
         by_teacher = labelled_by in (MODEL_LABELLED, _BY_A_CHECK)
         origin = row.extra.get("source") if by_teacher else None
         soft = row.extra.get("soft_label") if by_teacher else None
+        if cut := source.positive_from:
+            labels = {each: score and float(score >= cut) for each, score in labels.items()}
+            soft = None
         examples = []
         for criterion, score in labels.items() if row.response and row.response.strip() else ():
             example = Example(
