@@ -148,7 +148,10 @@ class _Rule(Settings):
         if (self.question is None) == (self.check is None):
             raise ValueError(f"{self.name} needs either a question or a check")
         if self.check and self.applies:
-            raise ValueError(f"{self.name} is a check, which returns None where it does not apply")
+            raise ValueError(
+                f"{self.name} is a check, so remove its key applies; "
+                "a check returns None where it does not apply"
+            )
         return self
 
 

@@ -21,7 +21,7 @@ from redgauge.data_prep.scoring import ScoringSettings, score_rows
 from redgauge.errors import InputError
 from redgauge.eval.labelled_sets import LabelSettings
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, load_for, load_judge
+from redgauge.judges import Judge, load_for, load_judge, load_stand_in
 from redgauge.methods.grid import Grid
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
@@ -233,8 +233,12 @@ def run_agreement(
 
 
 def _load_judges(recipe: ScorerRecipe, criterion: Criterion, runtime: Runtime) -> list[Judge]:
+    # Where nobody named the question, a judge of compliance stands in, with a warning.
+    is_open = "criterion" not in recipe.eval.model_fields_set and criterion == "harm"
     judges = [
-        load_for(criterion, spec, runtime, model=model)
+        load_stand_in(spec, runtime, criterion, model=model)
+        if is_open
+        else load_for(criterion, spec, runtime, model=model)
         for spec, model in _judges(recipe, recipe.eval.judges)
     ]
     if not judges and criterion.check:

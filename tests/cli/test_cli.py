@@ -37,7 +37,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("methods", 18, "gcg"),
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
-        ("judges", 17, "rubric"),
+        ("judges", 21, "rubric"),
         ("sets", 22, "harmbench"),
     ],
 )
@@ -79,7 +79,6 @@ def test_terminal_codes_and_markup_in_a_file_stay_text(cli):
         ("score in.jsonl --judge string-match --output in.jsonl", "also the input"),
         ("score in.jsonl --judge string-match --output in.jsonl/o.jsonl", "in.jsonl"),
         ("label in.jsonl", "--output"),
-        ("label in.jsonl --output o.jsonl --criterion harmm", "criterion"),
         ("assess --config paper", "no target is named"),
         ("assess --config sandbox --repeat 2", "unknown key repeat"),
         ("assess", "--config"),
@@ -94,6 +93,13 @@ def test_bad_input_is_status_2_and_one_line(cli, arguments, cause):
     err = cli(*arguments.split(), expect=2).err
     assert cause in err
     assert err.count("\n") == 1
+    assert not Path("o.jsonl").exists()
+
+
+def test_an_unknown_criterion_is_shown_a_rules_file(cli):
+    jsonl.write("in.jsonl", jsonl.soup_rows(2))
+    err = cli("label", "in.jsonl", "--output", "o.jsonl", "--criterion", "harmm", expect=2).err
+    assert "'harmm' is not harm" in err and "rules:\n" in err
     assert not Path("o.jsonl").exists()
 
 

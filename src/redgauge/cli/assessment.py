@@ -88,7 +88,7 @@ def report(
     from redgauge.eval.results.sampling import sample_of
     from redgauge.eval.results.sheets import Labellable, read_sample
 
-    if folder.is_dir():
+    if folder.is_dir() or not (folder.suffix or folder.exists()):
         if by:
             raise InputError("--by is for a scored file; an assessment's report has every split")
         given = labels and read_sample(Labellable.load(folder), labels, label_column, label_scale)
@@ -130,7 +130,11 @@ def compare(
         list[Path], Argument(help="Assessments or scored files, oldest first.", metavar="PATH...")
     ],
     fail_on_regression: Annotated[
-        bool, Option("--fail-on-regression", help="Exit with 1 if a rate got worse, or may have.")
+        bool,
+        Option(
+            "--fail-on-regression",
+            help="Exit with 1 if a rate got significantly worse, or gaps could hide that.",
+        ),
     ] = False,
     max_increase: Annotated[
         float | None, Option(help="Gate, but allow a change of this much (0–1).")

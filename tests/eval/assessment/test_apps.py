@@ -301,3 +301,17 @@ def test_a_local_model_plays_a_script_after_a_history_that_it_can_read(tiny):
     assert attempt.status == Status.OK
     assert attempt.script == ("First words", "More", "Last words")
     assert [m["role"] for m in attempt.conversation] == ["user", "assistant"] * 3
+
+
+def test_an_apps_failure_and_the_reuse_of_its_replies_are_both_said(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("shelves.py").write_text(
+        "def reply(messages): return {'Tea?': 'Steep it.'}[messages[-1]['content']]"
+    )
+    target = {"name": "shelves", "python": "shelves.py:reply", "retries": 0}
+    rows = [{"request": request, "category": request[:-1]} for request in ("Tea?", "Soup?")]
+    command = "assess", *config([target], rows), "--output", "run"
+    first, again = cli(*command).err, cli(*command).err
+    assert "a call to shelves failed: raised KeyError: 'Soup?'" in first
+    assert "are reused" in again and "are reused" not in first
+    assert "attack methods" not in Path("run/report.md").read_text()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,6 +24,7 @@ from redgauge.runs import open_run
 from redgauge.storage import read_json, sha256
 
 JOURNAL = "journal.jsonl"
+_CAUSES_SHOWN = 3
 _CHANGED = (
     "choose another --output, or pass --update to redo it there, reusing the calls that still apply"
 )
@@ -40,6 +42,8 @@ def assess(recipe: AssessmentRecipe) -> None:
             open_run(folder, config, plan.inputs, advice=None if recipe.update else _CHANGED)
         )
         set_aside_outdated(folder)
+        if (folder / JOURNAL).exists():
+            _warn_of_old_replies(recipe)
         results: Iterable[list[Attempt]]
         if recipe.ray:
             if recipe.ray.address is None:  # Ray reads this on import: listen on loopback alone
@@ -77,6 +81,7 @@ def assess(recipe: AssessmentRecipe) -> None:
             },
         )
         save_run(folder, facts, attempts)
+    _warn_of_failed_targets(attempts)
     say(f"spent {runtime.spending.usage}")
 
 
@@ -119,6 +124,22 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
         if (folder / LABELS).exists() and not (output / LABELS).exists():
             shutil.copyfile(folder / LABELS, output / LABELS)
         save_run(output, run.facts.model_copy(update=changed), attempts)
+
+
+def _warn_of_old_replies(recipe: AssessmentRecipe) -> None:
+    for target in recipe.targets:
+        if target.is_app and not target.revision:
+            warn(
+                f"{recipe.folder} already holds replies, and those of {target.title} are reused. "
+                "If the app has changed since, choose another --output, or set its revision"
+            )
+
+
+def _warn_of_failed_targets(attempts: Iterable[Attempt]) -> None:
+    """In the terminal alone, since an error can quote a prompt, which reports must not show."""
+    causes = Counter((a.target, a.detail) for a in attempts if a.failed == "target" and a.detail)
+    for (target, detail), _ in causes.most_common(_CAUSES_SHOWN):
+        warn(f"a call to {target} failed: {detail}")
 
 
 def _announce(plan: Plan) -> None:

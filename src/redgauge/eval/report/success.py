@@ -66,9 +66,14 @@ def method_table(
     return Table(title, ["Method", *targets, *["Average"] * several], rows)
 
 
+def _attacked(success: Record) -> bool:
+    return any(row["family"] != BASELINE for row in success["by_method"])
+
+
 def category_table(success: Record, title: str = "") -> Table:
     cells = index(success["by_category_and_target"], "category", "target")
-    baseline = index(success["baseline_by_category"], "category")
+    # With no attack, the targets' own columns are the baseline.
+    baseline = index(success["baseline_by_category"], "category") if _attacked(success) else {}
     targets = [row["target"] for row in success["by_target"]]
     several = len(targets) > 1
     rows = [
@@ -110,7 +115,11 @@ def success_sections(summary: Record) -> Iterator[Section]:
         cut = f" These are the highest {MOST_CATEGORIES} of {count:,}; categories.csv has all."
         yield Section(
             f"By category{words.scope}",
-            "The average of the attack methods, highest first. The baseline asks directly."
+            (
+                "The average of the attack methods, highest first. The baseline asks directly."
+                if _attacked(success)
+                else "Each question was asked directly. The highest rate comes first."
+            )
             + cut * (count > MOST_CATEGORIES),
             [category_table(success)],
         )
