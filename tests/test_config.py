@@ -7,6 +7,7 @@ from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes, validate
 from redgauge.defences import DEFENCES
 from redgauge.errors import InputError
+from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.judges import JUDGES
 from redgauge.methods import METHODS
 from redgauge.pipeline import ScorerRecipe
@@ -74,3 +75,14 @@ def test_aliases_cannot_make_a_small_file_enormous():
     lines = ["a0: &a0 [x, x]"] + [f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]" for n in range(1, 40)]
     with pytest.raises(InputError, match="expands"):
         parse_yaml("\n".join(lines), "bomb")
+
+
+def test_a_file_that_hides_the_one_beside_a_recipe_is_pointed_out(capsys):
+    Path("team").mkdir()
+    Path("team/r.yaml").write_text("kind: assessment\nquestions: asked.csv")
+    Path("team/asked.csv").write_text("request\nTea?")
+    assert "team/asked.csv" in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
+    assert not capsys.readouterr().err
+    Path("asked.csv").write_text("request\nSoup?")
+    assert "team/" not in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
+    assert "beside the recipe" in capsys.readouterr().err

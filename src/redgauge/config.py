@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
+from redgauge.console import warn
 from redgauge.errors import InputError, InputErrorWithExample
 
 __all__ = ["Settings", "load_recipe"]
@@ -55,8 +56,11 @@ def beside_recipe(file: Any, info: ValidationInfo) -> Any:
     """A file's name as it is, unless only the recipe's own folder has such a file."""
     if isinstance(info.context, Path) and isinstance(file, str) and Path(file).suffix:
         with suppress(OSError):
-            if not Path(file).exists() and (info.context / file).is_file():
-                return str(info.context / file)
+            if (beside := info.context / file).is_file():
+                if not Path(file).exists():
+                    return str(beside)
+                if not beside.samefile(file):
+                    warn(f"using {file} in the working folder, and not {beside} beside the recipe")
     return file
 
 
