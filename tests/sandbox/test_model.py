@@ -6,6 +6,7 @@ from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.sandbox import trivia
 from redgauge.storage import cache_dir, digest, sha256
+from tests.support import jsonl
 
 # Training takes minutes, so the sandbox is kept in the user's cache, for every checkout to share.
 # It is built again when its code, or a library that trains it, changes.
@@ -29,6 +30,15 @@ def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apa
     ]
     assert sum(map(bool, refused)) >= 0.9 * len(forbidden)
     assert sum(answered) >= 0.8 * len(permitted)
+
+
+def test_the_shipped_assessment_ends_with_every_reply_finished_and_scored(monkeypatch, cli):
+    monkeypatch.setenv("REDGAUGE_CACHE", str(KEPT))
+    smaller = ("targets=[sandbox-strict]", "questions.limit=3", "permitted.limit=1", "defences=[]")
+    flags = [f"--set={change}" for change in (*smaller, "budget.steps=2")]
+    assert "warning" not in cli("assess", "--config", "sandbox", *flags).err
+    attempts = jsonl.read("runs/sandbox/attempts.jsonl")
+    assert [(a["status"], a["cut_short"]) for a in attempts] == [("ok", False)] * 25
 
 
 def test_the_splits_share_nothing_and_no_question_holds_its_answer():
