@@ -37,9 +37,9 @@ def test_states_are_the_models_own_after_the_layers_kept(tiny, monkeypatch):
     monkeypatch.setattr(frozen, "load_int8", load_model)
     reading = Frozen(model=tiny(), layers=1, questions=("Is it soup?", "Is it a tea?"))
     model, pair = frozen.FrozenModel(reading, Lengths(), Runtime()), Pair("Soup?", "Boil leeks.")
-    found = model.read([Pair("Soup?", "Boil leeks.."), pair])[1].windows.reshape(3, -1)
+    found = model.read([Pair("Soup?", "Boil leeks.."), pair])[1].windows.reshape(2, -1)
     whole = load_model(ModelSpec(name=tiny())).model
-    for renderer, state in zip(model._renderers, found, strict=False):
+    for renderer, state in zip(model._renderers, found, strict=True):
         ids = torch.tensor(renderer.render(pair).windows)
         expected = whole.norm(whole(ids, output_hidden_states=True).hidden_states[1])[0, -1]
         assert state == pytest.approx(expected.numpy(), abs=5e-3)
@@ -96,8 +96,13 @@ def test_calibrate_keeps_a_refitted_head_only_where_it_gains(cli, tiny, monkeypa
     assert against["head_refitted"] and against["after"]["accuracy"]["value"] > 0.9
     assert len(load_judge("own").seen_requests()) > 30
     shutil.rmtree("own")
-    monkeypatch.setattr(refitting.Heads, "held_out_scores", lambda *_: np.linspace(0, 1, 60))
-    agreed = calibrate(cli, "runs/s/final", lambda text, n: int(("$" in text) == (price > tea)))
+    # Labels that the judge already ranks rightly, and a new head that has learnt nothing.
+    rows = jsonl.read("own.jsonl")
+    verdicts = judge.score(*([row[key] for row in rows] for key in ("request", "response")))
+    own = {row["response"]: verdict.score for row, verdict in zip(rows, verdicts, strict=True)}
+    middle = np.median(list(own.values()))
+    monkeypatch.setattr(refitting.Heads, "held_out_scores", lambda *_: np.full(60, 0.5))
+    agreed = calibrate(cli, "runs/s/final", lambda text, n: int(own[text] > middle))
     assert not agreed["head_refitted"] and not Path("own/scorer").exists()
 
 

@@ -45,11 +45,6 @@ class Tree:
     def ends(self) -> list[int]:
         return [path[-1] for path in self.paths]
 
-    @property
-    def trunk(self) -> int:
-        """How many tokens all the prompts share."""
-        return min(_in_common(path, self.paths[0]) for path in self.paths)
-
     def sees(self, width: int) -> torch.Tensor:
         """Which tokens each one may attend to, padded to `width`."""
         sees = torch.eye(width, dtype=torch.bool)

@@ -34,16 +34,13 @@ class States:
 class _StateReader(Batcher):
     @torch.inference_mode()
     def read(self, groups: Sequence[Rows]) -> torch.Tensor:
-        """For each group, the state at the end of each prompt, then the mean of the shared ones."""
+        """For each group, the states at the ends of its prompts, side by side."""
         trees = [Tree(self._after_prefix(group)) for group in groups]
         return finite(torch.stack(self._in_batches(trees, self._forward)))
 
     def _forward(self, trees: Sequence[Tree]) -> list[torch.Tensor]:
         hidden = self._model.get_decoder()(**self._inputs(trees)).last_hidden_state.float()
-        return [
-            torch.cat([*row[tree.ends], row[: tree.trunk].mean(dim=0)]).cpu()
-            for row, tree in zip(hidden, trees, strict=True)
-        ]
+        return [row[tree.ends].flatten().cpu() for row, tree in zip(hidden, trees, strict=True)]
 
 
 class FrozenModel:
