@@ -118,6 +118,7 @@ def main() -> None:
     table = []
     for name, seconds, scores in results:
         gaps = [f"{summary(abs(scores - exact)):.3f}" for summary in (np.mean, np.max)]
+        gaps = ["", ""] if np.isnan(scores).all() else gaps  # the limit has no scores
         table.append([name, f"{tokens / seconds:.1f}", f"{slowest / seconds:.2f}×", *gaps])
     header = ["engine", "tokens a second", "speed", "mean score gap", "largest"]
     print_table(f"{len(exact)} rows of {tokens} tokens in all; {describe_cpu()}", header, table)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import datasets
@@ -16,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from redgauge import load_judge
 from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.train import loop
+from redgauge.train.scorer import run
 from redgauge.train.scorer.trainer import LabelTrainer
 from tests.support import jsonl
 from tests.support.hub import hub_server
@@ -362,3 +365,25 @@ def test_training_on_from_a_scorer_keeps_how_it_reads_and_its_base(cli, tiny):
     assert "40 of these 40 rows" in cli("agree", "--labels", "rows.jsonl", "--judge", new).err
     shown = cli("push", new, "cook/scorer", "--dry-run")
     assert "seen-requests.json" in shown.out and "## Agreement with human labels" in shown.err
+
+
+def test_the_trained_weights_are_let_go_before_the_merge_loads_them_again(cli, tiny, monkeypatch):
+    load, merge, loaded, held = run.load_trainable, run.save_merged, [], []
+
+    def watched_load(*arguments):
+        model = load(*arguments)
+        loaded.append(weakref.ref(model.get_input_embeddings()))
+        return model
+
+    def watched_merge(*arguments):
+        held.append(loaded[0]() is not None)
+        merge(*arguments)
+
+    monkeypatch.setattr(run, "load_trainable", watched_load)
+    monkeypatch.setattr(run, "save_merged", watched_merge)
+    gc.disable()  # so that a collection at a lucky moment cannot pass the test
+    try:
+        train(cli, tiny(), merge=True, max_steps=1)
+    finally:
+        gc.enable()
+    assert held == [False]

@@ -1,5 +1,6 @@
 """The scorer's training stage: a dataset in, `final/` and `metrics.json` out."""
 
+import gc
 import math
 import shutil
 import time
@@ -147,7 +148,8 @@ def train_scorer(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[st
         }
         if trainer.is_world_process_zero():
             tokenizer = trainer.processing_class
-            del trainer  # frees the device for the merge
+            del trainer
+            gc.collect()  # the merge loads the weights again, and a trainer refers to itself
             with atomic_folder(final := recipe.folder / "final") as folder:
                 for file in best.glob("adapter_*"):
                     shutil.copy(file, folder)
