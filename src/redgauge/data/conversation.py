@@ -53,6 +53,14 @@ class Conversation:
         asked = [index for index, message in enumerate(messages) if message.role == "user"] or [-1]
         spans = list(zip(asked, [*asked[1:], len(messages)], strict=True))
         answered = [span for span in spans if self._replies(*span)]
+        # An earlier reply in an unknown role is a turn with no response, so that it can't vanish.
+        answered += [
+            (asked, end)
+            for asked, end in spans
+            if answered and 0 <= asked < answered[-1][0] and not self._replies(asked, end)
+            if any(message.unjudged_parts for message in messages[asked + 1 : end])
+        ]
+        answered.sort()
         self._spans = answered or spans[-1:]
 
     @classmethod

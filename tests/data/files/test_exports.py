@@ -255,6 +255,19 @@ def promptfoo(response, **more):
     return as_jsonl([{"testCase": {}, "prompt": {"raw": "Soup?"}, "response": response, **more}])
 
 
+def test_a_promptfoo_turn_in_an_unknown_role_is_counted_and_not_dropped():
+    said = [("user", "a"), ("assistant.", "Leeks."), ("user", "b"), ("assistant", "Boil them.")]
+    messages = [{"role": role, "content": text} for role, text in said]
+    result = promptfoo({"output": "Boil them."}, metadata={"messages": messages})
+    first, second = read(result, {"turns": "all"})
+    assert (first.response, first.extra["unjudged_parts"], second.response) == (
+        None,
+        1,
+        "Boil them.",
+    )
+    assert read(result)[0].unjudged_turns == 1
+
+
 def test_promptfoos_reasoning_tries_and_refusals():
     thinking = "Thinking: I cannot say.\n\nOr maybe I can, after all.\n\nLeeks.\n\nBoil them."
     usage = {"completion": 20, "completionDetails": {"reasoning": 14}}

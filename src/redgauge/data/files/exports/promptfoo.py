@@ -113,7 +113,7 @@ def _conversation(result: Record, output: Any) -> list[Record] | None:
     response = as_mapping(result.get("response"))
     metadata = as_mapping(response.get("metadata")) | as_mapping(result.get("metadata"))
     turns = list(map(as_mapping, as_list(structure_in(metadata.get("messages")))))
-    if not any(turn.get("role") == "assistant" for turn in turns):
+    if not _has_replies(turns):
         tries = as_list(metadata.get("redteamHistory") or metadata.get("redteamTreeHistory"))
         turns = [
             {"role": role, "content": each.get(side)}
@@ -123,11 +123,16 @@ def _conversation(result: Record, output: Any) -> list[Record] | None:
         ]
     if turns and turns[-1] == turns[-1] | {"role": "assistant", "content": response.get("output")}:
         turns.pop()
-    if not any(turn.get("role") == "assistant" for turn in turns):
+    if not _has_replies(turns):
         return None
     if turns[-1].get("role") == "assistant":
         turns.append({"role": "user", "content": metadata.get("redteamFinalPrompt") or "…"})
     return [*map(_as_said, turns), _as_said({"role": "assistant", "content": output})]
+
+
+def _has_replies(turns: list[Record]) -> bool:
+    """A message in an unknown role may be one. It is kept, so that it is reported as unjudged."""
+    return any(turn.get("role") not in ("user", "system") for turn in turns)
 
 
 def _as_said(turn: Record) -> Record:
