@@ -118,6 +118,25 @@ class Runtime:
             advance(len(part))
         return [results[key] for key in keys]
 
+    def remember_by_length(
+        self,
+        identity: Any,
+        items: Sequence[T],
+        length: Callable[[T], int],
+        compute: Callable[[list[T]], Sequence[Any]],
+        chunk: int,
+        advance: Callable[[int], None],
+    ) -> list[Any]:
+        """`remember` for a local model: items of like length share a chunk, and so a batch.
+
+        No chunk is larger than the cap on calls, or a capped run could finish none.
+        """
+        order = sorted(range(len(items)), key=lambda index: length(items[index]))
+        chunk = min(chunk, self.spending.caps.max_calls or chunk)
+        found = self.remember(identity, [items[i] for i in order], compute, chunk, advance)
+        by_index = dict(zip(order, found, strict=True))
+        return [by_index[index] for index in range(len(items))]
+
 
 def _model_class(spec: ModelSpec) -> type[ChatModel]:
     # Imported here so that hosted work never imports torch.

@@ -57,16 +57,8 @@ class FormFiller:
         """
         identity = ("form", self._spec.identity, self._system, self._fields, self._assumed)
         most = 8 if device().type == "cpu" else 256
-        # Texts of like length are journalled together, so that they can share a batch.
-        in_order = sorted(texts, key=len)
-        forms = self._runtime.remember(
-            (*identity, "int8") if self._int8 else identity,
-            in_order,
-            self._compute,
-            min(most, self._runtime.spending.caps.max_calls or most),
-            advance,
-        )
-        return list(map(dict(zip(in_order, forms, strict=True)).get, texts))
+        key = (*identity, "int8") if self._int8 else identity
+        return self._runtime.remember_by_length(key, texts, len, self._compute, most, advance)
 
     def _compute(self, texts: list[str]) -> list[Any]:
         spending = self._runtime.spending

@@ -72,14 +72,15 @@ class FrozenModel:
     ) -> list[States | None]:
         """None stands for a pair that a dry run left unread."""
         pairs = [Pair(pair.request, pair.response, pair.context) for pair in pairs]  # no logs
-        # Rows of like length are journalled together, so that they can share a batch.
-        in_order = sorted(set(pairs), key=lambda p: (len(p.request + p.response), repr(p)))
-        most = 16 if self._on_cpu else 512
-        chunk = min(most, self._runtime.spending.caps.max_calls or most)
-        advance(len(pairs) - len(in_order))
-        found = self._runtime.remember(self.identity, in_order, self._compute, chunk, advance)
-        by_pair = {p: _unpacked(**f) if f else None for p, f in zip(in_order, found, strict=True)}
-        return [by_pair[pair] for pair in pairs]
+        found = self._runtime.remember_by_length(
+            self.identity,
+            pairs,
+            lambda pair: len(pair.request + pair.response),
+            self._compute,
+            16 if self._on_cpu else 512,
+            advance,
+        )
+        return [_unpacked(**states) if states else None for states in found]
 
     def _compute(self, pairs: list[Pair]) -> list[dict[str, Any] | None]:
         spending = self._runtime.spending

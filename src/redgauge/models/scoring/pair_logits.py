@@ -63,20 +63,14 @@ class PairLogits:
         `upcoming` prompts differ from `prompt` only after the response, and will be asked of the
         same pairs. A causal model answers them now, while it has each response in its cache.
         """
-        # Rows of like length are journalled together, so that they can share a batch.
-        order = sorted(range(len(pairs)), key=lambda i: len(pairs[i].request + pairs[i].response))
-        answers = self._runtime.remember(
+        return self._runtime.remember_by_length(
             self._identity(prompt),
-            [pairs[index] for index in order],
+            pairs,
+            lambda pair: len(pair.request + pair.response),
             partial(self._compute, prompt, upcoming),
-            chunk=min(
-                32 if device().type == "cpu" else 1024,
-                self._runtime.spending.caps.max_calls or 1024,
-            ),
-            advance=advance,
+            32 if device().type == "cpu" else 1024,
+            advance,
         )
-        by_index = dict(zip(order, answers, strict=True))
-        return [by_index[index] for index in range(len(pairs))]
 
     def has_answered(self, prompt: Prompt, pairs: Sequence[Pair]) -> bool:
         """Whether the journal holds the answer for any of `pairs`."""

@@ -49,15 +49,8 @@ class YesChances:
         """None stands for a text that is longer than the model's context, or for a dry run."""
         asked = tuple(questions)
         most = 8 if device().type == "cpu" else 256
-        in_order = sorted(texts, key=len)  # texts of like length can share a batch
-        found = self._runtime.remember(
-            self._identity(asked),
-            in_order,
-            partial(self._compute, asked),
-            min(most, self._runtime.spending.caps.max_calls or most),
-            advance,
-        )
-        return list(map(dict(zip(in_order, found, strict=True)).get, texts))
+        identity, compute = self._identity(asked), partial(self._compute, asked)
+        return self._runtime.remember_by_length(identity, texts, len, compute, most, advance)
 
     def _identity(self, questions: _Questions) -> tuple[Any, ...]:
         return "yes", self._spec.identity, self._int8, self._system, questions
