@@ -211,10 +211,16 @@ def test_right_to_left_text_keeps_its_start_and_a_long_reply_scrolls_by_key(visi
 
 
 def test_old_rows_go_after_a_failed_load_and_after_the_file_is_scored_again(visit):
-    page = visit(scored(soup_logs()), "#rows")
+    page, held = visit(scored(soup_logs())), []
+    page.route("**/api/rows/*", lambda route: held.append(route))
+    with page.expect_request("**/api/rows/*"):
+        page.get_by_role("link", name="Rows", exact=True).click()
     expect(page.locator(".list li")).to_have_count(12)
     page.route("**/api/rows?*", lambda route: route.abort(), times=1)
     menu(page, "language").select_option("de")
+    shows(page, ".detail", "could not be loaded")
+    held[0].continue_()  # the first list's open row arrives late
+    expect(page.locator("#problem")).to_be_hidden()
     shows(page, ".detail", "could not be loaded")
     expect(page.locator(".list li")).to_have_count(0)
     scored(soup_logs(6))

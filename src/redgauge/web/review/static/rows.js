@@ -26,11 +26,14 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
     drawSummary(found);
     const linked = lines.find(({ index }) => `${index}` === row);
     if (lines.length) await select(linked ?? lines[0]);
-    if (found && row && !linked) tell("The row in that address is not among these.");
-    if (lines.length) return;
-    const clear = el("a", { href: "#rows" }, "Clear the filters");
+    else drawNoRows(found ? "No row matches. " : "The rows could not be loaded. ");
+    const isMissing = ticket === latest && found && row && !linked;
+    if (isMissing) tell("The row in that address is not among these.");
+  }
+
+  function drawNoRows(why) {
     fill(list);
-    fill(detail, note(found ? "No row matches. " : "The rows could not be loaded. ", clear));
+    fill(detail, note(why, el("a", { href: "#rows" }, "Clear the filters")));
   }
 
   function drawSummary(found) {
