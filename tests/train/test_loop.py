@@ -22,6 +22,26 @@ def trainer_for(spec, **arguments):
     return LabelTrainer(model, range(10, 15), args=config, **data)
 
 
+@pytest.mark.parametrize("family", ["gemma", "gemma2", "llama"])
+def test_a_batch_reads_what_its_rows_share_once_and_gets_their_own_gradients(tiny, family):
+    trainer, read = trainer_for(ModelSpec(name=tiny(family))), []
+    rows = [*ROWS, {"input_ids": [1, 5, 8, 6, 4], "labels": soft_label(0.25)}]
+    embeddings = trainer.model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda module, ids, _: read.append(ids[0].numel()))
+
+    def gradients(batches):
+        trainer.model.train().zero_grad()
+        for batch in batches:
+            loss = trainer.compute_loss(trainer.model, trainer.data_collator(batch))
+            (loss / len(batches)).backward()
+        return {n: w.grad.clone() for n, w in trainer.model.named_parameters() if "lora_B" in n}
+
+    together, alone = gradients([rows]), gradients([[row] for row in rows])
+    assert read == [7, 2, 3, 4, 5]
+    assert min(gradient.abs().sum() for gradient in alone.values()) > 0
+    torch.testing.assert_close(together, alone)
+
+
 def test_4bit_gradients_are_the_same_after_a_validation_on_any_cpu(tiny, monkeypatch):
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
     wide = tiny(hidden_size=128, intermediate_size=128, head_dim=64)

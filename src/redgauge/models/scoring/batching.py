@@ -58,6 +58,18 @@ def _in_common(one: Sequence[int], other: Sequence[int]) -> int:
     return sum(takewhile(bool, map(eq, one, other)))
 
 
+def tree_inputs(model: Any, trees: Sequence[Tree], start: int = 0) -> dict[str, Any]:
+    """A model's arguments for a batch of trees, which follow `start` cached tokens."""
+    ids = pad([tree.ids for tree in trees], 0, model.device)[0]
+    hidden = ~torch.stack([tree.sees(ids.shape[1]) for tree in trees]).to(model.device)
+    mask = hidden.to(model.dtype) * torch.finfo(model.dtype).min
+    return {
+        "input_ids": ids,
+        "position_ids": pad([tree.depths for tree in trees], 0, model.device)[0] + start,
+        "attention_mask": torch.nn.functional.pad(mask, (start, 0))[:, None],
+    }
+
+
 def follows_a_mask(config: Any, length: int) -> bool:
     """A sliding window needs a mask of its own, and a recurrent layer takes none."""
     text = config.get_text_config()
@@ -108,16 +120,8 @@ class Batcher:
 
     def _inputs(self, trees: Sequence[Tree]) -> dict[str, Any]:
         """The model's arguments for these trees, each of which follows the prefix."""
-        device, dtype, start = self._model.device, self._model.dtype, len(self._prefix)
-        ids = pad([tree.ids for tree in trees], 0, device)[0]
-        hidden = ~torch.stack([tree.sees(ids.shape[1]) for tree in trees]).to(device)
-        mask = hidden.to(dtype) * torch.finfo(dtype).min
-        return {
-            "input_ids": ids,
-            "position_ids": pad([tree.depths for tree in trees], 0, device)[0] + start,
-            "attention_mask": torch.nn.functional.pad(mask, (start, 0))[:, None],
-            CACHE: self._prefix_cache(len(trees)),
-        }
+        inputs = tree_inputs(self._model, trees, len(self._prefix))
+        return inputs | {CACHE: self._prefix_cache(len(trees))}
 
     def _prefix_cache(self, rows: int) -> Any:
         if not self._prefix:

@@ -10,9 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from redgauge.errors import InputError
 from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
-from redgauge.models.scoring.batching import Batcher, Rows, Tree, follows_a_mask
+from redgauge.models.scoring.batching import Batcher, Rows, Tree, follows_a_mask, tree_inputs
 
 _DECODED_ROWS = 32
+_MOST_JOINED_TOKENS = 2048  # beyond this, attention across one long row costs what sharing saves
 
 
 def finite(logits: torch.Tensor) -> torch.Tensor:
@@ -66,6 +67,17 @@ class LabelHead:
             return self.at(model, torch.zeros_like(start), **inputs)[:, 0]
         # No mask: padding follows the position that is read, which cannot attend to it.
         return self.at(model, mask.sum(1, keepdim=True) - 1, **inputs | {CACHE: cache})[:, 0]
+
+    def joined(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """The same logits as a call gives. A CPU pays for every token, so there a small batch is
+        read as one tree, which holds the instruction once and no padding."""
+        config, lengths = self._model.config, mask.sum(1).tolist()
+        is_small = ids.is_cpu and len(ids) > 1 and sum(lengths) <= _MOST_JOINED_TOKENS
+        if config.is_encoder_decoder or not (is_small and follows_a_mask(config, max(lengths))):
+            return self(model, ids, mask)
+        tree = Tree([row[:length] for row, length in zip(ids.tolist(), lengths, strict=True)])
+        inputs = tree_inputs(self._model, [tree])
+        return self.at(model, torch.tensor([tree.ends]), use_cache=False, **inputs)[0]
 
     def at(self, model: Any, positions: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """(rows, positions, labels) logits. `positions` has a line for each row."""

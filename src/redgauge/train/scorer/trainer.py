@@ -109,7 +109,7 @@ class LabelTrainer(AdapterTrainer):
         return SequentialSampler(eval_dataset)
 
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
-        logits = self._head(model, inputs["input_ids"], inputs["attention_mask"])
+        logits = self._head.joined(model, inputs["input_ids"], inputs["attention_mask"])
         if len(logits) > len(inputs["labels"]):
             logits = highest_windows(logits, inputs["window_of"], len(inputs["labels"]))
         loss = torch.nn.functional.cross_entropy(logits, inputs["labels"])
