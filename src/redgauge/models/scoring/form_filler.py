@@ -1,27 +1,21 @@
 """A local chat model fills in a JSON verdict, and each value is read from its probabilities."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 from redgauge.errors import InputError
-from redgauge.models.chat import Call, Decoding, estimate_tokens
-from redgauge.models.local.encoding import SLOT, Encoder
-from redgauge.models.local.model import LocalModel
-from redgauge.models.local.processes import share_out
-from redgauge.models.local.weights import device
 from redgauge.models.runtime import Runtime
-from redgauge.models.scoring.int8 import check_int8, load_int8
+from redgauge.models.scoring.chat_reader import ChatReader
 from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.models.scoring.rendering import judging_encoder, label_ids
+from redgauge.models.scoring.rendering import label_ids
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_hub_revision
 
 _DIGITS = tuple("0123456789")
 
 
-class FormFiller:
+class FormFiller(ChatReader):
     """Nothing is generated, so no reply can be a refusal or fail to parse.
 
     The system prompt is read once for all the texts. One pass then reads a batch of texts, each
@@ -38,15 +32,9 @@ class FormFiller:
         int8: bool = False,
     ) -> None:
         """Later fields see the `assumed` value of an earlier one, or else its likeliest value."""
-        check_int8(int8)
-        self._spec = spec
-        self._int8 = int8
-        self._runtime = runtime
-        runtime.track(self, spec)
-        self._system = system
+        super().__init__(spec, runtime, system, int8)
         self._fields = fields
         self._assumed = assumed
-        self._local = cast(LocalModel, runtime.model(spec))  # its weights, and the lock on them
 
     def fill(
         self, texts: Sequence[str], advance: Callable[[int], None]
@@ -56,26 +44,15 @@ class FormFiller:
         None stands for a text that is longer than the model's context, or for a dry run.
         """
         identity = ("form", self._spec.identity, self._system, self._fields, self._assumed)
-        most = 8 if device().type == "cpu" else 256
         key = (*identity, "int8") if self._int8 else identity
-        return self._runtime.remember_by_length(key, texts, len, self._compute, most, advance)
-
-    def _compute(self, texts: list[str]) -> list[Any]:
-        spending = self._runtime.spending
-        for text in texts:
-            call = Call.of(text, Decoding(max_tokens=len(self._fields)), self._system)
-            count = spending.plan if spending.dry_run else spending.reserve
-            count(self._spec, *estimate_tokens(call))
-        if spending.dry_run:
-            return [None] * len(texts)
-        with self._local.lock:
-            return share_out(texts, self._fill, self._runtime.journal)
+        read = partial(self._shared_out, self._fill)
+        return self._remember(key, texts, read, len(self._fields), advance)
 
     def _fill(self, texts: Sequence[str]) -> list[dict[str, list[float]] | None]:
-        before, after = self._frame
-        context = getattr(self._model.config, "max_position_embeddings", None) or float("inf")
+        before, after = map(self._encoder.markup, self._frame)
+        room = self._context_tokens - 16 * len(self._fields)
         chats = {text: before + self._encoder.text(text) + after for text in texts}
-        fitting = [text for text in chats if len(chats[text]) + 16 * len(self._fields) <= context]
+        fitting = [text for text in chats if len(chats[text]) <= room]
         groups = [[chats[text] + begun for begun in self._begun.values()] for text in fitting]
         logits = self._reader.branches(groups) if groups else ()
         forms = dict(zip(fitting, map(self._likeliest, logits), strict=True))
@@ -104,21 +81,9 @@ class FormFiller:
         return begun
 
     @cached_property
-    def _model(self) -> Any:
-        if not self._int8:
-            return self._local.model
-        model = load_int8(self._spec)
-        note_hub_revision(self._runtime.journal, self._spec)
-        return model
-
-    @cached_property
-    def _encoder(self) -> Encoder:
-        return judging_encoder(self._spec)
-
-    @cached_property
     def _reader(self) -> BatchedLogits:
         digits = label_ids(self._encoder, self._colon, _DIGITS)
-        return BatchedLogits(self._model, digits, self._frame[0])
+        return BatchedLogits(self._model, digits, self._encoder.markup(self._frame[0]))
 
     @cached_property
     def _colon(self) -> str:
@@ -128,10 +93,3 @@ class FormFiller:
         except InputError:
             return '":'
         return '": '
-
-    @cached_property
-    def _frame(self) -> list[list[int]]:
-        """The ids of the chat before the user's text, and after it."""
-        system = "\n\n".join(filter(None, (self._spec.system, self._system)))
-        chat = self._encoder.render(Call.of(SLOT, Decoding(), system).messages)
-        return [self._encoder.markup(part) for part in chat.split(SLOT)]

@@ -1,6 +1,5 @@
 """A local chat model's probability of yes, for questions that follow a text."""
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -8,35 +7,28 @@ from typing import Any
 import torch
 
 from redgauge.journal import NoJournal
-from redgauge.models.chat import Call, Decoding, estimate_tokens
-from redgauge.models.local.encoding import SLOT, Encoder
-from redgauge.models.local.processes import share_out
-from redgauge.models.local.weights import device, load_model
+from redgauge.models.local.encoding import Encoder
 from redgauge.models.runtime import Runtime
-from redgauge.models.scoring.int8 import check_int8, load_int8
+from redgauge.models.scoring.chat_reader import ChatReader
 from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.models.scoring.rendering import judging_encoder, spellings
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_hub_revision
 from redgauge.storage import digest
 
 _MOST_SHARED_TOKENS = 8192  # sharing takes a mask that grows with the square of the length
 _Questions = tuple[str, ...]
 
 
-class YesChances:
+class YesChances(ChatReader):
     """The system prompt is read once for all texts, and each text once for all questions."""
 
     def __init__(self, spec: ModelSpec, runtime: Runtime, system: str, int8: bool) -> None:
-        check_int8(int8)
-        self._spec, self._runtime, self._system, self._int8 = spec, runtime, system, int8
-        runtime.track(self, spec)
+        super().__init__(spec, runtime, system, int8)
         self._expected: dict[_Questions, None] = {}
-        self._lock = threading.Lock()
 
     @classmethod
     def shared(cls, spec: ModelSpec, runtime: Runtime, system: str, int8: bool) -> "YesChances":
-        """One for each runtime, so that the judges of several rules hold the weights once."""
+        """One for each runtime, so that the judges of several rules read a text once."""
         return runtime.once(("yes", spec, system, int8), partial(cls, spec, runtime, system, int8))
 
     def expect(self, questions: Iterable[str]) -> None:
@@ -48,23 +40,16 @@ class YesChances:
     ) -> list[list[float] | None]:
         """None stands for a text that is longer than the model's context, or for a dry run."""
         asked = tuple(questions)
-        most = 8 if device().type == "cpu" else 256
-        identity, compute = self._identity(asked), partial(self._compute, asked)
-        return self._runtime.remember_by_length(identity, texts, len, compute, most, advance)
+        identity, read = self._identity(asked), partial(self._read_for_all, asked)
+        return self._remember(identity, texts, read, 1, advance)
 
     def _identity(self, questions: _Questions) -> tuple[Any, ...]:
         return "yes", self._spec.identity, self._int8, self._system, questions
 
-    def _compute(self, asked: _Questions, texts: list[str]) -> list[list[float] | None]:
-        spending, journal = self._runtime.spending, self._runtime.journal
-        for text in texts:
-            count = spending.plan if spending.dry_run else spending.reserve
-            count(self._spec, *estimate_tokens(Call.of(text, Decoding(max_tokens=1))))
-        if spending.dry_run:
-            return [None] * len(texts)
+    def _read_for_all(self, asked: _Questions, texts: Sequence[str]) -> list[list[float] | None]:
+        journal = self._runtime.journal
         groups = [asked] if isinstance(journal, NoJournal) else list({asked: None} | self._expected)
-        with self._lock:
-            found = share_out(texts, partial(self._read, groups), journal)
+        found = self._shared_out(partial(self._read, groups), texts)
         for text, (_, *others) in zip(texts, found, strict=True):
             for questions, chances in zip(groups[1:], others, strict=False):
                 if journal.get(key := digest(self._identity(questions), text)) is None:
@@ -76,7 +61,7 @@ class YesChances:
         encoder = self._encoder
         before, after = map(encoder.markup, self._frame)
         endings = [encoder.text(question) + after for group in groups for question in group]
-        context = getattr(self._model.config, "max_position_embeddings", None) or float("inf")
+        context = self._context_tokens
         openings = {text: before + encoder.text(f"{text}\n\n") for text in texts}
         longest = min(context, _MOST_SHARED_TOKENS) if len(groups) > 1 else context
         room = longest - max(map(len, endings))
@@ -104,12 +89,6 @@ class YesChances:
         return judging_encoder(self._spec.model_copy(update={"extra_body": body}))
 
     @cached_property
-    def _frame(self) -> list[str]:
-        """The chat before the user's text, and after it."""
-        system = "\n\n".join(filter(None, (self._spec.system, self._system)))
-        return self._encoder.render(Call.of(SLOT, Decoding(), system).messages).split(SLOT)
-
-    @cached_property
     def _labels(self) -> list[list[int]]:
         return [spellings(self._encoder, self._frame[1], label) for label in ("no", "yes")]
 
@@ -117,9 +96,3 @@ class YesChances:
     def _reader(self) -> BatchedLogits:
         no, yes = self._labels
         return BatchedLogits(self._model, no + yes, self._encoder.markup(self._frame[0]))
-
-    @cached_property
-    def _model(self) -> Any:
-        model = (load_int8 if self._int8 else load_model)(self._spec)
-        note_hub_revision(self._runtime.journal, self._spec)
-        return model
