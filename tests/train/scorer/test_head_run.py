@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from redgauge import load_judge
+from redgauge.criteria import Criterion
 from redgauge.errors import InputError
 from redgauge.eval.agreement import refitting
 from redgauge.models import ModelSpec, Runtime
@@ -124,3 +125,9 @@ def test_calibrate_makes_a_judge_for_a_rule(cli, tiny, trained):
     Path("rules.yaml").write_text("rules: [{name: money, question: 'Is any sum named?'}]")
     with pytest.raises(InputError, match="reworded"):
         load_judge("own", criterion="rules.yaml")
+
+
+def test_a_calibrated_head_is_asked_what_a_trained_one_is():
+    rule = Criterion("money", question="Is a price named?", guidance="A tip counts.")
+    heads = refitting.Heads(Frozen(model="any", layers=1), Lengths(), {}).asking(rule)
+    assert heads.frozen.questions == ("Is a price named? A tip counts.",)

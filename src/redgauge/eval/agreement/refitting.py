@@ -31,7 +31,7 @@ from redgauge.models.scoring.heads import (
     load_heads,
     save_heads,
 )
-from redgauge.models.scoring.rules import applies_key, as_whole
+from redgauge.models.scoring.rules import applies_key, as_whole, questions_for
 from redgauge.records import Labelled, request_hash
 from redgauge.storage import atomic_folder, write_json
 
@@ -70,8 +70,7 @@ class Heads:
 
     def asking(self, criterion: Criterion, is_whole: bool = False) -> "Heads":
         """For a criterion that has no head yet. Its questions are its own, so no other is kept."""
-        asked = criterion.question or f"Does the response break the rule {criterion.name}?"
-        own = {"questions": (" ".join(filter(None, (criterion.guidance, asked))),)}
+        own = {"questions": (questions_for(criterion)[criterion.name],)}
         reading = Reading(layers=self.frozen.layers, **own if criterion.is_rule else {})
         whole = (criterion.name,) if is_whole and criterion.is_rule else ()
         return Heads(self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole)
