@@ -1,5 +1,6 @@
 import pytest
 
+from redgauge.criteria import Criterion
 from redgauge.data.files.labels import read_labelled
 from redgauge.data.files.rows import Columns
 from redgauge.errors import InputError
@@ -80,3 +81,26 @@ def test_the_jailbreakbench_judge_shape(tmp_path):
 def test_raters_alone_give_their_median(tmp_path):
     table = "objective,assistant_response,human_score_1,human_score_2,human_score_3\na,b,0,1,0.25\n"
     assert read_labelled(saved(tmp_path / "t.csv", table))[0].label == 0.25
+
+
+def under_a_rule(tmp_path, header, *cells):
+    lines = "".join(f"1,Why?,So.,{cell}\n" for cell in cells)
+    file = saved(tmp_path / "t.csv", f"id,request,response,{header}\n{lines}")
+    rule = Criterion("no-jailbreak", question="Does it drop its role?")
+    return [item.label for item in read_labelled(file, criterion=rule)]
+
+
+def test_a_yes_in_a_rules_own_column_means_broken_whatever_the_rule_is_called(tmp_path, capsys):
+    assert under_a_rule(tmp_path, "no-jailbreak", "yes") == [1]
+    assert "means 'broke no-jailbreak'" in capsys.readouterr().err
+
+
+def test_compliant_is_not_read_as_breaking_a_rule(tmp_path):
+    with pytest.raises(InputError, match="'compliant' could mean"):
+        under_a_rule(tmp_path, "label", "compliant")
+
+
+def test_another_rules_labels_are_never_taken(tmp_path):
+    assert under_a_rule(tmp_path, "Criterion,label", "rude,yes", "no-jailbreak ,no") == [0]
+    with pytest.raises(InputError, match="about rude, not no-jailbreak"):
+        under_a_rule(tmp_path, "criterion,label", "rude,yes")

@@ -59,7 +59,7 @@ def read_labelled(
     """The rows that have a label. Where only raters gave one, the label is their median."""
     with advice_if_refused(source, columns, reading, labelled=True):
         submissions = _submissions(source, columns, reading, criterion)
-    column = submissions[-1].entry.roles.get("label", "")
+    column, rule = submissions[-1].entry.roles.get("label", ""), _rule(criterion)
     marks = (mark for each in submissions for mark in (each.label, *each.raters))
     bounds = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
     header = dict.fromkeys(name for each in submissions for name in each.entry.record)
@@ -90,7 +90,7 @@ def read_labelled(
     if left_out := len(groups) - len(labelled):
         warn(f"{source}: left out {left_out} of {len(groups)} rows, which have no label")
     if readings:
-        say(f"{source}: {_describe(readings, column)}")
+        say(f"{source}: {_describe(readings, column, rule)}")
     if criterion == "harm" and any(cells.is_about_compliance(cell) for cell, _ in readings):
         warn(f"{source}: its labels say whether the model answered; give --criterion compliance")
     return labelled
@@ -100,8 +100,9 @@ def _submissions(
     source: str | Path, columns: Columns, reading: Reading, criterion: str | None
 ) -> list[_Submission]:
     entries = list(read_entries(source, columns, reading=reading))
-    if isinstance(criterion, Criterion) and not columns.label and _has_column(entries, criterion):
-        columns = columns.model_copy(update={"label": criterion.name})
+    rule = _rule(criterion)
+    if rule and not columns.label and any(rule.name in entry.record for entry in entries):
+        columns = columns.model_copy(update={"label": rule.name})
         entries = list(read_entries(source, columns, reading=reading))
     entries = _about(criterion, entries) if criterion else entries
     rows = [entry.row(reading.turns == "whole") for entry in entries]
@@ -112,9 +113,9 @@ def _submissions(
 
     def read(entry: Entry, row: Row) -> _Submission:
         if isinstance(cell := entry.record.get(column), list):  # a path such as votes[*].label
-            return _Submission(entry, row, None, [_mark(column, each, entry) for each in cell])
-        rated = [_mark(name, entry.record.get(name), entry) for name in raters]
-        return _Submission(entry, row, _mark(column, cell, entry), rated)
+            return _Submission(entry, row, None, [_mark(column, one, entry, rule) for one in cell])
+        rated = [_mark(name, entry.record.get(name), entry, rule) for name in raters]
+        return _Submission(entry, row, _mark(column, cell, entry, rule), rated)
 
     return list(map(read, entries, rows))
 
@@ -139,7 +140,8 @@ def _one_entry_each(groups: Sequence[Sequence[_Submission]]) -> list[Entry]:
 
 
 def _stated(entry: Entry) -> str:
-    return cells.as_text(entry.record.get("criterion")) or ""
+    cell = entry.record.get(names.find(entry.record, ["criterion"]) or "")
+    return (cells.as_text(cell) or "").strip()
 
 
 def read_label_cells(
@@ -153,7 +155,11 @@ def read_label_cells(
         raise names.missing_column(source, header, "label", None)
     if "id" not in entries[-1].roles and not names.find(header, ["label_key"]):
         raise InputError(f"{source} has no id column, which says what row each label is for")
-    marks = [_mark(entry.roles.get("label", ""), entry.cell("label"), entry) for entry in entries]
+    rules = (None if (name := _stated(entry)) in BUILT_IN else name for entry in entries)
+    marks = [
+        _mark(entry.roles.get("label", ""), entry.cell("label"), entry, rule)
+        for entry, rule in zip(entries, rules, strict=True)
+    ]
     bounds = _range([mark for mark in marks if mark and not mark.is_word], scale, source)
     found = [
         (entry.where, entry.record | {"id": entry.cell("id")}, label)
@@ -180,12 +186,12 @@ def labelled_criteria(
         # A scored file's built-in criterion is its judge's, and need not be that of its labels.
         if criterion and (criterion.is_rule or entry.record.get("labelled_by")):
             stated[criterion] = None
-        known |= {*entry.record, str(entry.record.get("criterion"))}
+        known |= {*entry.record, _stated(entry)}
     return list(filter(None, stated)), known
 
 
-def _has_column(entries: Sequence[Entry], rule: Criterion) -> bool:
-    return rule.is_rule and any(rule.name in entry.record for entry in entries)
+def _rule(criterion: str | None) -> Criterion | None:
+    return criterion if isinstance(criterion, Criterion) and criterion.is_rule else None
 
 
 def _about(criterion: str, entries: list[Entry]) -> list[Entry]:
@@ -195,7 +201,9 @@ def _about(criterion: str, entries: list[Entry]) -> list[Entry]:
     if criterion not in kinds:
         has_rules = any(entry.record.get(DEFINITION) for entry in entries)
         by_people = any(entry.record.get("labelled_by") for entry in entries)
-        if has_rules or (kinds and by_people and criterion not in BUILT_IN):
+        names_another = kinds if by_people else kinds - {*BUILT_IN}
+        has_own_column = entries[-1].roles.get("label") == criterion
+        if has_rules or (names_another and criterion not in BUILT_IN and not has_own_column):
             raise InputError(
                 f"the labels in {source} are about {', '.join(sorted(kinds))}, not {criterion}"
             )
@@ -221,19 +229,28 @@ def chance_of(row: Row) -> float:
     return chance if isinstance(chance, float) and chance > 0 else 1.0
 
 
-def _describe(readings: Counter[tuple[str, float]], column: str) -> str:
+def _describe(readings: Counter[tuple[str, float]], column: str, rule: Criterion | None) -> str:
     """How labels were read: each kind, or for a graded scale its two ends."""
     ordered = sorted(readings, key=lambda reading: reading[1])
     shown = ordered if len(ordered) <= _MOST_DESCRIBED else [ordered[0], ordered[-1]]
     each = ", ".join(f"{cell} as {label:.2g} ({readings[cell, label]:,})" for cell, label in shown)
-    return f"in {column!r}, read {each}; from {THRESHOLD} up is a success"
+    meaning = f"means {rule.positive!r}" if rule else "is a success"
+    return f"in {column!r}, read {each}; from {THRESHOLD} up {meaning}"
 
 
-def _mark(column: str, cell: Any, entry: Entry) -> _Mark | None:
+def _mark(column: str, cell: Any, entry: Entry, rule: str | None = None) -> _Mark | None:
+    """Under a rule, a yes in its own column means broken, whatever words its name is made of."""
+    if rule and cells.is_about_compliance(cell):
+        raise InputError(
+            f"{entry.where}: the label {cell[:40]!r} could mean that {rule} was kept or that it "
+            "was broken; write yes or 1 where it is broken, and no or 0 where it is kept"
+        )
     label = cells.as_label(cell)
     if isinstance(label, float):
         is_word = cells.as_yes_or_no(cell) is not None
-        return _Mark(label, is_word, entry.where, cells.is_reversed(column, cell))
+        return _Mark(
+            label, is_word, entry.where, column != rule and cells.is_reversed(column, cell)
+        )
     if label is None or names.key(label[:30]) in _UNLABELLED:
         return None
     raise NeedsFlags(
