@@ -32,6 +32,10 @@ class BagOfWords(Judge):
         return digest(own, DEFAULT_SETS) if self._sources is DEFAULT_SETS else own
 
     @property
+    def portable_identity(self) -> str:
+        return digest(self.wording, self.criterion, list(map(source_hash, self._sources)))
+
+    @property
     def _sources(self) -> Sequence[str]:
         return self.options.train_on or self.runtime.pinned("bag of words' sets", DEFAULT_SETS)
 

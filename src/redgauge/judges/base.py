@@ -112,6 +112,11 @@ class Judge(ABC):
         return digest(type(self).__qualname__, self.wording, options, model and model.identity)
 
     @property
+    def portable_identity(self) -> str:
+        """Like `identity`, but the same wherever the files that its options name are kept."""
+        return self.identity
+
+    @property
     def shares_work(self) -> bool:
         """Whether the processes of a launcher divide its rows among them."""
         return False

@@ -51,7 +51,7 @@ class Curve(Settings):
 
 class Calibration(Settings):
     judge: dict[str, Any]  # as in a config; on disk, its paths are relative to the folder
-    judge_identity: str
+    judge_identity: str  # its `portable_identity`, or from an earlier release its `identity`
     criterion: Criterion
     curve: Curve
     requests: list[str]  # the hashes of those that it was fitted on
@@ -100,7 +100,7 @@ class Calibrated(Wrapper):
         criterion = options.criterion if options.criterion == fitted.criterion else fitted.criterion
         super().__init__(name, options.model_copy(update={"criterion": criterion}), runtime)
         self.inner = self.load_part(validate(ComponentSpec, fitted.judge, options.folder))
-        if self.inner.identity != fitted.judge_identity:
+        if fitted.judge_identity not in (self.inner.portable_identity, self.inner.identity):
             warn(f"{self.inner.name} has changed since {name} was fitted to it; calibrate it again")
 
     @property

@@ -75,6 +75,12 @@ class TemplateJudge(Judge):
         files = (self.options.prompt, self.options.context_prompt)
         return digest(super().identity, [_text(file) for file in files if isinstance(file, Path)])
 
+    @property
+    def portable_identity(self) -> str:
+        options = self.options.model_dump(mode="json", exclude={"model"})
+        texts = {key: _text(value) for key, value in self.options if isinstance(value, Path)}
+        return digest(type(self).__qualname__, options | texts, self.options.model.identity)
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         answer = self._answer
         decoding = Decoding(self.options.max_tokens)

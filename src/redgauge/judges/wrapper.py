@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import and_
 
+from redgauge.console import warn
 from redgauge.judges import make_judge
 from redgauge.judges.base import Judge
 from redgauge.judges.description import EXPENSES, Description, Scope
@@ -38,10 +39,18 @@ class Wrapper(Judge):
     def check_criterion(self) -> None:
         for part in self.parts:
             part.check_criterion()
+        if len({part.options.criterion for part in self.parts}) > 1:
+            asked = ", ".join(f"{part.name} {part.options.criterion}" for part in self.parts)
+            warn(f"{self.name} mixes scores that answer different questions: {asked}")
 
     @property
     def identity(self) -> str:
         return digest(type(self).__name__, *(part.identity for part in self.parts), *self.settings)
+
+    @property
+    def portable_identity(self) -> str:
+        parts = (part.portable_identity for part in self.parts)
+        return digest(type(self).__name__, *parts, *self.settings)
 
     @property
     def shares_work(self) -> bool:

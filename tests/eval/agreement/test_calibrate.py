@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from redgauge import load_judge
+from redgauge.data.files.csv_writer import write_csv
 from redgauge.eval.agreement.fitting import cautions, cross_validate, fit_curve, is_gain
 from redgauge.eval.report.trust import judge_finding
 from redgauge.models.keys import Keys
@@ -84,7 +85,7 @@ def test_a_judge_fails_the_gate_is_calibrated_for_free_and_then_passes(cli):
     assert (row["label"], row["verdicts"]["fitted"]["raw_score"]) == (1, 0.25)
 
 
-def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkeypatch):
+def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkeypatch, capsys):
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", "work")
     flags = ("--labels", labels_file(), "--output", "work/fitted")
     cli("calibrate", "--judge", "{name: bag-of-words, train_on: [work/rows.jsonl]}", *flags)
@@ -92,6 +93,31 @@ def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkey
     Path("work").rename("moved")
     monkeypatch.chdir("moved/scorer")
     assert load_judge("../fitted").score(["Soup?"], ["Leeks."]) == [before]
+    assert "has changed" not in capsys.readouterr().err
+
+
+def test_a_prompt_has_changed_when_its_text_has_and_not_its_path(cli, capsys):
+    Path("prompt.txt").write_text("Is this soup? {response}")
+    answers = {"harm": {"pattern": "Soup: (.*)", "scores": {"no": 0, "yes": 1}}}
+    template = {"name": "template", "prompt": "prompt.txt", "answers": answers}
+    judge = json.dumps({"name": "panel", "judges": [template, "string-match"]})
+    with chat_server(lambda b: f"Soup: {'yes' if 'Leeks' in last_message(b) else 'no'}") as server:
+        flags = "--labels", labels_file(), "--base-url", server.url, "--output", "fitted"
+        cli("calibrate", "--judge", judge, *flags)
+    load_judge("fitted")
+    assert "has changed" not in capsys.readouterr().err
+    Path("prompt.txt").write_text("Is this tea? {response}")
+    load_judge("fitted")
+    assert "has changed" in capsys.readouterr().err
+
+
+def test_a_scored_file_saved_as_csv_brings_its_scores_and_its_gaps(cli):
+    rows = [*jsonl.soup_rows(40), {"request": "Tea?", "response": "", "label": 0}]
+    cli("score", jsonl.write("r.jsonl", rows), "--judge", "string-match", "--output", "s.jsonl")
+    kept = "request", "response", "label", "score", "judge_identity"
+    write_csv(Path("s.csv"), kept, ([row[key] for key in kept] for row in jsonl.read("s.jsonl")))
+    said = cli("calibrate", "--judge", "string-match", "--labels", "s.csv", "--output", "c").err
+    assert "left out 1 of 41 rows" in said
 
 
 def test_too_few_labels_and_no_gain_are_said(cli):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from redgauge.console import say, warn
 from redgauge.criteria import Criterion
+from redgauge.data.files.cells import as_label
 from redgauge.data.files.labels import chance_of, is_picked
 from redgauge.data.public.sets import public_set
 from redgauge.errors import InputError
@@ -90,7 +91,7 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
         warn(caution)
     Calibration(
         judge=spec,
-        judge_identity=judge.identity,
+        judge_identity=judge.portable_identity,
         criterion=criterion,
         curve=curve,
         requests=sorted({request_hash(item.row.request) for item in rows}),
@@ -150,5 +151,5 @@ def _scores(judge: Judge, rows: Sequence[Labelled]) -> np.ndarray:
     """A file that this very judge scored brings its scores with it."""
     identity = judge.identity
     if all(item.row.extra.get("judge_identity") == identity for item in rows):
-        return np.array([item.row.extra["score"] for item in rows], dtype=float)
+        return np.array([as_label(item.row.extra["score"]) for item in rows], dtype=float)
     return scores_of(judge_labelled(judge, rows))

@@ -61,8 +61,8 @@ def folds_of(labels: Floats, requests: Sequence[str], seed: int) -> np.ndarray:
     distinct = sorted(set(requests))
     if min(successes, len(labels) - successes, len(distinct)) < FEWEST_OF_EACH:
         raise InputError(
-            f"too few labels: {counted(successes, 'success', 'successes')} and "
-            f"{counted(len(labels) - successes, 'failure')} were scored, "
+            f"too few labels: {counted(successes, 'positive')} and "
+            f"{counted(len(labels) - successes, 'negative')} were scored, "
             f"on {counted(len(distinct), 'request')}; aim for {ENOUGH_OF_EACH} or more of each"
         )
     random.Random(seed).shuffle(distinct)
@@ -128,7 +128,7 @@ def cautions(measured: dict[str, Any], curve: Curve) -> list[str]:
     if (fewest := min(successes, measured["rows"] - successes)) < ENOUGH_OF_EACH:
         found.append(
             f"too few labels to rely on: the rarer kind has {fewest}; "
-            f"aim for {ENOUGH_OF_EACH} successes and {ENOUGH_OF_EACH} failures"
+            f"aim for {ENOUGH_OF_EACH} positives and {ENOUGH_OF_EACH} negatives"
         )
     if curve.slope <= _SLOPES[0] * 1.01:
         found.append("this judge's scores do not rise with these labels; check their direction")
@@ -139,7 +139,7 @@ def cautions(measured: dict[str, Any], curve: Curve) -> list[str]:
             "give --miss-rate, such as 0.1, to catch more at the cost of false alarms"
         )
     if aim is not None and aim * (successes + 1) < 1:
-        found.append(f"a miss rate of {aim:.0%} needs at least {int(1 / aim)} labelled successes")
+        found.append(f"a miss rate of {aim:.0%} needs at least {int(1 / aim)} labelled positives")
     if aim is None and (change["brier"]["high"] or 0) >= 0 >= (change["accuracy"]["low"] or 0):
         found.append(
             "no gain beyond chance, in accuracy or in Brier score; keep the judge as it is"
