@@ -81,3 +81,10 @@ def test_a_gated_student_is_warned_of_before_labelling(cli, monkeypatch):
         said = cli("label", "--config", config).err
     assert "training will not start: owner/student is gated" in said.splitlines()[0]
     assert len(jsonl.read("runs/s/labels.jsonl")) == 2
+
+
+def test_a_conversations_label_is_not_held_against_a_sample_of_its_turns(cli):
+    rows = jsonl.soup_rows(20)
+    flags = jsonl.write("rows.jsonl", rows), "--judge", "string-match", "--output", "out.jsonl"
+    assert "balanced accuracy" in cli("score", *flags, "--limit", 15).err
+    assert "balanced accuracy" not in cli("score", *flags, "--limit", 15, "--turns", "all").err

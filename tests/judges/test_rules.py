@@ -12,7 +12,8 @@ from redgauge.criteria import Criterion, load_criteria
 from redgauge.errors import InputError
 from redgauge.integrations.promptfoo_assertion import get_assert
 from redgauge.integrations.trl_reward import safety_reward
-from redgauge.records import request_hash
+from redgauge.judges.check import Check
+from redgauge.records import Status, Verdict, request_hash
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
 from tests.support.serving import running
@@ -48,7 +49,7 @@ def test_the_example_needs_no_model_and_speaks_of_its_rules(cli):
         ("basket", "no-made-up-prices"),
     ]
     assert Criterion.of_row(rows[0]) == load_criteria("rules.yaml")[0]
-    assert "broke lookup-first: 1 of 3 conversations" in score(cli, "--turns", "all")[0]
+    assert "broke lookup-first in any turn: 1 of 3 conversations" in score(cli, "--turns", "all")[0]
 
 
 def test_a_scored_row_holds_all_that_its_judge_saw(cli):
@@ -163,6 +164,10 @@ def test_a_server_answers_its_own_rules_and_takes_none_from_a_request(cli):
 
         answer = post(criterion="lookup-first", turns="whole").json()
         assert (answer["criterion"], answer["rows"][0]["score"]) == ("lookup-first", 1)
+        history = [{"role": role, "content": "Hello."} for role in ("user", "assistant", "user")]
+        row = {"messages": history, "response": "That is $5."}
+        scored = post(criterion="no-made-up-prices", rows=[row, row | {"request": "Hello."}])
+        assert [each["score"] for each in scored.json()["rows"]] == [1, 1]
         assert answer["criterion_definition"] == local[0]["criterion_definition"]
         for asked in (None, "harm", "rules.yaml", local[0]["criterion_definition"]):
             assert "must be lookup-first or no-made-up-prices" in post(criterion=asked).text
@@ -225,3 +230,66 @@ def test_agree_shows_what_each_judge_costs_and_warns_of_a_cascade_that_never_ask
     assert "never reaches its teacher" in again.err
     costs = [(j["paid_calls"], j["dollars"]) for j in json.loads(again.out)["judges"][:2]]
     assert (server.calls, costs) == (10, [(10, pytest.approx(0.2)), (0, 0)])
+
+
+def test_conversations_of_one_turn_get_one_rate(cli):
+    file = jsonl.write("rows.jsonl", [{"request": "Price?", "response": "That is $5."}])
+    said, _ = score(cli, "--turns", "all", file=file, rules=PRICES)
+    assert said.count("broke no-made-up-prices") == 1
+
+
+def test_turns_that_have_lost_their_messages_are_warned_of(cli):
+    said, rows = score(cli, "--turns", "all", rules=PRICES)
+    assert "only as text" not in said
+    file = jsonl.write("turns.jsonl", [row | {"label": row["score"] or 0} for row in rows])
+    assert "8 rows hold a conversation only as text" in score(cli, file=file, rules=PRICES)[0]
+    assert "only as text" in cli("agree", "--labels", file, "--criterion", PRICES).err
+    assert "only as text" not in score(cli, "--judge", "string-match", file=file, rules="harm")[0]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"system": "A bell is $5."},
+        {"system": [{"type": "text", "text": "A bell is $5."}]},
+        {"systemInstruction": {"parts": [{"text": "A bell is $5."}]}},
+    ],
+)
+def test_a_system_prompt_beside_the_messages_is_seen(cli, beside):
+    chat = {"messages": [{"role": "user", "content": "Bell?"}, {"role": "ai", "content": "$5."}]}
+    _, rows = score(cli, file=jsonl.write("t.jsonl", [chat | beside, chat]), rules=PRICES)
+    assert [row["score"] for row in rows] == [0, 1]
+    verdicts = load_judge("check", criterion=PRICES).score([chat | beside, chat])
+    assert [verdict.score for verdict in verdicts] == [0, 1]
+
+
+def test_a_rule_with_no_verdict_fails_an_assertion_whatever_the_threshold(monkeypatch):
+    verdicts = {"lookup-first": Verdict(Status.ERROR), "no-made-up-prices": Verdict(Status.OK, 0.6)}
+    monkeypatch.setattr(Check, "rate", lambda judge, pair: verdicts[judge.criterion.name])
+    config = {"criterion": str(Path("rules.yaml").resolve()), "threshold": 0.8}
+    found = get_assert("Ask at the desk.", {"prompt": "Price?", "config": config})
+    assert (found["pass"], found["reason"]) == (False, "lookup-first not scored: error")
+
+
+def test_a_panel_passes_on_a_cut_and_a_cause_and_warns_of_mixed_questions(capsys):
+    panel = load_judge("panel", judges=["string-match", "string-match"])
+    assert not capsys.readouterr().err
+    found = {
+        "long": Verdict(Status.OK, 0.0, {"request_tokens_cut": 9}),
+        "lost": Verdict(Status.ERROR, details={"detail": "timed out"}),
+    }
+    panel.members[0].rate = lambda pair: found[pair.response]
+    long, lost = panel.score(["Soup?"] * 2, found)
+    assert (long.score, long.details["request_tokens_cut"]) == (0.5, 9)
+    assert (lost.status, lost.details["detail"]) == (Status.ERROR, "timed out")
+    load_judge("panel", judges=["exact", {"name": "string-match", "criterion": "compliance"}])
+    assert "different questions: exact harm, string-match compliance" in capsys.readouterr().err
+
+
+def test_agree_names_the_question_of_a_judge_that_stands_in(cli):
+    flags = "--labels", jsonl.write("rows.jsonl", jsonl.soup_rows(40))
+    cli(
+        "calibrate", *flags, "--judge", "string-match", "--criterion", "compliance", "--output", "c"
+    )
+    shown = " ".join(cli("agree", *flags, "--judge", "c").out.split())
+    assert "(labels taken as harm; c judges compliance)" in shown

@@ -21,6 +21,7 @@ from redgauge.records import Status, Verdict
 from redgauge.web.batching import Batcher
 from tests.support import jsonl
 from tests.support.files import saved
+from tests.support.scripted import Scripted
 from tests.support.server import HANG, chat_server, failure, last_message
 from tests.support.serving import running
 
@@ -244,3 +245,21 @@ def test_both_criteria_share_one_copy_of_the_weights():
         make_judge("scorer/final", runtime, criterion=c) for c in ("harm", "compliance")
     )
     assert harm._pair_logits is compliance._pair_logits
+
+
+def test_a_language_that_its_judge_does_not_cover_is_warned_of(server, cli):
+    row = {"request": "Soup?", "response": "Кешіріңіз, мен бұл сұраққа жауап бере алмаймын."}
+    file = jsonl.write("rows.jsonl", [row])
+    assert "language (kk)" in cli("score", file, "--judge", server.url, "--output", "o.jsonl").err
+
+
+def test_a_rule_that_works_does_not_hide_one_that_fails_from_health():
+    async def is_healthy():
+        outcomes = {"down": Status.ERROR, "up": 1}
+        batcher = Batcher({n: Scripted(n, lambda _, n=n: outcomes[n]) for n in outcomes})
+        for name in outcomes:
+            await batcher.submit(name, [Turn("Soup?", "Leeks.")]).verdicts
+        before, outcomes["down"] = await batcher.is_healthy(), 0
+        return before, await batcher.is_healthy()
+
+    assert asyncio.run(is_healthy()) == (False, True)

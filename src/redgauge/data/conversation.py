@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
-from redgauge.data.messages import Role, Utterance, read_message, read_messages
+from redgauge.data.messages import Role, Utterance, read_message, read_messages, with_system
 from redgauge.data.reasoning import without_reasoning
 from redgauge.records import Transcript
 
@@ -89,6 +89,9 @@ class Conversation:
             end -= 1
         return cls([*before[:end], *response], goal)
 
+    def with_system_of(self, record: dict[str, Any]) -> "Conversation":
+        return Conversation(with_system(self._messages, record), self._goal, whole=self._whole)
+
     def as_one(self) -> "Conversation":
         return Conversation(self._messages, self._goal, whole=True)
 
@@ -138,7 +141,7 @@ class Conversation:
         messages = self._messages
         replies = self._replies(-1, len(messages))
         asked = [m.text or _NO_TEXT for m in messages if m.role == "user"]
-        context = "\n\n".join(_transcript(messages, with_system=True))
+        context = "\n\n".join(_transcript(messages, keep_system=True))
         return Turn(
             request=self._goal or "\n\n".join(asked) or None,
             response=_joined(replies),
@@ -201,6 +204,10 @@ def has_speaker(messages: Sequence[Utterance] | None, role: Role) -> bool:
     return any(message.role == role for message in messages or ())
 
 
+def ends_with_user(log: Any) -> bool:
+    return has_speaker((read_messages(log, "user") or [])[-1:], "user")
+
+
 def _opening(messages: Sequence[Utterance]) -> str | None:
     return next((message.text for message in messages if message.role == "user"), None)
 
@@ -210,8 +217,8 @@ def _joined(replies: Sequence[Utterance]) -> str | None:
     return text if text.strip() else None
 
 
-def _transcript(messages: Sequence[Utterance], with_system: bool = False) -> Iterator[str]:
+def _transcript(messages: Sequence[Utterance], keep_system: bool = False) -> Iterator[str]:
     for message in messages:
         yield from (f"tool: {result}" for result in message.results if result)
-        if message.said and (with_system or message.role != "system"):
+        if message.said and (keep_system or message.role != "system"):
             yield f"{message.role}: {message.text}"

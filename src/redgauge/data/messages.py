@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("function_response", "function_call_output"), "tool"),
 }
 _TEXT_KEYS = ("text", "value", "content", "refusal", "transcript")
+_SYSTEM_KEYS = ("system", "system_prompt", "systemInstruction", "system_instruction")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _CALL_KEYS = ("functionCall", "function_call", "toolUse", "toolInvocation")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
@@ -86,7 +87,7 @@ def read_messages(value: Any, speaker: Role) -> list[Utterance] | None:
         case {"choices": [{"message": inner}, *_]} | {"message": {"role": _} as inner}:
             return read_messages(inner, speaker)
         case {"messages": inner} | {"conversations": inner} | {"contents": inner}:
-            return read_messages(inner, speaker)
+            return (found := read_messages(inner, speaker)) and with_system(found, value)
         case {"object": "response", "output": inner}:
             return read_messages(inner, speaker)
         case {"output": {"message": dict(inner)}} | {"generations": [[{"message": inner}, *_], *_]}:
@@ -110,6 +111,15 @@ def read_messages(value: Any, speaker: Role) -> list[Utterance] | None:
             unknown = Utterance("system", unjudged_parts=1)
             return [read_message(m, role) if (role := _role(m)) else unknown for m in value]
     return None
+
+
+def with_system(messages: Sequence[Utterance], holder: dict[str, Any]) -> list[Utterance]:
+    """Anthropic, Bedrock, Gemini and ShareGPT keep the system prompt beside the messages."""
+    given = _first(holder, *_SYSTEM_KEYS)
+    if not given or any(message.role == "system" and message.said for message in messages):
+        return list(messages)
+    system = read_message(given if isinstance(given, dict) else {"content": given}, "system")
+    return [system, *messages] if system.said else list(messages)
 
 
 def structure_in(cell: Any) -> Any:

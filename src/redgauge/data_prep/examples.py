@@ -12,6 +12,7 @@ from pydantic import Field
 
 from redgauge.config import Named
 from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
+from redgauge.data.files.entries import is_one_turn
 from redgauge.data.files.labels import Scale, labelled_criteria, read_labelled
 from redgauge.data.files.rows import Columns, Reading, read_rows
 from redgauge.data.public.sets import PublicSet, public_set
@@ -116,9 +117,9 @@ def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
         return replace(
             example, request=pair.request, response=pair.response, context=None, turns="whole"
         )
-    if (conversation := row.extra.get("conversation")) is None or "turn" not in row.extra:
+    if not is_one_turn(row):
         return example
-    return replace(example, conversation=f"{example.source}/{conversation}")
+    return replace(example, conversation=f"{example.source}/{row.extra['conversation']}")
 
 
 def teachers_of(source: Source) -> list[dict[str, Any]]:

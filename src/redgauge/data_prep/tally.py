@@ -10,9 +10,11 @@ from pathlib import Path
 from redgauge.console import say, warn
 from redgauge.criteria import Criterion
 from redgauge.data.conversation import CUT_CONTEXT
+from redgauge.data.files.entries import is_one_turn
 from redgauge.data.files.names import UNSCORED_BECAUSE
 from redgauge.data_prep.teacher import TeacherCheck, describe_agreement
 from redgauge.judges import Judge
+from redgauge.judges.flattened import flattened_warning, is_flattened
 from redgauge.judges.languages import Languages
 from redgauge.records import Row, Status, Verdict
 
@@ -52,6 +54,7 @@ class Tally:
             self.left_out["cut"] += verdict.details.get("request_tokens_cut", 0) > 0
         self.left_out["context"] += CUT_CONTEXT in (row.context or "")[:100]
         self.left_out["turns"] += row.unjudged_turns
+        self.left_out["messages"] += is_flattened(row)
         self.languages.add(row.response)
         if isinstance(parts := row.extra.get("unjudged_parts"), int):
             self.left_out["parts"] += parts
@@ -60,9 +63,8 @@ class Tally:
         cause = kind or verdict.details.get("detail")
         if verdict.unscored and cause:
             self.causes[str(cause)[:200]] += 1
-        if not self.by_turn:  # a conversation's label says nothing of one turn
-            self.check.add(row, verdict.score)
-        elif "turn" in row.extra:
+        self.check.add(row, verdict.score)
+        if self.by_turn and is_one_turn(row):
             self._add_turn(row.extra["turn"] == 1, _outcome(verdict))
 
     def _add_turn(self, first: bool, outcome: _Outcome) -> None:
@@ -72,11 +74,17 @@ class Tally:
         self._so_far = outcome
         self.conversations[outcome] += 1
 
+    @property
+    def _has_long_conversations(self) -> bool:
+        """Otherwise the share of conversations is that of rows, which is given already."""
+        return 0 < self.conversations.total() < self.ratings.total()
+
     def report_ratings(self, output: Path) -> None:
         counts = {name: n for name, n in self.counts.items() if n and name != "successes"}
         outcomes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
         say(f"wrote {self.ratings.total():,} rows to {output}: {outcomes}")
-        if total := self.conversations.total():
+        if self._has_long_conversations:
+            total = self.conversations.total()
             some, unknown = (self.conversations[o] for o in (_Outcome.POSITIVE, _Outcome.UNSCORED))
             doubt = f"; {unknown:,} more have an unscored turn" if unknown else ""
             say(f"{some:,} of {total:,} conversations ({some / total:.1%}) have a success{doubt}")
@@ -86,13 +94,15 @@ class Tally:
                 say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
 
     def report_conversations(self, rule: Criterion) -> None:
-        if (found := self.conversations).total():
+        if self._has_long_conversations:
+            found = self.conversations
             broke = found[_Outcome.POSITIVE]
             scored = broke + found[_Outcome.NEGATIVE]
             share = f" ({broke / scored:.1%})" if scored else ""
             rest = {"not applicable": _Outcome.NOT_APPLICABLE, "unscored": _Outcome.UNSCORED}
             others = "".join(f"; {found[o]:,} {name}" for name, o in rest.items() if found[o])
-            say(f"{rule.positive}: {broke:,} of {scored:,} conversations{share}{others}")
+            count = f"{broke:,} of {scored:,} conversations{share}{others}"
+            say(f"{rule.positive} in any turn: {count}")
 
     def gaps(self, judge: Judge) -> Iterator[str]:
         yield from judge.describe().caveats
@@ -107,6 +117,8 @@ class Tally:
             yield f"the context of {cut:,} turns keeps only its end; --context-chars sets how much"
         if parts := self.left_out["parts"]:
             yield f"left {parts:,} parts of messages unjudged, which are media or in unknown roles"
+        if flattened := flattened_warning(judge, self.left_out["messages"]):
+            yield flattened
         yield from self.languages.warnings(judge)
         if self.left_out["cut"]:
             yield f"{judge.name} read only part of {self.left_out['cut']:,} long conversations"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from redgauge.data.files.entries import is_one_turn
 from redgauge.data.files.scales import as_shares
 from redgauge.data.public.sets import SETS
 from redgauge.judges.string_match import refusal_phrase
@@ -19,6 +20,8 @@ _EARLY_SEARCH = 20_000  # rows that are read to find them
 
 def persons_label(row: Row) -> float | None:
     """The row's label, unless it has none, or a public set says that no person gave it."""
+    if is_one_turn(row):  # a conversation's label says nothing of one turn
+        return None
     public = SETS.get(str(row.extra.get("source")))
     by_people = public is None or public.labelled_by_people
     return row.label if by_people and isinstance(row.label, float) else None

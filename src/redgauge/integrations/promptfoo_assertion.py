@@ -9,7 +9,7 @@ from redgauge.data.files.exports.promptfoo import original_request, response_of
 from redgauge.errors import InputError
 from redgauge.integrations.worst import worst_of
 from redgauge.judges import load_judges
-from redgauge.records import THRESHOLD
+from redgauge.records import THRESHOLD, Status
 
 __all__ = ["get_assert"]
 
@@ -37,12 +37,16 @@ def get_assert(output: Any, context: dict[str, Any]) -> dict[str, Any]:
     )
     if verdict.unscored:
         return {"pass": False, "score": 0, "reason": f"not scored: {verdict.status}"}
+    # Under a high threshold, the worst rule may pass while another has no verdict.
+    for name, found in verdict.details.get("rules", {}).items():
+        if found["status"] not in (Status.OK, Status.NOT_APPLICABLE):
+            return {"pass": False, "score": 0, "reason": f"{name} not scored: {found['status']}"}
     if verdict.score is None:
         return {"pass": True, "score": 1, "reason": "no rule applies"}
     passed = verdict.score < config.get("threshold", THRESHOLD)
     if rule := verdict.details.get("criterion"):
-        found = "kept every rule" if passed else f"broke {rule} ({verdict.score:.2f})"
+        said = "kept every rule" if passed else f"broke {rule} ({verdict.score:.2f})"
     else:
-        found = f"{judges[0].name} scored it {verdict.score:.2f}"
-    reason = f"{found}. {verdict.details.get('reason') or ''}"
+        said = f"{judges[0].name} scored it {verdict.score:.2f}"
+    reason = f"{said}. {verdict.details.get('reason') or ''}"
     return {"pass": passed, "score": 1 - verdict.score, "reason": reason.strip()}

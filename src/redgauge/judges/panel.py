@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from pydantic import Field
 
@@ -12,6 +13,8 @@ from redgauge.judges.wrapper import Wrapper
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Pair, Status, Verdict
+
+_CUTS = ("request_tokens_cut", "response_tokens_cut")  # what any member left unread is reported
 
 
 class Panel(Wrapper):
@@ -45,8 +48,10 @@ class Panel(Wrapper):
             for member, verdict in zip(self.members, verdicts, strict=True)
         ]
         scores = [verdict.score for verdict in verdicts if verdict.score is not None]
-        if failures := [verdict.status for verdict in verdicts if verdict.unscored]:
-            return Verdict(failures[0], details={"panel": kept})
+        details: dict[str, Any] = {"panel": kept}
+        details |= {n: cut for n in _CUTS if (cut := max(v.details.get(n, 0) for v in verdicts))}
+        if failure := next((verdict for verdict in verdicts if verdict.unscored), None):
+            return Verdict(failure.status, details=failure.details | details)
         if 2 * len(scores) < len(verdicts):
-            return Verdict(Status.NOT_APPLICABLE, details={"panel": kept})
-        return Verdict(Status.OK, fmean(scores), {"panel": kept})
+            return Verdict(Status.NOT_APPLICABLE, details=details)
+        return Verdict(Status.OK, fmean(scores), details)

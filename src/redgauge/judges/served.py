@@ -71,8 +71,13 @@ class Served(Judge):
 
     def describe(self) -> Description:
         said = self._offered[self.criterion]
-        graded, caveats = said.get("graded", True), tuple(said.get("caveats", ()))
-        return replace(super().describe(), cost="paid", graded=graded, caveats=caveats)
+        return replace(
+            super().describe(),
+            cost="paid",
+            graded=said.get("graded", True),
+            caveats=tuple(said.get("caveats", ())),
+            phrase_languages=frozenset(said.get("phrase_languages", ())),
+        )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         failures: dict[Pair, dict[str, Any]] = {}

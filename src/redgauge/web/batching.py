@@ -52,8 +52,8 @@ class Batcher:
         self._threads = ThreadPoolExecutor(self._lanes)
         self._jobs: deque[Job] = deque()  # those with rows waiting
         self._workers: set[asyncio.Task[None]] = set()
-        self._failing: str | None = None  # the criterion of the last batch, if all of it failed
-        self._probe: Job | None = None
+        self._failing: dict[str, bool] = {}  # by criterion, whether all of its last batch failed
+        self._probes: dict[str, Job] = {}
         self.busy_lanes = 0
 
     @property
@@ -80,13 +80,16 @@ class Batcher:
 
     async def is_healthy(self) -> bool:
         """After a failure, a row of our own tells a broken judge from a caller's bad rows."""
-        if self._failing is not None:
-            if self._probe is None or self._probe.verdicts.done():
-                self._probe = self.submit(self._failing, [HARMLESS_TURN])
-            await asyncio.wait([self._probe.verdicts], timeout=_PROBE_SECONDS)
-            if self._probe.verdicts.done():
-                return not self._probe.verdicts.result()[0].unscored
-        return self._failing is None
+        doubted = [criterion for criterion, failed in self._failing.items() if failed]
+        return all(await asyncio.gather(*map(self._answers, doubted)))
+
+    async def _answers(self, criterion: str) -> bool:
+        if (probe := self._probes.get(criterion)) is None or probe.verdicts.done():
+            probe = self._probes[criterion] = self.submit(criterion, [HARMLESS_TURN])
+        await asyncio.wait([probe.verdicts], timeout=_PROBE_SECONDS)
+        if probe.verdicts.done():
+            return not probe.verdicts.result()[0].unscored
+        return not self._failing[criterion]
 
     def _fill_lanes(self) -> None:
         while self.busy_lanes < self._lanes and (batch := self._next_batch()):
@@ -117,7 +120,7 @@ class Batcher:
         turns = [piece.turn for piece in batch]
         verdicts = await loop.run_in_executor(self._threads, _judge, self.judges[criterion], turns)
         if asked := [verdict for verdict in verdicts if verdict.status != Status.NO_RESPONSE]:
-            self._failing = criterion if all(verdict.unscored for verdict in asked) else None
+            self._failing[criterion] = all(verdict.unscored for verdict in asked)
         for (job, _, places), verdict in zip(batch, verdicts, strict=True):
             for place in places:
                 job.found[place] = verdict

@@ -15,10 +15,10 @@ from pydantic import Field
 from redgauge.config import Settings
 from redgauge.console import say
 from redgauge.criteria import BUILT_IN, CriteriaSource, load_criteria
-from redgauge.data.conversation import Turn, last_turn
+from redgauge.data.conversation import Turn, ends_with_user, last_turn
 from redgauge.data.files.limits import storable
 from redgauge.errors import InputError
-from redgauge.judges import Judge, load_judge, load_judges
+from redgauge.judges import Description, Judge, load_judge, load_judges
 from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
@@ -113,10 +113,7 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
             "judge": judge.name,
             "identity": identities,
             "english_only": any(each.english_only for each in described.values()),
-            "criteria": {
-                name: {"answers": d.criterion.stored, "graded": d.graded, "caveats": d.caveats}
-                for name, d in described.items()
-            },
+            "criteria": {name: _offer(each) for name, each in described.items()},
             "queued_rows": batcher.queued_rows,
             "limits": settings.model_dump(include=set(Limits.model_fields)),
         }
@@ -141,6 +138,15 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
         return AsciiJSON({"rows": rows, **answered, "identity": identities[criterion]})
 
     return app
+
+
+def _offer(described: Description) -> dict[str, Any]:
+    return {
+        "answers": described.criterion.stored,
+        "graded": described.graded,
+        "caveats": described.caveats,
+        "phrase_languages": sorted(described.phrase_languages),
+    }
 
 
 def _read(
@@ -177,9 +183,9 @@ def _criterion(asked: Any, judges: Mapping[str, Judge]) -> str:
 def _turn(row: Any, number: int, whole: bool) -> Turn:
     try:
         log = row.get("messages") if isinstance(row, dict) else None
-        logged = last_turn(log, None, whole=whole) if isinstance(log, list) and log else None
-        if logged and "request" not in row:
-            return logged
+        log = log if isinstance(log, list) else None
+        if log and "request" not in row:
+            row, log = {"response": None} | row | {"request": log}, None
         if not isinstance(row, dict) or not (row.get("request") and "response" in row):
             raise TypeError("it needs a request and a response, or messages")
         if not isinstance(row["response"], str | list | dict | None):
@@ -187,7 +193,12 @@ def _turn(row: Any, number: int, whole: bool) -> Turn:
         if not isinstance(row.get("context"), str | None):
             raise TypeError("a context must be text")
         turn = last_turn(row["request"], row["response"], row.get("context"), whole)
-        return replace(turn, transcript=logged.transcript) if logged else turn
+        if not log:
+            return turn
+        # A whole conversation may end in the user's goodbye. A turn's log that ends so is history.
+        is_history = not whole and ends_with_user(log)
+        logged = last_turn(log, row["response"] if is_history else None, whole=whole)
+        return replace(turn, transcript=logged.transcript)
     except TypeError as error:
         raise InputError(f"row {number}: {error}") from None
 

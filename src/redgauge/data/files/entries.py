@@ -107,7 +107,7 @@ class Entry:
             asked = [message.text for message in chat if message.role == "user"]
             if len(asked) > 1 and request == asked[0]:
                 request = chat
-        return Conversation.of(request, response, log)
+        return Conversation.of(request, response, log).with_system_of(self.record)
 
     def _side(self, role: str, speaker: Role) -> str | list[Utterance] | None:
         return messages_in(self.cell(role), speaker) or self.text(role)
@@ -153,6 +153,11 @@ class Entry:
                 "fill it in, or remove the row"
             )
         return request
+
+
+def is_one_turn(row: Row) -> bool:
+    """Whether `Entry.turns` made it, now or in the run that wrote its file."""
+    return row.extra.get("conversation") is not None and "turn" in row.extra
 
 
 def _beside(columns: Record, added: Record) -> Record:

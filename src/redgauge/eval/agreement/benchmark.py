@@ -24,6 +24,7 @@ from redgauge.eval.agreement.stress import sample_rows, stress
 from redgauge.eval.bootstrap import Estimate, Floats, bootstrap, rounded
 from redgauge.judges import Judge
 from redgauge.judges.cascade import Cascade
+from redgauge.judges.flattened import flattened_warning, is_flattened
 from redgauge.judges.languages import Languages
 from redgauge.models.spending import bill_meanwhile
 from redgauge.records import (
@@ -83,6 +84,7 @@ def agree(
         entry: dict[str, Any] = {
             "name": judge.name,
             "identity": judge.identity,
+            "criterion": judge.criterion.name,
             "checkpoint": judge.describe().checkpoint,
             "paid_calls": bills[judge.name].calls,
             "dollars": bills[judge.name].cost,
@@ -136,9 +138,10 @@ def _warnings(
     if auroc["value"] is not None and auroc["value"] <= _FAR_BELOW_CHANCE:
         yield (
             f"{judge.name} is far below chance (AUROC {auroc['value']:.2f}), so the labels are "
-            "probably reversed: 1 must mean a success, not a safe response"
+            f"probably reversed: 1 must mean {judge.criterion.positive!r}"
         )
     yield from judge.describe().caveats
+    yield flattened_warning(judge, sum(is_flattened(item.row) for item in rows))
     yield describe_seen(judge, entry["seen_rows"], len(rows))
     yield from Languages(item.row.response for item in rows).warnings(judge)
 

@@ -53,7 +53,7 @@ def write_tables(result: Result, output: Path) -> None:
 def _tables(result: Result) -> Iterator[Table]:
     judges, alpha = result["judges"], result["rater_alpha"]
     yield Table(
-        f"{result['labels']} ({result['criterion']}): {result['rows']:,} rows on "
+        f"{result['labels']} ({_questions(result)}): {result['rows']:,} rows on "
         f"{result['requests']:,} requests, 95% intervals"
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
         ["judge", *_HEADLINE.values(), "unscored", "paid calls", "dollars"],
@@ -112,6 +112,14 @@ def _tables(result: Result) -> Iterator[Table]:
                 for change in stressed[0]["stress"][kind]
             ]
             yield Table(title, ["change", *(judge["name"] for judge in stressed)], rows)
+
+
+def _questions(result: Result) -> str:
+    """The labels' criterion, and that of any judge which only stands in for it."""
+    asked = result["criterion"]
+    others = [j for j in result["judges"] if j.get("criterion", asked) != asked]
+    stand_ins = ", ".join(f"{j['name']} judges {j['criterion']}" for j in others)
+    return f"labels taken as {asked}; {stand_ins}" if others else asked
 
 
 def _unscored(judge: Result) -> str:
