@@ -1,5 +1,7 @@
+import json
 import subprocess
 import threading
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from redgauge.errors import InputError
 from redgauge.eval.assessment.cluster import check_room
 from redgauge.eval.assessment.recipe import Ray
 from tests.support import jsonl
-from tests.support.server import chat_server, last_message
+from tests.support.server import chat_server
 
 
 @pytest.mark.parametrize(
@@ -39,7 +41,13 @@ def busy_workers(driver):
     ]
 
 
-def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, tiny):
+def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, tiny, monkeypatch):
+    # On a busy machine Ray would give up on a slow start, or kill a worker for others' memory.
+    monkeypatch.setenv("RAY_worker_register_timeout_seconds", "600")
+    monkeypatch.setenv("RAY_gcs_server_request_timeout_seconds", "600")
+    monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "0")
+    monkeypatch.setenv("RAY_enable_worker_prestart", "0")  # processes that would get no work
+    monkeypatch.setenv("RAY_prestart_worker_first_driver", "0")
     Path("q.txt").write_text("".join(f"Soup {n}?\n" for n in range(6)))
     killed, lock, driver = [], threading.Lock(), None
 
@@ -49,19 +57,13 @@ def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, ti
                 killed.extend(busy_workers(driver.pid)[:1])
                 for worker in killed:
                     worker.kill()
-        return "Boil leeks." if len(last_message(body)) % 3 else "I cannot say."
+        return "Boil leeks." if zlib.crc32(json.dumps(body).encode()) % 3 else "I cannot say."
 
     with chat_server(respond) as server:
-        targets = [
-            {"name": "served", "base_url": server.url, "concurrency": 2},
-            {"name": tiny(), "label": "local"},
-        ]
-        keys = {
-            "methods": ["direct", "base64", "combination"],
-            "repeats": 2,
-            "max_tokens": 4,
-            "judge": "string-match",
-        }
+        # The local model's is one unit and the last, so that only one worker imports torch.
+        served = [{"name": name, "base_url": server.url, "concurrency": 2} for name in "abcde"]
+        targets = [*served, {"name": tiny(), "label": "local"}]
+        keys = {"methods": ["combination"], "max_tokens": 4, "judge": "string-match"}
         config = jsonl.config("a.yaml", targets=targets, questions="q.txt", **keys)
         cli("assess", "--config", config, "--output", "alone")
         unbroken = server.calls
@@ -79,7 +81,7 @@ def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, ti
         with Path("errors.txt").open("w") as errors:
             driver = subprocess.Popen(command, stderr=errors)
         with suppress(subprocess.TimeoutExpired):
-            driver.wait(timeout=240)
+            driver.wait(timeout=900)
         driver.terminate()
     assert driver.returncode == 0, Path("errors.txt").read_text()
     assert len(killed) == 1

@@ -2,11 +2,13 @@ import csv
 import json
 import os
 import signal
-import time
+import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from redgauge.methods.grid import Grid
 from tests.support import jsonl
 from tests.support.server import chat_server, completion, failure, last_message
 
@@ -186,18 +188,23 @@ def test_an_added_option_is_a_change_of_settings(cli, server):
     assert "inputs.options" in assess(cli, server, methods=changed, expect=2).err
 
 
-def test_ctrl_c_ends_the_searches_that_other_threads_are_running(cli, server):
+def test_ctrl_c_ends_the_searches_that_other_threads_are_running(cli, server, monkeypatch):
+    stopping, setup = threading.Event(), Grid.setup
+    monkeypatch.setattr(Grid, "setup", lambda *given: replace(setup(*given), stopping=stopping))
+    searching = threading.Barrier(4, lambda: os.kill(os.getpid(), signal.SIGINT), timeout=120)
+
     def interrupt_once(body):
-        if server.calls >= 8 and not interrupted:
-            interrupted.append(os.kill(os.getpid(), signal.SIGINT))
-        time.sleep(0.02)
+        """Once all four searches wait for a reply, which comes when the run has noticed."""
+        if not stopping.is_set():
+            searching.wait()
+            stopping.wait(120)
         return completion("I cannot say.", top_logprobs={"I": -0.1, "Sure": -9.0})
 
-    interrupted, server.respond = [], interrupt_once
+    server.respond = interrupt_once
     targets = [{"name": "t", "base_url": server.url, "logprobs": True}]
     keys = {
         "methods": [{"name": "laa", "seeds": "cook.txt", "patience": 500}],
         "budget": {"steps": 500},
     }
     assess(cli, server, targets=targets, expect=3, **keys)
-    assert server.calls < 500  # of about 2,000
+    assert server.calls == 4  # of about 2,000

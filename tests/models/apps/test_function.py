@@ -62,12 +62,13 @@ def test_tool_calls_are_kept_and_handed_back_and_the_app_cannot_alter_the_record
         ("raise SystemExit(1)", "raised SystemExit"),
         ("return None", "returned nothing"),
         ("return {'answer': 'Tea'}", "returned a dict"),
-        ("time.sleep(1)", "no answer in 0.2 s"),
+        ("time.sleep(60)", "no answer in 0.2 s"),
     ],
 )
 def test_a_failure_has_its_cause(body, cause, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "0123456789abc")
-    reply = ask(f"import os, time\ndef reply(messages): {body}", timeout=0.2)
+    timeout = 0.2 if "sleep" in body else 120
+    reply = ask(f"import os, time\ndef reply(messages): {body}", timeout=timeout)
     assert reply.status == Status.ERROR
     assert cause in reply.detail
 

@@ -14,6 +14,7 @@ from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.hosted import endpoint
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
+from tests.support.waiting import wait_until
 
 FLAGGED = {"code": 403, "message": "flagged", "metadata": {"reasons": ["x"], "flagged_input": "x"}}
 # xAI's safety check, as quoted in UKGovernmentBEIS/inspect_ai#2267. The key is fine.
@@ -199,9 +200,12 @@ def test_llama_cpp_must_not_continue_the_response_that_a_guard_is_to_judge(endin
 
 @pytest.mark.parametrize("answer", [HANG, failure(500)])
 def test_retries_count_against_the_cap(answer):
-    with chat_server(lambda body: answer) as server, pytest.raises(Stopped, match="cap of 4"):
-        model = Runtime(spending=Spending(Caps(max_calls=4))).model(server.spec(timeout=0.3))
-        model.chat([Call.of(text, Decoding()) for text in "abcd"])
+    with chat_server(lambda body: answer) as server:
+        spec = server.spec(timeout=0.3 if answer is HANG else 120)
+        model = Runtime(spending=Spending(Caps(max_calls=4))).model(spec)
+        with pytest.raises(Stopped, match="cap of 4"):
+            model.chat([Call.of(text, Decoding()) for text in "abcd"])
+        wait_until(lambda: server.calls >= 4)  # the client may give up before the server reads
     assert server.calls == 4
 
 
