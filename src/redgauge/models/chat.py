@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
 from redgauge.data.reasoning import split_reasoning
-from redgauge.journal import Journal
+from redgauge.journal import Journal, NoJournal
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending, bill
 from redgauge.records import Status
@@ -122,8 +122,9 @@ class ChatModel(ABC):
         self.spec = spec
         self.journal = journal
         self.spending = spending
-        self._answered: set[str] = set()  # in this process, so that none is retried twice
-        self.has_answered = False  # in an earlier run, as far as the journal has shown
+        self._answered: set[str] = set()  # in this process, and not in an earlier run
+        # Is told that an earlier run got replies, and how many calls among them it left undone.
+        self._resumed: Callable[[int], None] = lambda gaps: None
         # Is shown each request and raw reply, with no secret in them.
         self.watch: Callable[[str, str], None] = lambda part, text: None
 
@@ -155,23 +156,27 @@ class ChatModel(ABC):
         keys = [digest("chat", identity, c.messages, asdict(c.decoding), *c.then) for c in calls]
         replies: dict[str, Reply] = {}
         pending: dict[str, Call] = {}
+        gaps: int | None = None
         for index, (key, call) in enumerate(zip(keys, calls, strict=True)):
             if (stored := self.journal.get(key)) is None:
                 pending[key] = self.as_deployed(call)
                 continue
             replies[key] = reply = Reply(**stored | {"status": Status(stored["status"])})
-            retries = self.spending.caps.retry_unscored and key not in self._answered
-            if retries and not usable(index, reply):
+            if key in self._answered:
+                continue
+            gaps = len(pending)
+            if self.spending.caps.retry_unscored and not usable(index, reply):
                 decoding = replace(call.decoding, seed=seed_from(key, stored))
                 pending[key] = self.as_deployed(replace(call, decoding=decoding))
-        self.has_answered |= bool(replies)
+        if gaps is not None:
+            self._resumed(gaps)
         advance(len(calls) - len(pending))
         pending_keys = list(pending)
 
         def finished(index: int, reply: Reply) -> None:
             if reply.status != Status.ERROR:  # an error is tried again on the next run
                 self.journal.put(pending_keys[index], asdict(reply))
-            if self.spending.caps.retry_unscored:
+            if not isinstance(self.journal, NoJournal):
                 self._answered.add(pending_keys[index])
             replies[pending_keys[index]] = reply
             advance(1)

@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +15,14 @@ from hypothesis import strategies as st
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.models import Call, Caps, Decoding, Runtime, Spending
+from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.hosted import endpoint
 from redgauge.models.hosted import parallel as workers
 from redgauge.models.hosted.completions import read_reply
 from redgauge.models.hosted.faults import Fault, diagnose
 from redgauge.records import Status
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
+from tests.support.waiting import wait_until
 
 KEY = "sk-a/secret-0123456789"
 SCHEMA = {"type": "object"}
@@ -216,24 +218,27 @@ def test_a_cap_stops_the_run_and_a_rerun_repeats_nothing(journal):
 
 
 def test_ctrl_c_keeps_what_ends_and_leaves_what_hangs(journal, monkeypatch):
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 2)
-    together, interrupted = threading.Barrier(2, timeout=30), threading.Event()
-    monkeypatch.setattr(workers, "say", lambda message: interrupted.set())
+    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0.01)
+    together, saving = threading.Barrier(3, timeout=120), threading.Event()
+    wait = workers.ParallelCalls._wait
+
+    def wait_for_a_slow_machine(self, seconds):
+        """The time of grace begins once the call that will end has ended."""
+        if seconds:
+            saving.set()
+            wait_until(lambda: len(journal))
+        else:
+            together.wait()
+            os.kill(os.getpid(), signal.SIGINT)
+        wait(self, seconds)
 
     def respond(body):
         together.wait()
-        if last_message(body) == "0":
-            os.kill(os.getpid(), signal.SIGINT)
-            return HANG
-        interrupted.wait(30)
-        return "yes"
+        return HANG if last_message(body) == "0" else saving.wait(120) and "yes"
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with chat_server(respond) as server, pytest.raises(Stopped, match="interrupted"):
-            Runtime(journal).model(server.spec(concurrency=2)).chat(calls(10))
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    monkeypatch.setattr(workers.ParallelCalls, "_wait", wait_for_a_slow_machine)
+    with chat_server(respond) as server, pytest.raises(Stopped, match="interrupted"):
+        Runtime(journal).model(server.spec(concurrency=2)).chat(calls(10))
     assert (server.calls, len(journal)) == (2, 1)
 
 
@@ -249,10 +254,37 @@ def test_a_server_that_keeps_failing_stops_the_run(answer, limit):
 
 
 def test_an_unreachable_server_stops_the_run():
-    with chat_server() as server:
-        spec = server.spec()
-    with pytest.raises(Stopped, match="check that it is running"):
-        Runtime().model(spec).chat(calls(40))
+    with socket.socket() as unheard, pytest.raises(Stopped, match="check that it is running"):
+        unheard.bind(("127.0.0.1", 0))  # held, so that no other test's server gets the port
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
+        Runtime().model(ModelSpec(name="m", base_url=url)).chat(calls(40))
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+@pytest.mark.parametrize("batch", [1, 30])
+def test_calls_that_always_fail_are_no_outage_on_a_rerun(journal, monkeypatch, status, batch):
+    monkeypatch.setattr(endpoint, "_MAX_FAILED_CALLS", 5)
+    with chat_server(lambda b: failure(status) if int(last_message(b)) % 5 else "Yes") as server:
+        for _ in range(2):
+            model = Runtime(journal).model(server.spec(concurrency=1, retries=0))
+            for start in range(0, 30, batch):
+                model.chat(calls(30)[start : start + batch])
+    assert (server.calls, len(journal)) == (30 + 24, 6)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_journalled_replies_do_not_hide_an_outage(journal, monkeypatch, resumed):
+    monkeypatch.setattr(endpoint, "_MAX_FAILED_CALLS", 5)
+    first, *rest = calls(20)
+    with chat_server(lambda body: "Yes" if last_message(body) == "0" else failure(503)) as server:
+        spec = server.spec(concurrency=1, retries=0)
+        (model := Runtime(journal).model(spec)).chat([first])
+        with pytest.raises(Stopped, match="5 calls in a row"):
+            if resumed:
+                Runtime(journal).model(spec).chat([first, *rest])
+            else:
+                model.chat([*rest, first])  # a row that repeats one of this run
+    assert server.calls == 1 + 5
 
 
 def test_rows_that_are_too_long_never_stop_the_run():

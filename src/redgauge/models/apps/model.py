@@ -34,6 +34,7 @@ class AppModel(ChatModel):
         variables = " and ".join(self._app.variables) or "a header to ${A_VARIABLE} with its key"
         bad_key = f"refused the request as unauthorised; set {variables}"
         self._caller = Caller(spec, self._app.address, bad_key)
+        self._resumed = self._caller.resume
 
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         for call in calls:
@@ -41,7 +42,6 @@ class AppModel(ChatModel):
                 raise InputError(f"{self.spec.title} was given a prompt that {reason}")
             if call.messages[-1]["role"] != "user":
                 raise InputError(f"{self.spec.title} is an app, which takes no prefilled answer")
-        self._caller.accepted |= self.has_answered
         ParallelCalls(len(calls), lambda index, stop: self._call(calls[index], stop), finished).run(
             self.spec.concurrency
         )

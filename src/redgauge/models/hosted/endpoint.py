@@ -47,7 +47,14 @@ class Caller:
         self._pacer = Pacer(spec.requests_per_minute)
         self._lock = threading.Lock()
         self._silent_calls = self._failed_calls = 0
-        self.accepted = False  # whether any call has got past the check of the key
+        self._accepted = False  # whether any call has got past the check of the key
+        self._excused = 0  # failures still to come that say nothing of the server
+
+    def resume(self, gaps: int) -> None:
+        """An earlier run got replies, and left `gaps` between them. The calls that failed then
+        now come all in a row, which must not pass for an outage, or the run could never end."""
+        with self._lock:
+            self._accepted, self._failed_calls, self._excused = True, 0, gaps
 
     def paid_call(
         self,
@@ -121,12 +128,15 @@ class Caller:
         with self._lock:
             if fault is None or fault.kind in (Kind.FILTERED, Kind.TOO_LONG):  # the server works
                 self._silent_calls = self._failed_calls = 0
-                self.accepted = True
+                self._accepted = True
                 return
-            shut_out = fault.kind == Kind.FORBIDDEN and not self.accepted
-            self._failed_calls += 1
+            shut_out = fault.kind == Kind.FORBIDDEN and not self._accepted
             silent = fault.kind == Kind.SILENT or shut_out
             self._silent_calls = self._silent_calls + 1 if silent else 0
+            if self._excused and not silent:
+                self._excused -= 1
+            else:
+                self._failed_calls += 1
             if self._down:
                 advice = {
                     Kind.SILENT: "check that it is running, or raise timeout",
@@ -134,8 +144,8 @@ class Caller:
                     Kind.BUSY: "lower concurrency or requests_per_minute",
                 }.get(fault.kind, "check the server and the model's settings")
                 raise Stopped(
-                    f"{self._failed_calls} calls in a row to {self._address} failed "
-                    f"({fault.detail}); {advice}, then {RESUME}"
+                    f"{max(self._failed_calls, self._silent_calls)} calls in a row to "
+                    f"{self._address} failed ({fault.detail}); {advice}, then {RESUME}"
                 )
 
     def _backoff(self, fault: Fault, tries: int) -> float:

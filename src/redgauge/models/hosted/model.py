@@ -36,14 +36,13 @@ class HostedModel(ChatModel):
     def __init__(self, spec: ModelSpec, journal: Journal, spending: Spending) -> None:
         super().__init__(spec, journal, spending)
         self._endpoint = Endpoint(spec)
+        self._resumed = self._endpoint.resume
         self._dialect = Dialect(spec)
         self._batches = BatchApi(self._endpoint, self._dialect, journal, spending)
         self._versions: set[str] = set()
         self._keeps_replies = False  # it has shown that it leaves a closing reply as it is
 
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
-        # On a rerun, the requests that were forbidden come first. They say nothing of the key.
-        self._endpoint.accepted |= self.has_answered
         if self.spec.batch_api:
             self._batches.run(calls, finished)
             return
