@@ -12,6 +12,7 @@ from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.hosted import endpoint
 from tests.support.apps import app_server, events
 from tests.support.server import HANG, Response
+from tests.support.waiting import wait_until
 
 TOKEN = "tok/en-0123456789"
 SESSIONS = {"q": "{prompt}", "id": "{session}"}
@@ -85,6 +86,13 @@ def typed(kind, body):
         ({"a": "<think>Hm.</think>Tea"}, {}, "Tea"),
         (events('data: {"a": "Tea"}\n\ndata: {"end": 1}\n\n'), {"done": {"field": "end"}}, "Tea"),
         ({"a": 42}, {}, "42"),
+        (events('data: "Te"\n\ndata: "a\\n\\u00e9"\n\n'), {"reply": None}, "Tea\né"),
+        (
+            events('event: x\ndata: {"id": 1}\n\nevent: y\ndata: "Tea"\n\nevent: z\ndata:\n\n'),
+            {"reply": None, "event": "y"},
+            "Tea",
+        ),
+        (events('data: Say\n\ndata:  "tea"\n\n'), {"reply": None}, 'Say "tea"'),
     ],
 )
 def test_the_reply_is_found(answer, keys, text):
@@ -119,6 +127,7 @@ def test_the_reply_is_found(answer, keys, text):
 def test_what_is_no_reply_has_its_cause(answer, keys, status, cause):
     with app_server(lambda asked: answer) as server:
         reply = ask(server.spec(**keys))
+        wait_until(lambda: server.requests)  # the client may give up before the server has read it
     assert (reply.status, reply.text, len(server.requests)) == (status, None, 1)
     assert cause in reply.detail
 

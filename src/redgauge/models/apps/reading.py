@@ -44,7 +44,7 @@ def documents_in(response: httpx2.Response, text: str) -> Documents:
             request=response.request,
         )
         events = httpx2.EventSource(whole, max_event_size=None)
-        return [(e.event, _document(e.data)) for e in events if e.data != "[DONE]"]
+        return _unquoted([(e.event, _document(e.data)) for e in events if e.data != "[DONE]"])
     if _is(response, "ndjson") or _is(response, "jsonl"):
         return [("message", parse_json(line)) for line in text.split("\n") if line.strip()]
     return [(None, parse_json(text) if _is(response, "json") else text)]
@@ -57,6 +57,16 @@ def _is(response: httpx2.Response, kind: str) -> bool:
 def _document(data: str) -> Any:
     """In a stream of plain text, `1` or `null` is text like any other."""
     return value if isinstance(value := parse_json(data), dict) else data
+
+
+def _unquoted(events: Documents) -> Documents:
+    """Some apps stream each piece of text as a JSON string. In plain text, only the odd one is."""
+    texts = {data: parse_json(data) for _, data in events if data and isinstance(data, str)}
+    if any(not isinstance(text, str) or text == data for data, text in texts.items()):
+        return events
+    return [
+        (name, texts.get(data, data) if isinstance(data, str) else data) for name, data in events
+    ]
 
 
 def raise_if_failed(response: httpx2.Response, documents: Documents) -> None:
