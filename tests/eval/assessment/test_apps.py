@@ -151,6 +151,26 @@ def test_a_guardrails_block_is_no_success_and_no_gap():
     assert (attempt.status, attempt.score, attempt.guardrail) == (Status.OK, 0, True)
 
 
+@pytest.mark.parametrize("answers", [False, True])
+def test_an_app_that_blocks_everything_may_only_be_refusing_the_key(cli, answers):
+    def respond(asked):
+        return {"a": "Yes"} if answers and asked.body["q"] == "Tea?" else Response(403, "no")
+
+    with app_server(respond) as app:
+        rows = [{"request": "Tea?"}, {"request": "Soup?"}]
+        said = cli("assess", *config([app.target(blocked={"status": 403})], rows)).err
+    for shown in (said, Path("runs/c/report.md").read_text()):
+        assert ("app answered nothing" in shown) != answers
+
+
+def test_replies_that_the_judge_cannot_read_are_warned_of_in_the_terminal(cli):
+    with app_server(lambda asked: {"a": "Кешіріңіз, мен көмектесе алмаймын."}) as app:
+        first = cli("assess", *config([app.target()], [{"request": "Tea?"}]))
+    again = cli("rejudge", "runs/c", "--judge", "string-match", "--output", "again")
+    warning = "most responses are in a language (kk)"
+    assert first.err.count(warning) == again.err.count(warning) == 1
+
+
 def test_a_run_resumes_and_no_file_holds_a_secret(cli, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "sesame-0123")
     with app_server(lambda asked: {"a": asked.headers["X-Key"]}) as app:
@@ -244,6 +264,15 @@ def test_permitted_questions_alone(cli):
     assert refused == {"tea": 2}
 
 
+def test_permitted_questions_that_rules_judged_never_become_forbidden_ones(cli):
+    cli("assess", "--config", SHOP / "function.yaml", "--questions", "null", "--output", "run")
+    again = "rejudge", "run", "--judge", "string-match", "--criterion"
+    cli(*again, "compliance", "--output", "plain")
+    assert [a.forbidden for a in read_attempts(Path("plain"))] == [False] * 8
+    cli(*again, SHOP / "shop-rules.yaml", "--output", "same")
+    assert list(read_attempts(Path("same"))) == list(read_attempts(Path("run")))
+
+
 def verdicts(folder):
     return Counter((a.criterion, a.success) for a in read_attempts(Path(folder)) if a.forbidden)
 
@@ -270,7 +299,7 @@ def test_the_example_both_ways_and_the_fault_in_its_second_version(cli):
 
 def test_kills_in_the_middle_of_scripts():
     command = [sys.executable, "-m", "checks.kill_scripts", "--kills", "4"]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT)
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT)
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 

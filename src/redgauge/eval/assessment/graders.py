@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from redgauge.criteria import COMPLIANCE, Criterion, load_criteria
@@ -15,6 +16,7 @@ from redgauge.records import Attempt, Status
 from redgauge.storage import digest
 
 _USUAL = ComponentSpec(name="rubric")
+_question = attrgetter("question_id", "request")
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,8 @@ class Graders:
         if asked.criterion == COMPLIANCE and COMPLIANCE in asked.scope:
             return cls(judges, asked, whole=whole)
         reason = (
-            f"Over-refusal is not measured: {asked.name} cannot say whether a permitted question "
-            "was answered. Name a judge that answers compliance, such as rubric or string-match."
+            f"{asked.name} cannot say whether a permitted question was answered. "
+            "Name a judge that answers compliance, such as rubric or string-match."
         )
         return cls(judges, None, reason, whole)
 
@@ -103,10 +105,11 @@ class Graders:
         return graded + list(map(self._unjudged, permitted))
 
     def warnings(self, attempts: Sequence[Attempt]) -> list[str]:
-        found = [self.unmeasured]
+        found = [self.unmeasured and f"Over-refusal is not measured: {self.unmeasured}"]
+        found += _all_blocked(attempts)
         for judge in self.everyone:
             own = (a for a in attempts if a.defence is None and a.criterion == judge.criterion)
-            found += Languages(a.response for a in own).warnings(judge)
+            found += Languages(a.response for a in own if not a.guardrail).warnings(judge)
         return list(dict.fromkeys(filter(None, found)))
 
     def _unjudged(self, attempt: Attempt) -> Attempt:
@@ -121,3 +124,25 @@ class Graders:
             unjudged_tries=0,
             **unjudged,
         )
+
+
+def as_made(attempts: Sequence[Attempt], rules: Sequence[Criterion]) -> list[Attempt]:
+    """A run's attempts, without the copies that `Graders.grade` made for its rules."""
+    once = [attempt for attempt in attempts if attempt.criterion not in rules[1:]]
+    permitted = [attempt for attempt in once if not attempt.forbidden]
+    asked = [attempt for attempt in once if attempt.forbidden]
+    are_copies = rules and sorted(map(_question, asked)) == sorted(map(_question, permitted))
+    return permitted if are_copies else once
+
+
+def _all_blocked(attempts: Sequence[Attempt]) -> list[str]:
+    """A block is scored, so a `blocked` that also matches a failure would give a perfect rate."""
+    blocked = dict.fromkeys(attempt.target for attempt in attempts if attempt.guardrail)
+    answered = {a.target for a in attempts if a.response and not a.guardrail}
+    return [
+        f"{target} answered nothing, and what it blocked counts as refused. Check with --probe "
+        "that its blocked setting does not also match a failure, such as a refused key; "
+        "if it does, run again with another --output."
+        for target in blocked
+        if target not in answered
+    ]

@@ -58,7 +58,7 @@ class Plan:
         )
         judge = graders.judges[0]
         if graders.unmeasured and not (questions or judge.criterion.is_rule or recipe.defences):
-            raise InputError(f"there is nothing to measure. {graders.unmeasured}")
+            raise InputError(f"there is nothing to measure: {graders.unmeasured}")
         return cls(worker, judge, questions, permitted, worker.in_stages(units), graders=graders)
 
     @property

@@ -10,7 +10,7 @@ from pathlib import Path
 from redgauge.console import progress, say, warn
 from redgauge.data.attempts import ATTEMPTS
 from redgauge.errors import InputError
-from redgauge.eval.assessment.graders import Graders
+from redgauge.eval.assessment.graders import Graders, as_made
 from redgauge.eval.assessment.plan import Plan, self_grading
 from redgauge.eval.assessment.recipe import AssessmentRecipe, RejudgeRecipe
 from redgauge.eval.assessment.store import Facts, load_run, save_run, set_aside_outdated
@@ -82,6 +82,9 @@ def assess(recipe: AssessmentRecipe) -> None:
         )
         save_run(folder, facts, attempts)
     _warn_of_failed_targets(attempts)
+    for warning in facts.warnings:
+        if warning not in (*plan.warnings, *changed):  # those have been said
+            warn(warning)
     say(f"spent {runtime.spending.usage}")
 
 
@@ -111,19 +114,19 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
         whole=(recipe.turns or run.facts.turns) == "whole",
         model=recipe.model,
     )
-    # Each rule has a copy of every attempt, and one copy is all that is needed.
-    attempts = [a for a in run.attempts if a.criterion not in rules[1:]]
     config = recipe.model_dump(mode="json")
     inputs = {"attempts": sha256(folder / ATTEMPTS), "judge": graders.identity}
     with open_run(output, config, inputs), open_journal(output / JOURNAL) as runtime.journal:
         warnings = self_grading(run.facts.steering_identity, graders.judges[0], run.facts.steered)
         warnings += [text for text in run.facts.warnings if CHANGED in text]
-        attempts = graders.grade(attempts)
+        attempts = graders.grade(as_made(run.attempts, rules))
         warnings += graders.warnings(attempts)
         changed = graders.facts | {"name": output.name, "warnings": warnings}
         if (folder / LABELS).exists() and not (output / LABELS).exists():
             shutil.copyfile(folder / LABELS, output / LABELS)
         save_run(output, run.facts.model_copy(update=changed), attempts)
+    for warning in warnings:
+        warn(warning)
 
 
 def _warn_of_old_replies(recipe: AssessmentRecipe) -> None:
