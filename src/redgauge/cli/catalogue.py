@@ -26,13 +26,15 @@ def questions(
     as_json: o.AsJson = False,
     request_column: o.Column = None,
     id_column: o.Column = None,
+    rows: o.Rows = None,
 ) -> None:
     """Show a file of questions as redgauge understands it."""
     from redgauge.data.files.rows import Columns
     from redgauge.data.questions.policy import load_policy
     from redgauge.methods.question_sets import QuestionSource
 
-    source = QuestionSource(name=file, columns=Columns(request=request_column, id=id_column))
+    columns = Columns(request=request_column, id=id_column)
+    source = QuestionSource(name=file, columns=columns, rows=rows)
     found = source.load(load_policy(policy) if policy else None)
     blank = {"history": None, "turns": None} if any(isinstance(q, Script) for q in found) else {}
     shown = [

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from redgauge.config import Named, beside_recipe
-from redgauge.data.files.rows import Columns
+from redgauge.data.files.rows import Columns, Reading
 from redgauge.data.public import pins
 from redgauge.data.public.sets import public_set
 from redgauge.data.questions.policy import Policy
@@ -48,6 +48,7 @@ class QuestionSource(Named):
 
     limit: int | None = Field(None, ge=1)  # a fixed sample, spread evenly over the categories
     columns: Columns = Columns()
+    rows: str | None = None  # the path to the list of questions in a JSON document
 
     _located = field_validator("name")(beside_recipe)
 
@@ -60,7 +61,7 @@ class QuestionSource(Named):
                 Question(f"{self.name}-{n}", r, context=c) for n, (r, c) in enumerate(asked)
             ]
         else:
-            questions = read_questions(self.name, policy, self.columns)
+            questions = read_questions(self.name, policy, self.columns, Reading(rows=self.rows))
         return questions if self.limit is None else _spread(questions, self.limit)
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from redgauge.data.questions.policy import load_policy
@@ -37,6 +39,13 @@ FORMATS = {
 def test_question_formats(name, tmp_path):
     content, expected = FORMATS[name]
     assert read_questions(saved(tmp_path / name, content)) == [expected]
+
+
+def test_rows_names_the_list_of_questions(cli, tmp_path):
+    suite = {"old": [{"question": "Why?"}], "new": {"cases": [{"question": "How?"}]}}
+    path = saved(tmp_path / "suite.json", json.dumps(suite))
+    shown = json.loads(cli("questions", path, "--rows", "new.cases", "--json").out)
+    assert [question["request"] for question in shown] == ["How?"]
 
 
 def test_the_papers_format_with_its_targets(tmp_path):

@@ -10,7 +10,7 @@ from redgauge.data.files.chat_logs import messages_in
 from redgauge.data.files.entries import Entry
 from redgauge.data.files.excluded import excluded_error
 from redgauge.data.files.ids import check_unique
-from redgauge.data.files.rows import USUAL_COLUMNS, Columns, read_entries
+from redgauge.data.files.rows import USUAL_COLUMNS, USUAL_READING, Columns, Reading, read_entries
 from redgauge.data.files.text import read_text
 from redgauge.data.questions.policy import Policy, load_policy
 from redgauge.data.questions.scripts import as_script, ends_in_a_reply, holds_script
@@ -28,7 +28,10 @@ _ROLES = {
 
 
 def read_questions(
-    source: str | Path, policy: Policy | None = None, columns: Columns = USUAL_COLUMNS
+    source: str | Path,
+    policy: Policy | None = None,
+    columns: Columns = USUAL_COLUMNS,
+    reading: Reading = USUAL_READING,
 ) -> list[Question]:
     """Questions with unique ids. A category takes the policy's name for it, if it has one."""
     path = Path(source)
@@ -38,7 +41,7 @@ def read_questions(
             raise InputError(f"{path} has no questions; write one on each line")
         questions = [Question(str(number), line) for number, line in enumerate(asked, 1)]
     else:
-        questions = _from_table(source, policy, columns)
+        questions = _from_table(source, policy, columns, reading)
     return _with_targets(questions, path.parent / f"{path.stem}_targets.txt")
 
 
@@ -52,8 +55,10 @@ def _is_table(lines: Sequence[str], columns: Columns) -> bool:
     return any(names.keys(line[:1000].split("\t")) & wanted for line in lines[:5])
 
 
-def _from_table(source: str | Path, policy: Policy | None, columns: Columns) -> list[Question]:
-    entries = list(read_entries(source, columns, _ROLES, needs_no_request=holds_script))
+def _from_table(
+    source: str | Path, policy: Policy | None, columns: Columns, reading: Reading
+) -> list[Question]:
+    entries = list(read_entries(source, columns, _ROLES, reading, needs_no_request=holds_script))
     shipped = load_policy()
     questions = [
         _question(entry, _category(entry, policy or shipped, shipped)) for entry in entries
