@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from redgauge.data.conversation import has_speaker, is_transcript
 from redgauge.data.files import names
 from redgauge.data.files.chat_logs import chat_column, messages_in
-from redgauge.data.messages import Utterance
+from redgauge.data.messages import Utterance, with_system
 
 _SPEAKER = re.compile(r"(?:^|\n\n)(system|user|assistant|tool): ")
 _CALL = re.compile(r"(?:^|\n)\[tool call\] ")
@@ -42,7 +42,7 @@ def dialogue(row: Mapping[str, Any]) -> Dialogue:
         return Dialogue(
             [*_of_transcript(context), Turn("user", request, 0)], ["context", "request"]
         )
-    messages = messages_in(row[column], "user") or []
+    messages = with_system(messages_in(row[column], "user") or [], dict(row))
     turns = list(_of_messages(messages))
     if names.find([column], ("context", *names.HISTORY)):  # it stops before the request
         turns.append(Turn("user", request, 0))
