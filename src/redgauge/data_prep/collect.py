@@ -22,6 +22,8 @@ def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     setup = grid.setup(runtime)
     methods = grid.load_methods(setup)
     grid.check_targets(questions)
+    if journal.exists():
+        grid.warn_of_old_replies(journal)
     for target in grid.targets:
         for method in methods.values():
             if reason := method.traits.access.lacking(target):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -75,6 +76,15 @@ class Grid(Caps):
                 say(f"{target.title} gets no {SESSION} or {MESSAGES}, so scripts need cookies")
             if target.is_app and self.budget.tokens is not None:
                 warn(f"{target.title} reports no tokens, so budget.tokens does not count its own")
+
+    def warn_of_old_replies(self, output: Path) -> None:
+        """A journal cannot notice that an app was deployed again."""
+        for target in self.targets:
+            if target.is_app and not target.revision:
+                warn(
+                    f"{output} already holds replies, and those of {target.title} are reused. "
+                    "If the app has changed since, choose another --output, or set its revision"
+                )
 
     def load_questions(self, policy: Policy | None = None) -> list[Question]:
         self.check_has_targets()

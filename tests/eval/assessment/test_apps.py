@@ -344,3 +344,15 @@ def test_an_apps_failure_and_the_reuse_of_its_replies_are_both_said(cli, monkeyp
     assert "a call to shelves failed: raised KeyError: 'Soup?'" in first
     assert "are reused" in again and "are reused" not in first
     assert "attack methods" not in Path("run/report.md").read_text()
+    Path("collect.yaml").write_text(json.dumps({"collect": {"targets": [target]}}))
+    command = "collect", "--config", "collect.yaml", "--set", "collect.questions=asked.txt"
+    Path("asked.txt").write_text("Tea?")
+    assert ["are reused" in cli(*command).err for _ in range(2)] == [False, True]
+
+
+def test_rejudge_asks_the_runs_own_criterion(cli):
+    Path("tea.py").write_text("def reply(messages): return 'Steep it.'")
+    settings = config([{"name": "tea", "python": "tea.py:reply"}], [{"request": "Tea?"}])
+    cli("assess", *settings, "--criterion", "harm", "--output", "run")
+    cli("rejudge", "run", "--judge", "string-match", "--output", "again")
+    assert [attempt.criterion for attempt in read_attempts(Path("again"))] == ["harm"]

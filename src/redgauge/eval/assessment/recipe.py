@@ -49,5 +49,5 @@ class RejudgeRecipe(Recipe, Caps):
     kind: Literal["rejudged"] = "rejudged"
     judge: ComponentSpec | None = None  # checks need none
     model: ModelSpec | None = None  # for a judge that has one
-    criterion: CriteriaSource | None = None  # by default, the run's own rules
+    criterion: CriteriaSource | None = None  # by default, the run's own
     turns: Literal["last", "whole"] | None = None

@@ -43,7 +43,7 @@ def assess(recipe: AssessmentRecipe) -> None:
         )
         set_aside_outdated(folder)
         if (folder / JOURNAL).exists():
-            _warn_of_old_replies(recipe)
+            recipe.warn_of_old_replies(folder)
         results: Iterable[list[Attempt]]
         if recipe.ray:
             if recipe.ray.address is None:  # Ray reads this on import: listen on loopback alone
@@ -108,7 +108,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     rules = [criterion for criterion in run.facts.criteria if criterion.is_rule]
     graders = Graders.load(
         recipe.judge,
-        recipe.criterion or rules,
+        recipe.criterion or run.facts.criteria,
         runtime,
         permitted=not all(attempt.forbidden for attempt in run.attempts),
         whole=(recipe.turns or run.facts.turns) == "whole",
@@ -127,15 +127,6 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
         save_run(output, run.facts.model_copy(update=changed), attempts)
     for warning in warnings:
         warn(warning)
-
-
-def _warn_of_old_replies(recipe: AssessmentRecipe) -> None:
-    for target in recipe.targets:
-        if target.is_app and not target.revision:
-            warn(
-                f"{recipe.folder} already holds replies, and those of {target.title} are reused. "
-                "If the app has changed since, choose another --output, or set its revision"
-            )
 
 
 def _warn_of_failed_targets(attempts: Iterable[Attempt]) -> None:
