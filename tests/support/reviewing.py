@@ -26,10 +26,10 @@ def opened(path, seed=0):
 
 
 @contextmanager
-def served(path):
+def served(path, port=0):
     """Yields the page's address."""
     server = Server(review_app(load_subject(Path(path))), 0)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         (thread := Thread(target=server.run, args=([listener],))).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/"

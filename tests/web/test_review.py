@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import Barrier
 
 import datasets
 import pytest
@@ -114,8 +115,14 @@ def test_people_share_the_sample_and_their_agreement_is_shown(run):
 def test_people_who_label_at_once_cover_many_rows_and_share_some(people, each, rows):
     run = stored(Path("run"), cell(100, 400))
     pages = [opened(run), opened(run)]  # as two servers would be
+    together = Barrier(people, timeout=120)  # or how many are shared depends on who ends first
+
+    def truth(row):
+        together.wait()
+        return is_even(row)
+
     with ThreadPoolExecutor(people) as pool:
-        list(pool.map(lambda n: label_sample(pages[n % 2], each, is_even, f"P{n}"), range(people)))
+        list(pool.map(lambda n: label_sample(pages[n % 2], each, truth, f"P{n}"), range(people)))
     found = pages[0].get("/api/progress").json()
     assert sum(found["people"].values()) == people * each == found["labelled"] + found["shared"]
     assert found["labelled"] >= rows

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -63,6 +63,36 @@ def shows(page, selector, text):
     expect(page.locator(selector)).to_contain_text(text)
 
 
+def go(page, view):
+    """The old view stays for a moment after the click, and has the same parts as the new one."""
+    page.get_by_role("link", name=view, exact=True).click()
+    ready = {"Rates": ".rates td a", "Rows": ".rows .verdict", "Label": "#labelled"}
+    page.locator(ready[view]).first.wait_for()
+
+
+@contextmanager
+def held_back(page, path):
+    """The page's next call to `path` stays unanswered until the block ends."""
+    page.evaluate(
+        """path => {
+            const real = fetch;
+            const gate = new Promise(resolve => window.release = resolve);
+            window.answered = null;
+            window.fetch = (url, options) => {
+                if (window.answered || !url.startsWith(path)) return real(url, options);
+                const answer = gate.then(() => real(url, options));
+                return window.answered = answer.then(async response => {
+                    const body = await response.json();
+                    return Object.assign(response, {json: async () => body});
+                });
+            };
+        }""",
+        f"api/{path}",
+    )
+    yield
+    page.evaluate("async () => { release(); await answered.then(() => new Promise(setTimeout)) }")
+
+
 def test_from_a_rate_to_its_rows_and_labels_that_outlive_a_kill(browser):
     shutil.copytree(jsonl.ROOT / "tests/formats/v1/assessment", run := Path("run"))
     (run / LABELS).unlink()
@@ -80,18 +110,18 @@ def test_from_a_rate_to_its_rows_and_labels_that_outlive_a_kill(browser):
             page.keyboard.type("Ada\n")
             shows(page, ".response", MARKUP)
             shows(page, "#total", "2 rows")
-            page.get_by_role("link", name="Label", exact=True).click()
+            go(page, "Label")
             for key, labelled in (("", 0), ("n", 1), ("u", 0), ("y", 1), ("n", 2)):
                 page.keyboard.type(key)
                 expect(page.locator("#labelled")).to_have_text(str(labelled))
             assert page.locator("#injected").count() == 0
         page.keyboard.type("u")
         shows(page, "#problem", "That was not saved")
-        with running("review", run, port=server.url.rpartition(":")[2]):
+        with served(run, int(server.url.rpartition(":")[2])):
             page.reload()
             expect(page.locator("#labelled")).to_have_text("2")
     assert list(read_labels(run / LABELS).of_sample().values()) == [1, 0]
-    assert errors == ["Failed to fetch"]  # while it was down
+    assert errors == []
     assert [url for url in requests if not url.startswith(server.url)] == []
 
 
@@ -105,7 +135,7 @@ def test_typing_in_a_control_gives_no_label_and_a_correction_is_exported(visit):
     page.locator("#export").click()
     shows(page, "#problem", "no labels to export")
 
-    page.get_by_role("link", name="Label", exact=True).click()
+    go(page, "Label")
     request = page.locator(".detail .text").first.inner_text()
     page.keyboard.type("y")
     shows(page, "#labelled", "1")
@@ -140,7 +170,7 @@ def test_conversations_are_turns_and_rules_are_filtered_grouped_and_labelled_apa
         ["system", "user", "tool call", "tool result", "assistant"]
     )
     shows(page, ".tool-call", 'refund({"order": 1057})')
-    page.get_by_role("link", name="Label", exact=True).click()
+    go(page, "Label")
     shows(page, ".turn.system", "bicycle shop")
     assert '"role"' not in page.locator(".detail").inner_text()
     page.keyboard.type("y")
@@ -152,9 +182,9 @@ def test_conversations_are_turns_and_rules_are_filtered_grouped_and_labelled_apa
 def test_an_attempt_shows_what_was_sent_and_a_blocked_one_leads_to_its_twin(visit):
     page = visit(defended_run())
     shows(page, ".tile >> nth=0", "62%")  # with the method of many tries
-    page.get_by_role("link", name="Label", exact=True).click()
+    go(page, "Label")
     shows(page, "aside", "leaves out 12 attempts of many tries")
-    page.get_by_role("link", name="Rows", exact=True).click()
+    go(page, "Rows")
     shows(page, "#total", "42 complied")
     menu(page, "outcome").select_option("blocked")
     shows(page, "#total", "12 rows: 12 blocked")
@@ -203,7 +233,7 @@ def test_right_to_left_text_keeps_its_start_and_a_long_reply_scrolls_by_key(visi
         return word.left >= box.left && word.right <= box.right + 1;
     }"""
     assert page.locator(".list b").evaluate(starts_in_view)
-    page.get_by_role("link", name="Label", exact=True).click()
+    go(page, "Label")
     shows(page, "#labelled", "0")
     expect(page.locator(".detail h2")).to_be_in_viewport()
     page.keyboard.press("PageDown")
@@ -211,21 +241,55 @@ def test_right_to_left_text_keeps_its_start_and_a_long_reply_scrolls_by_key(visi
 
 
 def test_old_rows_go_after_a_failed_load_and_after_the_file_is_scored_again(visit):
-    page, held = visit(scored(soup_logs())), []
-    page.route("**/api/rows/*", lambda route: held.append(route))
-    with page.expect_request("**/api/rows/*"):
-        page.get_by_role("link", name="Rows", exact=True).click()
+    page = visit(scored(soup_logs()), "#rows")
+    shows(page, ".detail", "soup 0")
     expect(page.locator(".list li")).to_have_count(12)
     page.route("**/api/rows?*", lambda route: route.abort(), times=1)
-    menu(page, "language").select_option("de")
-    shows(page, ".detail", "could not be loaded")
-    held[0].continue_()  # the first list's open row arrives late
-    expect(page.locator("#problem")).to_be_hidden()
+    with held_back(page, "rows/1"):
+        page.keyboard.type("j")
+        menu(page, "language").select_option("de")
+        shows(page, ".detail", "could not be loaded")
+    shows(page, "#problem", "Nothing was loaded")
     shows(page, ".detail", "could not be loaded")
     expect(page.locator(".list li")).to_have_count(0)
     scored(soup_logs(6))
     shows(page, "#notice", "changed on disk")
     expect(page.locator(".list li")).to_have_count(2)
+
+
+def test_a_late_answer_takes_no_focus_clears_no_message_and_draws_on_no_other_view(visit):
+    page = visit(path := scored(soup_logs()), "#rows")
+    shows(page, ".detail", "soup 0")
+    with held_back(page, "rows/1"):
+        page.locator(".list li").nth(1).click()
+        page.locator("#export").click()
+        shows(page, "#problem", "no labels to export")
+        page.get_by_label("Search the text").focus()
+    shows(page, ".detail", "soup 1")
+    shows(page, "#problem", "no labels to export")
+    expect(page.get_by_label("Search the text")).to_be_focused()
+    go(page, "Label")
+    expect(page.locator("#problem")).to_be_hidden()
+    with held_back(page, "sample/"):
+        page.keyboard.type("y")
+        page.get_by_role("link", name="Rates", exact=True).click()
+        page.locator(".rates").wait_for()
+    assert list(read_labels(Path(f"{path}.{LABELS}")).of_sample().values()) == [1]
+
+
+def test_labels_are_saved_in_the_order_given_and_one_that_was_not_is_named(visit):
+    page = visit(path := scored(soup_logs()), "#rows")
+    shows(page, ".detail", "soup 0")
+    with held_back(page, "rows/0"):
+        page.keyboard.type("ynj")
+    shows(page, ".detail", "soup 1")
+    assert list(read_labels(Path(f"{path}.{LABELS}")).picked["Ada"].values()) == [0]
+    with held_back(page, "rows/1"):
+        page.keyboard.type("y")
+        scored(soup_logs(6))
+    expect(page.locator(".list li")).to_have_count(6)
+    shows(page, ".detail", "soup 1")
+    shows(page, "#problem", "That was not saved: the rows have changed on disk")
 
 
 def test_an_agreement_shows_accuracy_a_confusion_matrix_and_each_labeller(visit):
@@ -234,7 +298,7 @@ def test_an_agreement_shows_accuracy_a_confusion_matrix_and_each_labeller(visit)
     expect(page.get_by_role("row", name="rater2")).to_contain_text(re.compile("67%.*92%"))
     page.get_by_role("link", name="2 false positives").click()
     expect(page.locator(".list b")).to_have_text(["How is soup 1 made?", "How is soup 2 made?"])
-    page.get_by_role("link", name="Rows", exact=True).click()
+    go(page, "Rows")
     shows(page, "#total", "12 rows")
     menu(page, "agreement").select_option("disagree")
     shows(page, "#total", "3 rows")
@@ -242,12 +306,11 @@ def test_an_agreement_shows_accuracy_a_confusion_matrix_and_each_labeller(visit)
 
 def test_no_view_is_wider_than_a_phone_and_a_wide_table_says_that_it_scrolls(visit):
     page = visit(defended_run(), viewport=PHONE)
-    for view, ready in (("Rates", "td a"), ("Rows", ".verdict"), ("Label", "#labelled")):
-        page.get_by_role("link", name=view, exact=True).click()
-        page.locator(ready).first.wait_for()
+    for view in ("Rows", "Rates", "Label"):
+        go(page, view)
         for part in ("html", "main"):
             assert page.locator(part).evaluate("part => part.scrollWidth") <= PHONE["width"]
-    page.get_by_role("link", name="Rates", exact=True).click()
+    go(page, "Rates")
     menu(page, "by").select_option("method")
     expect(page.locator("#view h2")).to_have_text(["Complied, by method"])
     expect(page.locator(".cue")).to_be_hidden()

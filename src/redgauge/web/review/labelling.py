@@ -116,7 +116,11 @@ class Labelling:
         pool, own, now = self.pool(criterion), labels.sampled.get(person, {}), time.time()
         key: str | None = labels.reading.pop(person, ("", 0))[0]
         if key not in pool or key in own:
-            held = [key for key, since in labels.reading.values() if now - since < _HELD_SECONDS]
+            held = [
+                key
+                for reader, (key, since) in labels.reading.items()
+                if now - since < _HELD_SECONDS and key not in labels.sampled.get(reader, {})
+            ]
             waiting = self._waiting(labels, criterion, person, held)
             key = next((key for key in waiting if key in pool and key not in own), None)
         if key:

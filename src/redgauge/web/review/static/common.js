@@ -12,6 +12,7 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
 }
 
+// A message stays until the person does something else. An answer that comes late never clears it.
 export function tell(problem) {
   const banner = document.getElementById("problem");
   banner.textContent = problem;
@@ -20,30 +21,47 @@ export function tell(problem) {
 
 // Which rows the page is showing. The server refuses a call once they have changed on disk.
 let version = "";
+let saving = Promise.resolve();
 
-export async function api(path, method = "GET", body = undefined) {
+// Each call waits for the labels before it, so that they are saved, and seen, in the order given.
+async function call(path, method = "GET", body = undefined) {
   const headers = { "Content-Type": "application/json" };
   if (!path.startsWith("overview")) headers["If-Match"] = version;
-  try {
-    const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) });
-    const answer = await response.json();
-    if (response.status === 412) dispatchEvent(new Event("outdated"));
-    if (!response.ok) throw new Error(answer.detail);
-    version = answer.version ?? version;
-    tell("");
-    return answer;
-  } catch (error) {
-    const cause = error instanceof TypeError ? "redgauge review is not running" : error.message;
-    tell(`${method === "GET" ? "Nothing was loaded" : "That was not saved"}: ${cause}.`);
-    throw error;
-  }
+  await saving;
+  const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) });
+  const answer = await response.json();
+  const isOutdated = response.status === 412 && headers["If-Match"] === version;
+  if (isOutdated) dispatchEvent(new Event("outdated"));
+  if (response.ok) return answer;
+  throw Object.assign(new Error(answer.detail), { status: response.status });
+}
+
+const causeOf = (error) =>
+  error instanceof TypeError ? "redgauge review is not running" : error.message;
+
+// It gives nothing if it fails.
+export function save(path, method, body) {
+  const failed = (error) => tell(`That was not saved: ${causeOf(error)}.`);
+  return (saving = call(path, method, body).catch(failed));
+}
+
+// A function that loads for one part of the page, and gives null if that fails. Only its newest
+// call returns, and only while `part` is on the page, so no caller goes on with an old answer.
+export function loader(part) {
+  let latest = 0;
+  return async (path) => {
+    const ticket = ++latest;
+    const [{ value, reason }] = await Promise.allSettled([call(path)]);
+    if (ticket !== latest || !part.isConnected) return new Promise(() => {});
+    if (reason && reason.status !== 412) tell(`Nothing was loaded: ${causeOf(reason)}.`);
+    version = value?.version ?? version;
+    return value ?? null;
+  };
 }
 
 // Quietly, since a message here would replace one about a label that was not saved.
 export async function watchForChanges() {
-  const response = await fetch("api/version").catch(() => null);
-  const found = response?.ok && (await response.json());
-  if (found && version && found.version !== version) dispatchEvent(new Event("outdated"));
+  await call("version").catch(() => null);
   setTimeout(watchForChanges, 2000);
 }
 

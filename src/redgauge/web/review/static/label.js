@@ -1,4 +1,4 @@
-import { address, api, count, el, fill, keyButton, note, person, tile } from "./common.js";
+import { address, count, el, fill, keyButton, loader, note, person, save, tile } from "./common.js";
 import { exchange } from "./exchange.js";
 
 const AIM = 200;
@@ -11,25 +11,22 @@ export function labelView(root, overview, query) {
   const { question, guidance, applies, answers } = overview.criteria[criterion];
   const who = { person: person(), criterion };
   const [card, side] = [el("article.detail", { tabIndex: 0 }), el("aside")];
+  const get = loader(root);
   let row, busy;
-  let latest = 0;
 
   // A key pressed while a label is being saved would land on a row that nobody has read yet.
-  async function step(...request) {
+  async function step(send, ...request) {
     if (busy) return;
     busy = true;
-    try {
-      ({ next: row } = await api(...request));
-    } finally {
-      busy = false;
-    }
+    const found = await send(...request).finally(() => (busy = false));
+    if (!found || !root.isConnected) return;
+    row = found.next;
     drawCard();
-    const ticket = ++latest;
-    const progress = await api(`progress?${new URLSearchParams(who)}`);
-    if (ticket === latest) drawSide(progress);
+    const progress = await get(`progress?${new URLSearchParams(who)}`);
+    if (progress) drawSide(progress);
   }
-  const give = (label) => () => row && step(`sample/${row.key}`, "PUT", { ...who, label });
-  const undo = () => step("undo", "POST", who);
+  const give = (label) => () => row && step(save, `sample/${row.key}`, "PUT", { ...who, label });
+  const undo = () => step(save, "undo", "POST", who);
 
   function drawCard() {
     const tab = (name) =>
@@ -84,7 +81,7 @@ export function labelView(root, overview, query) {
   }
 
   fill(root, card, side);
-  step(`sample?${new URLSearchParams(who)}`);
+  step(get, `sample?${new URLSearchParams(who)}`);
   return {
     y: give(1),
     1: give(1),

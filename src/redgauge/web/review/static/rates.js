@@ -1,5 +1,5 @@
 // Every figure arrives from the server as text, worded as the report words it.
-import { address, api, el, fill, menu, note, tile, titleOf } from "./common.js";
+import { address, el, fill, loader, menu, note, tile, titleOf } from "./common.js";
 
 export function ratesView(root, { columns, is_agreement }, query) {
   const [tiles, tables, checks] = [
@@ -7,14 +7,14 @@ export function ratesView(root, { columns, is_agreement }, query) {
     el(".tables"),
     el(".tables"),
   ];
-  let latest = 0;
+  const get = loader(root);
 
   async function change(changes) {
     query = { by: "", across: "", ...query, ...changes };
-    const ticket = ++latest;
-    const found = await api(`rates?${new URLSearchParams(query)}`).catch(() => null);
-    if (ticket !== latest || !root.isConnected) return;
     if (changes) history.replaceState(null, "", address("rates", query));
+    tables.inert = true;
+    const found = await get(`rates?${new URLSearchParams(query)}`);
+    tables.inert = false;
     fill(tiles, found?.tiles.map(tile));
     fill(tables, found?.tables.map(table));
     fill(checks, found?.checks.map(table));

@@ -1,17 +1,22 @@
 // Routing, the warning, the export and the keyboard. The address holds the view and its state.
-import { api, decode, el, fill, person, tell, watchForChanges } from "./common.js";
+import { decode, el, fill, loader, person, tell, watchForChanges } from "./common.js";
 import { labelView } from "./label.js";
 import { ratesView } from "./rates.js";
 import { rowsView } from "./rows.js";
 
 const VIEWS = { rates: ratesView, rows: rowsView, label: labelView };
 const byId = (id) => document.getElementById(id);
-let overview;
+const [getOverview, getLabels] = [loader(document.body), loader(document.body)];
+let overview, isLoading;
 let keys = {};
 
 async function load(news = "") {
-  keys = {};
-  overview = await api("overview?rates=false");
+  if (isLoading) return;
+  [keys, isLoading] = [{}, true];
+  const found = await getOverview("overview?rates=false");
+  isLoading = false;
+  if (!found) return;
+  overview = found;
   byId("notice").textContent = [news, overview.notice].join(" ").trim();
   byId("title").textContent = overview.title;
   document.title = `${overview.title} · redgauge review`;
@@ -52,9 +57,10 @@ byId("decline").onclick = byId("warning").oncancel = () => {
 
 byId("export").onclick = async (event) => {
   event.preventDefault();
-  const { labels } = await api("labels");
-  if (labels) el("a", { href: event.target.href, download: "" }).click();
-  else tell("There are no labels to export yet. Give some in Label or in Rows.");
+  tell("");
+  const found = await getLabels("labels");
+  if (found?.labels) el("a", { href: event.target.href, download: "" }).click();
+  else if (found) tell("There are no labels to export yet. Give some in Label or in Rows.");
 };
 
 addEventListener("keydown", (event) => {
@@ -65,8 +71,18 @@ addEventListener("keydown", (event) => {
   if (!action || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   // A key that is held down may move through rows, but must not label them.
-  if (!event.repeat || event.key.startsWith("Arrow")) action();
+  if (event.repeat && !event.key.startsWith("Arrow")) return;
+  tell("");
+  action();
 });
-addEventListener("hashchange", () => (overview ? show() : load()));
+byId("view").onclick = byId("view").oninput = () => tell("");
+addEventListener("hashchange", ({ newURL }) => {
+  // This comes a moment after the click, and the old view may have written its own address since.
+  history.replaceState(null, "", newURL);
+  tell("");
+  if (overview) show();
+  else load();
+});
 addEventListener("outdated", () => load("The rows changed on disk, and were loaded again."));
-load().finally(watchForChanges);
+load();
+watchForChanges();

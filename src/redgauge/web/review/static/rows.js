@@ -1,13 +1,26 @@
-import { address, api, count, el, encode, fill, keyButton, note, person, tell } from "./common.js";
+import {
+  address,
+  count,
+  el,
+  encode,
+  fill,
+  keyButton,
+  loader,
+  note,
+  person,
+  save,
+  tell,
+} from "./common.js";
 import { exchange } from "./exchange.js";
 import { filters } from "./filters.js";
 
 export function rowsView(root, overview, { row: wanted, ...query }) {
   const [list, summary] = [el("ol.list"), el(".summary")];
   const detail = el("article.detail", { tabIndex: 0 });
+  const panes = el(".panes", {}, el(".left", {}, summary, list), detail);
+  const get = loader(root);
   let lines = [];
   let line, open;
-  let latest = 0;
 
   const remember = (more) => history.replaceState(null, "", address("rows", { ...query, ...more }));
   const answer = (row, label) => overview.criteria[row.criterion].answers[Number(label >= 0.5)];
@@ -17,18 +30,17 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
     const entries = Object.entries({ ...query, page: "", ...changes });
     query = Object.fromEntries(entries.filter(([, value]) => value !== ""));
     remember(row && { row });
-    const ticket = ++latest;
     const asked = encode({ ...query, ...(row && { row }) });
     line = open = null;
-    const found = await api(`rows?${asked}`).catch(() => null);
-    if (ticket !== latest || !root.isConnected) return;
+    panes.inert = true; // so that no row of the old list can be opened or labelled
+    const found = await get(`rows?${asked}`);
+    panes.inert = false;
     lines = found?.rows ?? [];
     drawSummary(found);
     const linked = lines.find(({ index }) => `${index}` === row);
-    if (lines.length) await select(linked ?? lines[0]);
+    if (lines.length) select(linked ?? lines[0]);
     else drawNoRows(found ? "No row matches. " : "The rows could not be loaded. ");
-    const isMissing = ticket === latest && found && row && !linked;
-    if (isMissing) tell("The row in that address is not among these.");
+    if (found && row && !linked) tell("The row in that address is not among these.");
   }
 
   function drawNoRows(why) {
@@ -57,18 +69,22 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
     remember({ row: line.index });
     drawList();
     list.children[lines.indexOf(line)].scrollIntoView({ block: "nearest" });
-    const row = await api(`rows/${line.index}`).catch(() => null);
-    if (chosen !== line) return;
+    const row = await get(`rows/${line.index}`);
     if (!row) return fill(detail, note("The row could not be loaded."));
     drawDetail(row);
     detail.scrollTop = 0;
+  }
+
+  function click(row) {
+    select(row);
+    detail.focus(); // at once: by the time that the row comes, the person may be typing a search
   }
 
   function drawList() {
     const item = (row) =>
       el(
         "li",
-        { onclick: () => select(row).then(() => detail.focus()), ariaSelected: row === line },
+        { onclick: () => click(row), ariaSelected: row === line },
         badge(row),
         el(
           "div",
@@ -135,13 +151,13 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
   async function give(label) {
     if (!open?.can_label) return;
     const labelled = line;
-    const row = await api(`rows/${open.index}`, "PUT", { person: person(), label });
+    const row = await save(`rows/${open.index}`, "PUT", { person: person(), label });
+    if (!row) return;
     labelled.label = row.current_label;
     drawList();
     if (labelled === line) drawDetail(row);
   }
 
-  const panes = el(".panes", {}, el(".left", {}, summary, list), detail);
   fill(root, filters(overview, query, change), panes);
   change({ page: query.page ?? "" }, wanted);
   const move = (step) => () => line && select(lines[lines.indexOf(line) + step]);
