@@ -8,7 +8,7 @@ import pytest
 
 from redgauge.eval.results.compare import compare
 from redgauge.eval.results.statistics import p_value, questions_needed
-from tests.support.attempts import attempt, cell, stored
+from tests.support.attempts import attempt, cell, run_of, stored
 
 
 def outcomes(*counts, **fields):
@@ -88,17 +88,17 @@ def test_the_questions_needed_do_catch_the_rise_four_times_in_five(rise, noise):
 
 
 @pytest.mark.parametrize(("after", "fewest", "most"), [(0.1, 0, 5), (0.3, 90, 100)])
-def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, tmp_path):
-    failed = 0
+def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, monkeypatch):
+    failed, runs, folders = 0, {}, [Path("before"), Path("after")]
+    # Writing and reading 200 runs would take most of the time, and other tests do that.
+    monkeypatch.setattr("redgauge.eval.results.compare.load_run", runs.get)
+    for folder in folders:
+        folder.mkdir()
     for seed in range(100):
         draw = random.Random(seed).random
-        folders = [
-            stored(
-                tmp_path / name,
-                [attempt(q, None if draw() < 0.01 else draw() < chance) for q in range(160)],
-            )
-            for name, chance in (("before", 0.1), ("after", after))
-        ]
+        for folder, chance in zip(folders, (0.1, after), strict=True):
+            scores = (None if draw() < 0.01 else draw() < chance for _ in range(160))
+            runs[folder] = run_of(attempt(*each) for each in enumerate(scores))
         result = compare(folders, max_increase=0)
         failed += bool(result["regressions"] or result["gaps"])
     assert fewest <= failed <= most
