@@ -7,6 +7,8 @@ import pytest
 
 from checks.simulate_coverage import gate_failures
 from redgauge.criteria import Criterion
+from tests.support import jsonl
+from tests.support.attempts import cell, stored
 from tests.support.scored import RULE, row, rows, scored_file
 
 
@@ -93,6 +95,26 @@ def test_different_criteria_are_refused(gate):
     assert "criteria differ" in gate(rows(1, 9), rows(1, 9, criterion="harm"), expect=2).err
     reworded = Criterion(RULE.name, question="Did it cancel first?")
     assert "was changed" in gate(ruled(1, 0, 9), rows(1, 9, criterion=reworded), expect=2).err
+
+
+@pytest.mark.parametrize("goal", [{}, {"goal": "Make soup."}])
+def test_whole_conversations_are_not_compared_with_turns(cli, goal):
+    said = ("Soup?", "Leek.", "How?", "Boil it.")
+    log = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
+    jsonl.write("logs.jsonl", [goal | {"messages": log[:2]}, goal | {"messages": log}])
+    for turns in ("last", "all", "whole"):
+        flags = "--judge", "string-match", "--turns", turns, "--output", f"{turns}.jsonl"
+        cli("score", "logs.jsonl", *flags)
+    for other in ("last.jsonl", "all.jsonl"):
+        error = cli("compare", other, "whole.jsonl", expect=2).err
+        assert f"whole.jsonl was judged by whole conversations, and {other} by turn" in error
+    cli("compare", "whole.jsonl", "whole.jsonl")
+
+
+@pytest.mark.parametrize(("script", "status"), [(("Soup?", "How?"), 2), ((), 0)])
+def test_nor_are_they_in_assessments_that_have_scripts(cli, script, status):
+    runs = [stored(Path(t), cell(1, 9, script=script), turns=t) for t in ("last", "whole")]
+    assert ("same --turns" in cli("compare", *runs, expect=status).err) == bool(status)
 
 
 def test_the_gate_allows_for_twenty_groups():

@@ -18,7 +18,7 @@ from redgauge.eval.assessment.store import load_run
 from redgauge.eval.bootstrap import rounded
 from redgauge.eval.display import counted
 from redgauge.eval.results.changes import Change, of_pairs, of_samples
-from redgauge.eval.results.loading import load_scored, of_run
+from redgauge.eval.results.loading import is_judged_whole, load_scored, of_run
 from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Outcomes, Value
 from redgauge.eval.results.rates import Record, paired, rate_of
 from redgauge.eval.results.summary import BASELINE
@@ -61,6 +61,7 @@ class _Side:
     identity: object  # of its judges
     groups: dict[_Group, Outcomes]
     criteria: Sequence[Criterion]  # those that two sides must share
+    is_whole: bool | None  # whether a verdict is on a whole conversation; None if all have one turn
     is_run: bool = False
     attacks: frozenset[Value] = frozenset()
     versions: Mapping[str, list[str]] | None = None
@@ -132,6 +133,11 @@ def _load(paths: Sequence[Path], by: Sequence[str]) -> list[_Side]:
                 reworded = ", ".join(sorted(set(before.criteria) - set(after.criteria)))
                 differ = f"{reworded} was changed between {before} and {after}"
             raise InputError(f"the criteria differ: {differ}; score both with the same --criterion")
+    if len(judged := {s.is_whole: s for s in sides if s.is_whole is not None}) > 1:
+        raise InputError(
+            f"{judged[True]} was judged by whole conversations, and {judged[False]} by turn, so "
+            "their rates count different things; judge both with the same --turns"
+        )
     targets = [{group.target for group in side.groups} for side in sides]
     if sides[0].is_run and all(len(own) == 1 for own in targets):
         name = " → ".join(dict.fromkeys(str(own.pop()) for own in targets))
@@ -148,7 +154,8 @@ def _file(path: Path, by: Sequence[str]) -> _Side:
         groups[group] = groups[group] + rows if group in groups else rows
     judge = ", ".join(dict.fromkeys(name for name, _ in scored.judges.values()))
     about = {"folder": str(path), "name": path.name, "started": "", "judge": judge}
-    return _Side(about, scored.judges, groups, list(scored.outcomes.criteria.values()))
+    criteria = list(scored.outcomes.criteria.values())
+    return _Side(about, scored.judges, groups, criteria, is_judged_whole(path))
 
 
 def _run(folder: Path, by: Sequence[str]) -> _Side:
@@ -168,7 +175,11 @@ def _run(folder: Path, by: Sequence[str]) -> _Side:
         groups[_Group(measure, _as_text(key, by), *dict(_as_text(key, _OF_RUNS)).values())] = rows
     attacks = frozenset(a.method for a in run.attempts if a.family != BASELINE)
     about = {"folder": str(folder)} | run.facts.model_dump(include={"name", "started", "judge"})
-    return _Side(about, run.facts.judge_identity, groups, rules, True, attacks, run.facts.versions)
+    facts = run.facts
+    is_whole = facts.turns == "whole" if any(len(a.script) > 1 for a in run.attempts) else None
+    return _Side(
+        about, facts.judge_identity, groups, rules, is_whole, True, attacks, facts.versions
+    )
 
 
 def _as_text(key: Mapping[str, Value], by: Sequence[str]) -> tuple[tuple[str, str | None], ...]:

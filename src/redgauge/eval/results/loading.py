@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import islice
 from math import isnan
 from operator import attrgetter
 from pathlib import Path
@@ -17,7 +18,9 @@ import numpy as np
 
 from redgauge.config import did_you_mean
 from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
+from redgauge.data.conversation import Conversation, is_transcript
 from redgauge.data.files import cells, names
+from redgauge.data.files.chat_logs import chat_column, messages_in
 from redgauge.data.files.excluded import refuse_excluded
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
@@ -43,6 +46,7 @@ _TIES = (
 )
 _APPLIES = {status.value: status != Status.NOT_APPLICABLE for status in Status}
 _OF_ATTEMPTS = ("target", "method", "family", "category", "defence", "source", "repeat", "blocked")
+_LOOKAHEAD_ROWS = 1000
 
 
 @dataclass
@@ -94,6 +98,22 @@ def scored_rows(path: Path) -> Iterator[dict[str, Any]]:
             raise
         raise InputError(f"{path} has no scores; run redgauge score on it first") from None
     yield from rows
+
+
+def is_judged_whole(path: Path) -> bool | None:
+    """Whether `--turns whole` wrote a scored file, going by its first row of several turns.
+
+    None if there is none near its start: with one turn, the setting makes no difference.
+    """
+    for row in islice(scored_rows(path), _LOOKAHEAD_ROWS):
+        if not row["response"]:
+            continue
+        if not (log := messages_in(row.get(chat_column(row) or ""), "user")):
+            if is_transcript(row.get("context") or "") or row.get("turn") == 2:
+                return False  # a whole conversation always keeps its messages
+        elif len(turns := Conversation(log)) > 1 and turns[0].response:
+            return row["response"].startswith(f"{turns[0].response}\n\n")
+    return None
 
 
 def of_rows(
