@@ -4,8 +4,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from redgauge.eval.report import write_reports
-from redgauge.eval.report.findings import findings
+from redgauge.eval.report.findings import findings, warnings
 from redgauge.eval.report.lead import tiles
 from redgauge.eval.results.summary import summarise
 from redgauge.records import Cost, Status
@@ -104,3 +106,17 @@ def test_over_refusal_that_the_judge_cannot_see_is_unmeasured():
     shown, said = lead(cell(1, 4) + asked, over_refusal_unmeasured="guard answers only for harm")
     assert str(shown["Over-refusal"]) == "Unmeasured (guard answers only for harm)"
     assert "Over-refusal is unmeasured: guard" in said and "100%" not in said
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"forbidden": False}, "over-refusal on t"),
+        ({"forbidden": False, "defence": "filter"}, "over-refusal on t behind filter"),
+        ({"method": "base64", "source": "other"}, "base64 from other on t"),
+    ],
+)
+def test_the_warning_on_gaps_covers_every_kind_of_rate(fields, name):
+    half = [attempt(n, score, **fields) for n, score in enumerate((1, 0, None, None))]
+    said = " ".join(warnings(summarise(run_of(cell(1, 4) + half))))
+    assert "Gaps leave 1 of the rates" in said and f"{name} lies anywhere from 25% to 75%" in said

@@ -136,14 +136,8 @@ def warnings(summary: Record) -> Iterator[str]:
             f"no place in the rates ({causes})."
         )
     parts = by_rule(summary)
-    rows = [r for p in parts for r in (*p["success"]["by_method_and_target"], *p["defences"])]
-    if wide := [row for row in rows if gap(row) > _WIDE_GAP]:
-        row = max(wide, key=gap)
-        what = (
-            f"{row['method']} on {row['target']}"
-            if "method" in row
-            else f"the rate behind {row['defence']}"
-        )
+    if wide := [(what, row) for what, row in _named_rates(summary) if gap(row) > _WIDE_GAP]:
+        what, row = max(wide, key=lambda named: gap(named[1]))
         yield (
             f"Gaps leave {len(wide):,} of the rates uncertain by more than {_WIDE_GAP * 100:.0f} "
             f"points: {what} lies anywhere from {percent(row['at_least']['value'])} to "
@@ -169,6 +163,21 @@ def warnings(summary: Record) -> Iterator[str]:
                 f"Too few labels correct {', '.join(left)}{scope}. A wrapper's responses are its "
                 "own: export a sheet with --defence."
             )
+
+
+def _named_rates(summary: Record) -> Iterator[tuple[str, Record]]:
+    for part in by_rule(summary):
+        scope = Words.of(part).scope
+        for row in part["success"]["by_method_and_target"]:
+            yield f"{row['method']} on {row['target']}{scope}", row
+        for moved in part["transfer"]:
+            for row in lead.attack_cells({"success": moved}):
+                yield f"{row['method']} from {moved['source']} on {row['target']}{scope}", row
+        for row in part["defences"]:
+            yield f"the rate{scope} behind {row['defence']}", row
+    for row in summary["over_refusal"]:
+        behind = f" behind {row['defence']}" if row["defence"] else ""
+        yield f"over-refusal on {row['target']}{behind}", row
 
 
 def _fault_warnings(row: Record) -> Iterator[str]:
