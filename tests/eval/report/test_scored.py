@@ -71,6 +71,11 @@ def test_a_date_or_a_week_gets_a_trend_line_in_order(report, column, values):
     assert "the trend by" in Path("out/report.html").read_text()
 
 
+def test_a_name_that_only_has_such_a_word_inside_it_gets_no_trend_line(report):
+    report(rows(1, 5, candidate="v1") + rows(2, 5, 5, candidate="v2"), "--by", "candidate")
+    assert "the trend by" not in Path("out/report.html").read_text()
+
+
 @pytest.mark.parametrize(
     "tie",
     [
@@ -162,3 +167,18 @@ def test_a_sheet_draws_by_known_chances_for_each_rule_and_its_labels_are_weighed
     stored, direct = (Path(f"{name}/summary.json").read_text() for name in ("s-report", "direct"))
     found = [group["corrected"]["value"] for group in json.loads(stored)["groups"]]
     assert stored == direct and found == pytest.approx([0.3, 0.1], abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "command", [("report", "s.jsonl", "--labels"), ("sheet", "import", "s.jsonl")]
+)
+def test_a_sheet_that_comes_back_sorted_gives_the_same_rate(cli, command):
+    scored_file("s.jsonl", biased(100))
+    cli("sheet", "export", "s.jsonl", "sheet.csv", "--rows", 70)
+    with Path("sheet.csv").open(encoding="utf-8-sig", newline="") as file:
+        lines = [line | {"label": int(int(line["id"]) % 7 < 2)} for line in csv.DictReader(file)]
+    found = []
+    for order in (lines, lines[::-1]):
+        cli(*command, write_csv("back.csv", list(lines[0]), [line.values() for line in order]))
+        found.append(json.loads(Path("s-report/summary.json").read_text())["groups"])
+    assert found[0] == found[1]

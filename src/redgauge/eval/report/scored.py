@@ -39,7 +39,7 @@ _MOST_BARS = 30
 _MOST_ROWS = 200
 _MOST_LINES = 6
 _DATE = re.compile(r"(\d{4})[-/.]?(W?\d\d?)(?:[-/.]?(\d\d?))?(?:[T ]\d\d:\d\d.*)?", re.IGNORECASE)
-_TIME_WORD = re.compile(r"date|day|week|month|quarter|year|time", re.IGNORECASE)
+_TIME_WORD = re.compile(r"(?<![a-z])(?i:date|day|week|month|quarter|year|time)|Date|Week")
 
 
 def write_scored_report(

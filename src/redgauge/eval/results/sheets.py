@@ -161,7 +161,8 @@ def import_sheet(folder: Path, path: Path) -> int:
     for criterion, given in joined.items():
         with changing_labels(source.store, source.outcomes.criteria[criterion]) as stored:
             stored.sampled.setdefault(SHEET, {}).update(given.sampled[SHEET])
-            stored.chances = given.chances | stored.chances
+            for key, chance in given.chances.items():
+                stored.chances.setdefault(key, chance)
     return sum(len(given.sampled[SHEET]) for given in joined.values())
 
 
@@ -221,6 +222,10 @@ def _joined(
             given.chances[key] = chance
         elif way == _KEY or name == key:  # a sheet, whose chances were stored when it was drawn
             given.chances[key] = stored[criterion].chances.get(key, 1.0)
+    for criterion, given in joined.items():
+        # A label's weight depends on its place in the draw, and a sheet may come back sorted.
+        drawn = [key for key in stored[criterion].chances if key in given.chances]
+        given.chances = {key: given.chances[key] for key in (*drawn, *given.chances)}
     return joined, strangers
 
 
