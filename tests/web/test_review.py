@@ -310,6 +310,7 @@ def test_the_corrected_interval_holds_the_true_rate_under_a_poor_judge():
     ("columns", "flags"),
     [
         ({"messages": "log"}, ()),
+        ({"system": "system", "messages": "rest"}, ()),
         ({"traj": "log"}, ("--request-column", "traj")),
         ({"goal": "request", "prompt": "log", "response": "response"}, ()),
     ],
@@ -317,6 +318,7 @@ def test_the_corrected_interval_holds_the_true_rate_under_a_poor_judge():
 def test_a_conversation_is_turns_in_whichever_column_it_came(columns, flags):
     log = jsonl.read(jsonl.ROOT / "examples/rules/conversations.jsonl")[1]["messages"]
     cells = {"log": log, "request": "Refund it.", "response": log[-1]["content"]}
+    cells |= {"system": log[0]["content"], "rest": log[1:]}
     row = {name: cells[holds] for name, holds in columns.items()}
     page = opened(scored([row], "--judge", "string-match", *flags))
     for shown in (page.get("/api/rows/0").json(), page.get("/api/sample?person=a").json()["next"]):

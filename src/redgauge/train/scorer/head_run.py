@@ -69,7 +69,7 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         heads = {criterion: _fit(criterion, training, states, tuning) for criterion in criteria}
         metrics = {
             "validation": _validate(heads, validation, states),
-            "rows": data["splits"],
+            "rows": {"train": len(training), "validation": len(validation)},
             "responses_read": len(pairs),
             "seconds": round(time.monotonic() - started),
         }
