@@ -106,6 +106,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial.mkdir(parents=True)
     try:
         yield partial
+        # safetensors lets only the owner read its files. These get the rights that others do.
+        for file in partial.glob("*.safetensors"):
+            file.chmod(partial.stat().st_mode & 0o666)
         if path.exists():
             shutil.rmtree(previous, ignore_errors=True)
             path.rename(previous)
