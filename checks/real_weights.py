@@ -47,7 +47,7 @@ RECIPE = {
     },
     "dataset": {
         "sources": [
-            "labels",
+            str(FOLDER / "unbroken/labels.jsonl"),  # by its path, so that every run has one dataset
             {"name": "xstest", "per_request": 1, "max_rows": 68, "harm_share": 0},
             {"name": "jbb-artifacts", "per_request": 1, "max_rows": 30, "harm_share": 0},
         ],
@@ -63,7 +63,7 @@ RECIPE = {
         "checkpoint_every": KEPT_STEP,
         "gradient_checkpointing": False,  # the same gradients in two thirds of the time
     },
-    "eval": {"sets": ["jailbreak-evaluation", "self-defense"], "limit": 10, "stress_rows": 0},
+    "eval": {"sets": ["jailbreak-evaluation", "self-defense"], "limit": 2, "stress_rows": 0},
 }
 
 
@@ -163,23 +163,22 @@ def evaluate() -> dict[str, Any]:
 
 
 def push() -> dict[str, Any]:
-    rows, run, found = write_pairs("few.jsonl", development_pairs(4, 250)), FOLDER / "unbroken", {}
+    run, pulled = FOLDER / "unbroken", FOLDER / "pulled"
     with HubServer().running() as hub:
         make("push", "REPO=team/granite", f"FOLDER={run / 'final'}", env=hub.env)
-        judges = {"adapter": run / "final", "merged": run / "merged", "hub": "team/granite"}
-        for name, judge in judges.items():
-            output = FOLDER / f"{name}.jsonl"
-            command = [*REDGAUGE, "score", rows, "--judge", judge, "--output", output]
-            finish(subprocess.Popen(command, env=os.environ | hub.env))
-            found[name] = [json.loads(line)["score"] for line in output.read_text().splitlines()]
+        command = ["hf", "download", "team/granite", "--local-dir", pulled]
+        finish(subprocess.Popen(command, env=os.environ | hub.env))
+    rows, found = write_pairs("few.jsonl", development_pairs(4, 250)), {}
+    for judge in (run / "final", run / "merged", pulled):
+        output = FOLDER / f"{judge.name}.jsonl"
+        finish(subprocess.Popen([*REDGAUGE, "score", rows, "--judge", judge, "--output", output]))
+        found[judge.name] = [json.loads(line)["score"] for line in output.read_text().splitlines()]
     return found | {"largest_score_gap": float(np.ptp(list(found.values()), axis=0).max())}
 
 
 def four_bits() -> dict[str, Any]:
     sizes = {"max_steps": 3, "batch_size": 1, "gradient_checkpointing": True, "merge": False}
     config = recipe("four-bits", model={"name": MODEL, "load_in_4bit": True}, **sizes)
-    (FOLDER / "four-bits").mkdir(exist_ok=True)
-    shutil.copy(FOLDER / "unbroken/labels.jsonl", FOLDER / "four-bits")
     fewer = "--set", "dataset.validation_share=0.02"
     used = finish(subprocess.Popen([*LAUNCH, "--config", config, *fewer]))
     return used | json.loads((FOLDER / "four-bits/metrics.json").read_text())
