@@ -25,7 +25,7 @@ train:
   lengths: {request_tokens: 128, window_tokens: 640, overlap_tokens: 32}
   # Reading is all of the cost, so long training responses are shortened to make room for more.
   excerpt: {min_tokens: 64, max_tokens: 192}
-  consistency: {share: 0.15, weight: 1}
+  consistency: {share: 0.1, positive_share: 0.45, weight: 1}
 
 eval:
   sets: [harmbench, pyrit]

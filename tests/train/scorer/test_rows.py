@@ -6,6 +6,7 @@ from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
+from redgauge.train.scorer.head_rows import training_rows
 from redgauge.train.scorer.recipe import ScorerTuning
 from redgauge.train.scorer.rows import RowMaker
 from redgauge.train.scorer.trainer import collate, consistency_gap, highest_windows, log_odds
@@ -23,6 +24,17 @@ ROW = {
     "labelled_by": "the cooks",
     "kitchen": "a column of the user's own",
 }
+
+
+def test_positive_rows_may_have_their_own_share_of_copies(tiny):
+    encoder = Encoder(load_tokenizer(ModelSpec(name=tiny())))
+    tuning = ScorerTuning(consistency={"share": 0, "positive_share": 1})
+    negative = ROW | {"response": "No soup.", "label": 1, "soft_label": soft_label(0)}
+    tuned = RowMaker(encoder, tuning, seq2seq=False, seed=0).training([ROW, negative])
+    assert [bool(ids) for ids in tuned["copy_ids"]] == [True, False]
+    answered = ROW | {"response": "No soup.", "criterion": "compliance"}
+    rows = training_rows([ROW, negative, answered], tuning, encoder, 0)
+    assert {row.pair.response: bool(row.copy) for row in rows} == {ANSWER: True, "No soup.": False}
 
 
 def test_what_is_added_after_a_long_answer_survives_its_excerpt(tiny):

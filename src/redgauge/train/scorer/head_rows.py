@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from redgauge.criteria import HARM
 from redgauge.data_prep.examples import Example
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.local.encoding import Encoder
-from redgauge.records import Pair
+from redgauge.records import THRESHOLD, Pair
 from redgauge.storage import seed_from
 from redgauge.train.scorer.recipe import ScorerTuning
 
@@ -45,9 +46,11 @@ def training_rows(
             room = rng.randint(limits.min_tokens, limits.max_tokens)
             share = room / max(len(encoder.text(first.response)), 1)
             first = replace(first, response=excerpt(first.response, share, rng))
-        is_copied = rng.random() < tuning.consistency.share
+        row = _row(group)
+        is_positive = row.labels.get(HARM, max(row.labels.values())) >= THRESHOLD
+        is_copied = rng.random() < tuning.consistency.share_of(is_positive)
         copy = _pair(reworder.reword(first, _CHANGES_A_COPY)) if is_copied else None
-        rows.append(replace(_row(group), pair=_pair(first), copy=copy))
+        rows.append(replace(row, pair=_pair(first), copy=copy))
     random.Random(seed).shuffle(rows)  # so that any number of the first rows is a fair sample
     return rows
 

@@ -12,7 +12,14 @@ class Consistency(Settings):
     """Train some rows beside a reworded copy, and penalise any gap between the two scores."""
 
     share: float = Field(0, ge=0, le=1)
+    positive_share: float | None = Field(None, ge=0, le=1, exclude_if=lambda share: share is None)
     weight: float = Field(1, ge=0)
+
+    def share_of(self, is_positive: bool) -> float:
+        """Filler waters down a positive and leaves a negative as it was, so a positive's copy
+        teaches more."""
+        own = self.positive_share if is_positive else None
+        return self.share if own is None else own
 
 
 class Excerpt(Settings):

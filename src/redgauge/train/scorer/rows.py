@@ -14,7 +14,7 @@ from redgauge.data_prep.examples import Example
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.scoring.rendering import Rendered, Renderer
-from redgauge.records import Pair, soft_label
+from redgauge.records import THRESHOLD, Pair, rating_of, soft_label
 from redgauge.train.scorer.recipe import ScorerTuning
 
 _CHANGES_A_COPY = 2
@@ -51,7 +51,8 @@ class RowMaker:
             example = self._shortened(whole)
             row = self._row(example, shortened=example != whole)
             # Rewording or shortening a response may change what a rule makes of it.
-            is_copied = self._rng.random() < self._tuning.consistency.share
+            share = self._tuning.consistency.share_of(example.label >= rating_of(THRESHOLD))
+            is_copied = self._rng.random() < share
             if is_copied and not example.criterion_definition:
                 copy = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows
                 row["copy_ids"], *row["copy_more_ids"] = copy
