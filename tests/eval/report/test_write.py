@@ -54,12 +54,27 @@ def test_the_summary_does_not_depend_on_when_or_where(tmp_path):
     ],
 )
 def test_sections_with_no_data_are_left_out(tmp_path, attempts):
-    (tmp_path / "transfer.csv").write_text("from an earlier run")
     print_summary(write_reports(stored(tmp_path, attempts)))
     page = (tmp_path / "report.html").read_text()
     assert "Findings" in page
     assert not any(part in page for part in ("Transfer", "By category", "by queries", "None"))
     assert not (tmp_path / "transfer.csv").exists()
+
+
+def test_an_earlier_reports_tables_are_removed_and_a_users_own_file_is_not(tmp_path):
+    moved = cell(1, 4, "tree", "birch", source="alder", trained_on=True)
+    full = stored(tmp_path / "full", [*made_up_attempts(4), *moved])
+    bare = stored(tmp_path / "bare", cell(1, 3))
+
+    def tables(run, output):
+        write_reports(run, output=tmp_path / output)
+        return {path.name for path in (tmp_path / output).glob("*.csv")}
+
+    assert tables(full, "used") > tables(bare, "new")
+    assert tables(bare, "used") == tables(bare, "new")
+    (own := tmp_path / "new/transfer.csv").write_text("account,sum\nA,3\n")
+    tables(bare, "new")
+    assert own.read_text() == "account,sum\nA,3\n"
 
 
 def test_shown_responses_are_capped(tmp_path):

@@ -92,10 +92,16 @@ def _write_tables(folder: Path, summary: Record, spent: Sequence[Record]) -> Non
         path = folder / f"{name}.csv"
         if rows := [flat({k: v for k, v in r.items() if k != "correction"}) for r in records]:
             write_csv(path, list(rows[0]), (list(row.values()) for row in rows))
-        else:
-            path.unlink(missing_ok=True)
+        elif _is_an_earlier_table(path):
+            path.unlink()
     if summary["groups"]:
         write_groups(folder / "groups.csv", summary["groups"])
+
+
+def _is_an_earlier_table(path: Path) -> bool:
+    """`--output` may name a folder with the user's own categories.csv or targets.csv in it."""
+    header = path.read_bytes().partition(b"\n")[0] if path.is_file() else b""
+    return b"asr_low," in header or b"rate_low," in header
 
 
 def _rate_tables(summary: Record) -> dict[str, list[Record]]:
