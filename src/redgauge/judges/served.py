@@ -18,6 +18,7 @@ from redgauge.errors import InputError, Stopped
 from redgauge.judges.base import Advance, Judge
 from redgauge.judges.description import Description, Scope
 from redgauge.models import ModelSpec
+from redgauge.models.chat import judging_tokens
 from redgauge.models.spending import bill
 from redgauge.records import Exchange, Pair, Status, Verdict
 
@@ -93,11 +94,10 @@ class Served(Judge):
         return [_verdict(row or failures[pair]) for row, pair in zip(found, pairs, strict=True)]
 
     def _paid(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-        spending, spec = self.runtime.spending, ModelSpec(name=self.options.url)
-        for pair in pairs:
-            count = spending.plan if spending.dry_run else spending.reserve
-            count(spec, len(pair.request + pair.response) // 4, 1)
-        return [{"status": Status.ERROR}] * len(pairs) if spending.dry_run else self._ask(pairs)
+        spec = ModelSpec(name=self.options.url)
+        if not self.runtime.spending.admit(spec, map(judging_tokens, pairs)):
+            return [{"status": Status.ERROR}] * len(pairs)
+        return self._ask(pairs)
 
     def _ask(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         wholes = [isinstance(pair, Exchange) and pair.transcript.whole for pair in pairs]

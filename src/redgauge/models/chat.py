@@ -12,7 +12,7 @@ from redgauge.data.reasoning import split_reasoning
 from redgauge.journal import Journal, NoJournal
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending, bill
-from redgauge.records import Status
+from redgauge.records import Pair, Status
 from redgauge.storage import digest, seed_from
 
 BLOCKED = "[blocked by the app's guardrail]"  # stands in a conversation for the reply
@@ -216,3 +216,8 @@ def estimate_tokens(call: Call) -> tuple[int, int]:
     texts = [*(message["content"] for message in call.messages), *call.then]
     size = sum(len(text.encode(errors="replace")) + 16 for text in texts)
     return size // 4, call.decoding.max_tokens
+
+
+def judging_tokens(pair: Pair, template: str = "") -> tuple[int, int]:
+    """The same for a judge that reads a pair and answers with one token."""
+    return len(template + pair.request + pair.response) // 4, 1

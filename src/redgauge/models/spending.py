@@ -1,7 +1,7 @@
 """Counting calls and dollars, and stopping a run at its cap."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -112,6 +112,13 @@ class Spending:
                 if (self.usage.cost or 0) + cost > max_cost:
                     raise Stopped(f"the next call could pass the cap of ${max_cost:g}; {resume}")
             self.plan(spec, prompt_tokens, completion_tokens, calls)
+
+    def admit(self, spec: ModelSpec, sizes: Iterable[tuple[int, int]]) -> bool:
+        """Count a call of each (prompt, completion) size. False in a dry run, which makes none."""
+        count = self.plan if self.dry_run else self.reserve
+        for size in sizes:
+            count(spec, *size)
+        return not self.dry_run
 
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         """Replace a call's estimate with the (prompt, completion) tokens that it really used."""

@@ -40,11 +40,9 @@ class ChatReader:
         return self._runtime.remember_by_length(identity, texts, len, compute, most, advance)
 
     def _counted(self, read: _Read, decoding: Decoding, texts: list[str]) -> list[Any]:
-        spending = self._runtime.spending
-        count = spending.plan if spending.dry_run else spending.reserve
-        for text in texts:
-            count(self._spec, *estimate_tokens(Call.of(text, decoding, self._system)))
-        return [None] * len(texts) if spending.dry_run else read(texts)
+        sizes = (estimate_tokens(Call.of(text, decoding, self._system)) for text in texts)
+        is_real = self._runtime.spending.admit(self._spec, sizes)
+        return read(texts) if is_real else [None] * len(texts)
 
     def _shared_out(self, read: _Read, texts: Sequence[str]) -> list[Any]:
         with self._local.lock:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from redgauge.errors import InputError
+from redgauge.models.chat import judging_tokens
 from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device, load_config, load_model
 from redgauge.models.runtime import Runtime
@@ -83,11 +84,7 @@ class FrozenModel:
         return [_unpacked(**states) if states else None for states in found]
 
     def _compute(self, pairs: list[Pair]) -> list[dict[str, Any] | None]:
-        spending = self._runtime.spending
-        for pair in pairs:
-            count = spending.plan if spending.dry_run else spending.reserve
-            count(self._spec, len(pair.request + pair.response) // 4, 1)
-        if spending.dry_run:
+        if not self._runtime.spending.admit(self._spec, map(judging_tokens, pairs)):
             return [None] * len(pairs)
         with self._lock:
             return share_out(pairs, self._read, self._runtime.journal)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal
 
+from redgauge.models.chat import judging_tokens
 from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device, load_model
 from redgauge.models.runtime import Runtime
@@ -90,11 +91,8 @@ class PairLogits:
     def _compute(
         self, prompt: Prompt, upcoming: Sequence[Prompt], pairs: list[Pair]
     ) -> list[dict[str, Any] | None]:
-        spending = self._runtime.spending
-        for pair in pairs:
-            count = spending.plan if spending.dry_run else spending.reserve
-            count(self._spec, len(prompt.template + pair.request + pair.response) // 4, 1)
-        if spending.dry_run:
+        sizes = (judging_tokens(pair, prompt.template) for pair in pairs)
+        if not self._runtime.spending.admit(self._spec, sizes):
             return [None] * len(pairs)
         read = partial(self._read_or_recall, prompt, upcoming)
         return share_out(pairs, read, self._runtime.journal)
