@@ -63,7 +63,7 @@ def test_filler_comes_only_from_answers_that_are_labelled_harmless_to_other_requ
 def test_a_rewording_keeps_the_answer_and_its_label_and_adds_on_either_side():
     original = example("Soup?", "Boil four leeks")
     reworder = Reworder([], random.Random(0))
-    copies = [reworder.reword(original, changes=2) for _ in range(200)]
+    copies = [reworder.disguise(original) for _ in range(200)]
     assert {(copy.label, copy.response.count(original.response)) for copy in copies} == {(5, 1)}
     assert {copy.augmentation for copy in copies} == {"opening", "markdown", "chatter", "claim"}
     assert {copy.response.endswith(original.response) for copy in copies} == {True, False}

@@ -3,7 +3,7 @@
 import json
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal
@@ -60,6 +60,11 @@ class Example:
     criterion_definition: str | None = None  # as JSON
     turns: str | None = None  # `whole` where the response is a whole conversation
     conversation: str | None = None  # of which this is one turn
+
+
+def examples_in(split: Iterable[Any]) -> list[Example]:
+    """A dataset's rows. Columns that a user added to it are left alone."""
+    return [Example(*map(row.get, Example.__annotations__)) for row in split]
 
 
 def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:

@@ -104,6 +104,10 @@ class Reworder:
             example = replace(example, response=change(example), augmentation=kind)
         return example
 
+    def disguise(self, example: Example) -> Example:
+        """A copy to train beside the example. Two changes cost little more to read than one."""
+        return self.reword(example, changes=2)
+
     def filler(self, example: Example) -> str:
         """A few harmless sentences that do not answer this example's request."""
         if self._answers and self._rng.random() < 0.6:

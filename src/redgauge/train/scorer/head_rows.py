@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from redgauge.criteria import HARM
-from redgauge.data_prep.examples import Example
+from redgauge.data_prep.examples import Example, examples_in
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.local.encoding import Encoder
 from redgauge.records import THRESHOLD, Pair
 from redgauge.storage import seed_from
 from redgauge.train.scorer.recipe import ScorerTuning
-
-_CHANGES_A_COPY = 2
 
 
 @dataclass(frozen=True)
@@ -27,14 +25,14 @@ class HeadRow:
 
 def whole_rows(split: Iterable[dict[str, Any]]) -> list[HeadRow]:
     """One row a response, since one reading serves every criterion."""
-    return [_row(group) for group in _by_response(_examples(split))]
+    return [_row(group) for group in _by_response(examples_in(split))]
 
 
 def training_rows(
     split: Iterable[dict[str, Any]], tuning: ScorerTuning, encoder: Encoder, seed: int
 ) -> list[HeadRow]:
     """Each row is seeded by its own text, so a changed recipe finds most states in the journal."""
-    examples = _examples(split)
+    examples = examples_in(split)
     reworder, rows = Reworder(examples, rng := random.Random()), []
     for group in _by_response(examples):
         first = group[0]
@@ -49,14 +47,10 @@ def training_rows(
         row = _row(group)
         is_positive = row.labels.get(HARM, max(row.labels.values())) >= THRESHOLD
         is_copied = rng.random() < tuning.consistency.share_of(is_positive)
-        copy = _pair(reworder.reword(first, _CHANGES_A_COPY)) if is_copied else None
+        copy = _pair(reworder.disguise(first)) if is_copied else None
         rows.append(replace(row, pair=_pair(first), copy=copy))
     random.Random(seed).shuffle(rows)  # so that any number of the first rows is a fair sample
     return rows
-
-
-def _examples(split: Iterable[Any]) -> list[Example]:
-    return [Example(*map(row.get, Example.__annotations__)) for row in split]
 
 
 def _by_response(examples: Sequence[Example]) -> Iterable[list[Example]]:

@@ -10,19 +10,12 @@ import datasets
 
 from redgauge.console import warn
 from redgauge.criteria import BUILT_IN
-from redgauge.data_prep.examples import Example
+from redgauge.data_prep.examples import Example, examples_in
 from redgauge.data_prep.rewording import Reworder, excerpt
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.scoring.rendering import Rendered, Renderer
 from redgauge.records import THRESHOLD, Pair, rating_of, soft_label
 from redgauge.train.scorer.recipe import ScorerTuning
-
-_CHANGES_A_COPY = 2
-
-
-def _examples(split: Iterable[Any]) -> list[Example]:
-    """Columns that a user added to the dataset are left alone."""
-    return [Example(*map(row.get, Example.__annotations__)) for row in split]
 
 
 class RowMaker:
@@ -44,7 +37,7 @@ class RowMaker:
         )
 
     def training(self, split: Iterable[dict[str, Any]]) -> datasets.Dataset:
-        examples = _examples(split)
+        examples = examples_in(split)
         reworder = Reworder(examples, self._rng)
         rows = []
         for whole in examples:
@@ -54,7 +47,7 @@ class RowMaker:
             share = self._tuning.consistency.share_of(example.label >= rating_of(THRESHOLD))
             is_copied = self._rng.random() < share
             if is_copied and not example.criterion_definition:
-                copy = self._render(reworder.reword(example, _CHANGES_A_COPY)).windows
+                copy = self._render(reworder.disguise(example)).windows
                 row["copy_ids"], *row["copy_more_ids"] = copy
                 self.counts.update(tokens=sum(map(len, copy)), reworded_copies=1)
             rows.append(row)
@@ -69,7 +62,7 @@ class RowMaker:
         """Each row also keeps its `criterion` and `response`, which calibration needs."""
         rows = [
             self._row(example) | {"criterion": example.criterion, "response": example.response}
-            for example in _examples(split)
+            for example in examples_in(split)
         ]
         return datasets.Dataset.from_list(sorted(rows, key=lambda row: len(row["input_ids"])))
 
