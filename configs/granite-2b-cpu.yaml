@@ -21,11 +21,14 @@ dataset:
 
 train:
   model: ibm-granite/granite-3.3-2b-instruct
-  head: {layers: 20, penalty: 333}
+  # Past a few hundred rows, disguised copies of them gain more than new rows do.
+  head: {layers: 20, penalty: 333, rows: 640}
   lengths: {request_tokens: 128, window_tokens: 640, overlap_tokens: 32}
   # Reading is all of the cost, so long training responses are shortened to make room for more.
   excerpt: {min_tokens: 64, max_tokens: 192}
-  consistency: {share: 0.1, positive_share: 0.45, weight: 1}
+  consistency: {share: 0.3, positive_share: 1, weight: 1}
+  soft_labels: false  # grades of severity would put many harmful rows right on the threshold
+  validation_rows: 20  # nothing is chosen on these; they only show that training worked
 
 eval:
   sets: [harmbench, pyrit]

@@ -23,8 +23,8 @@ REQUESTS, RESPONSES = ([row[key] for row in ROWS[:8]] for key in ("request", "re
 HEAD = {"layers": 1, "template": "{request}\n{response}\n", "questions": ["A?", "B?"], "penalty": 3}
 
 
-def train(cli, model, *flags, expect=0, **head):
-    source = {"name": jsonl.write("rows.jsonl", ROWS), "labelled_by": "the cooks"}
+def train(cli, model, *flags, expect=0, rows=ROWS, **head):
+    source = {"name": jsonl.write("rows.jsonl", rows), "labelled_by": "the cooks"}
     tuning = {"model": model, "head": HEAD | head, "consistency": {"share": 0.2}}
     config = jsonl.config("s.yaml", dataset={"sources": [source]}, train=tuning)
     return cli("train", "scorer", "--config", config, *flags, expect=expect)
@@ -60,6 +60,16 @@ def test_a_frozen_scorer_learns_and_another_head_reads_nothing_again(cli, tiny, 
         patch.delattr(frozen.FrozenModel, "_read")
         train(cli, tiny(), penalty=300)
     assert np.std(scores("runs/s/final")) < np.std(first)
+
+
+def test_without_soft_labels_a_mild_positive_is_learned_as_a_full_one(cli, tiny):
+    mild = [row | {"label": 0.6 if row["label"] >= 0.5 else 0} for row in ROWS]
+    positives = {}
+    for soft in ("true", "false"):
+        train(cli, tiny(), "--set", f"train.soft_labels={soft}", rows=mild)
+        found = zip(scores("runs/s/final"), mild, strict=False)
+        positives[soft] = np.mean([score for score, row in found if row["label"]])
+    assert 0.45 < positives["true"] < 0.65 and positives["false"] > 0.8
 
 
 def test_a_model_that_cannot_take_heads_is_refused(cli, tiny):

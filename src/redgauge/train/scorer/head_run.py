@@ -31,7 +31,7 @@ from redgauge.train.scorer.head_rows import HeadRow, training_rows, whole_rows
 from redgauge.train.scorer.recipe import HeadTuning, ScorerTuning
 from redgauge.train.scorer.rules import learning
 
-_ON_THE_CARD = {"head", "excerpt", "consistency", "miss_cost"}
+_ON_THE_CARD = {"head", "excerpt", "consistency", "miss_cost", "soft_labels"}
 
 
 def plan_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str, str]:
@@ -116,7 +116,8 @@ def _fit(
 ) -> Head:
     labelled = [row for row in rows if criterion in row.labels]
     labels = [row.labels[criterion] for row in labelled]
-    if len({label >= THRESHOLD for label in labels}) < 2:
+    verdicts = [float(label >= THRESHOLD) for label in labels]
+    if len(set(verdicts)) < 2:
         raise InputError(
             f"all {len(labels)} training rows for {criterion} have one verdict; "
             "a head needs rows of both kinds"
@@ -125,7 +126,7 @@ def _fit(
     disguised = rows if criterion in BUILT_IN else ()
     return fit_head(
         [states[row.pair] for row in labelled],
-        labels,
+        labels if tuning.soft_labels else verdicts,
         _head(tuning).penalty,
         miss_cost=tuning.miss_cost,
         alike=[(states[row.pair], states[row.copy]) for row in disguised if row.copy],
