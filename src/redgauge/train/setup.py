@@ -15,6 +15,7 @@ from redgauge.errors import InputError
 from redgauge.models import ModelSpec
 from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_model
+from redgauge.models.scoring.heads import HEADS_FILE
 from redgauge.runs import START_AGAIN, check_run, open_run
 from redgauge.train.resuming import as_recorded, last_checkpoint
 from redgauge.train.settings import Lora, Tuning
@@ -25,6 +26,11 @@ def check_can_train(spec: ModelSpec, tuning: Tuning, instead: str) -> None:
     if spec.hosted:
         raise InputError(
             f"{spec.title} is behind a server; only a model on this machine can be trained"
+        )
+    if Path(spec.name, HEADS_FILE).exists():
+        raise InputError(
+            f"{spec.name} is a frozen scorer, so it has no weights to train; "
+            f"refit it to your labels with redgauge calibrate --judge {spec.name}"
         )
     runs_here = f"the recipe {instead} runs on this machine"
     if tuning.needs_gpu and device().type != "cuda":

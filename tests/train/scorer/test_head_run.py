@@ -77,6 +77,12 @@ def test_a_model_that_cannot_take_heads_is_refused(cli, tiny):
     assert "it has 2" in train(cli, tiny(), expect=2, layers=3).err
 
 
+def test_training_on_from_a_frozen_scorer_points_to_calibrate(cli, tiny):
+    train(cli, tiny())
+    command = "train", "scorer", "--config", "scorer-continue", "--model", "runs/s/final"
+    assert "calibrate --judge runs/s/final" in cli(*command, expect=2).err
+
+
 def test_heads_are_pushed_only_with_a_model_that_others_can_load(cli, tiny, monkeypatch):
     train(cli, tiny())
     with hub_server(monkeypatch) as hub:
