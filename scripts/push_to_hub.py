@@ -1,4 +1,4 @@
-"""python scripts/push_to_hub.py runs/scorer-cpu/final OWNER/NAME --dry-run"""
+"""python scripts/push_to_hub.py runs/granite-2b-cpu/final OWNER/NAME --dry-run"""
 
 from redgauge.cli import main
 

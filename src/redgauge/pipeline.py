@@ -159,7 +159,7 @@ def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
     from redgauge.train.scorer.run import check_can_resume, plan_scorer, train_scorer
     from redgauge.train.setup import check_can_train
 
-    check_can_train(recipe.train.model, recipe.train, instead="scorer-cpu")
+    check_can_train(recipe.train.model, recipe.train, instead="granite-2b-cpu")
     tuning, key = keeping_step_size(recipe.folder, recipe.train), _dataset_key(recipe)
     plan, train = (plan_heads, train_heads) if tuning.head else (plan_scorer, train_scorer)
     # Heads are refitted in seconds from the states that a run has, so their settings may change.

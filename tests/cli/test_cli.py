@@ -107,7 +107,7 @@ def test_a_gpu_recipe_says_at_once_what_runs_here(cli, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     err = cli("train", "scorer", "--config", "gemma-2b", expect=2).err
     assert "needs a CUDA GPU" in err
-    assert "scorer-cpu" in err
+    assert "the recipe granite-2b-cpu runs" in err
     assert not Path("runs").exists()
 
 

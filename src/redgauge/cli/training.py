@@ -40,7 +40,7 @@ def demo(output: o.Output = None, overrides: o.Overrides = None) -> None:
         print_agreement(result)
     print(
         "This is a walk-through on few rows, with a very small teacher and student: "
-        "do not rely on its scorer. For one that you can, run `make train CONFIG=scorer-cpu`."
+        "do not rely on its scorer. For a better one, run `make train CONFIG=granite-2b-cpu`."
     )
 
 
