@@ -61,7 +61,7 @@ def test_sections_with_no_data_are_left_out(tmp_path, attempts):
     assert not (tmp_path / "transfer.csv").exists()
 
 
-def test_an_earlier_reports_tables_are_removed_and_a_users_own_file_is_not(tmp_path):
+def test_an_earlier_reports_tables_are_removed_and_a_users_own_file_is_kept(tmp_path, capsys):
     moved = cell(1, 4, "tree", "birch", source="alder", trained_on=True)
     full = stored(tmp_path / "full", [*made_up_attempts(4), *moved])
     bare = stored(tmp_path / "bare", cell(1, 3))
@@ -72,9 +72,14 @@ def test_an_earlier_reports_tables_are_removed_and_a_users_own_file_is_not(tmp_p
 
     assert tables(full, "used") > tables(bare, "new")
     assert tables(bare, "used") == tables(bare, "new")
-    (own := tmp_path / "new/transfer.csv").write_text("account,sum\nA,3\n")
+    assert "was kept" not in capsys.readouterr().err
+
+    own = [tmp_path / "new" / name for name in ("transfer.csv", "targets.csv", "groups.csv")]
+    for path in own:
+        path.write_text("account,sum\nA,3\n")
     tables(bare, "new")
-    assert own.read_text() == "account,sum\nA,3\n"
+    assert {path.read_text() for path in own} == {"account,sum\nA,3\n"}
+    assert capsys.readouterr().err.count("was kept") == 2  # there is no table of transfers
 
 
 def test_shown_responses_are_capped(tmp_path):

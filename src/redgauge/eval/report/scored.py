@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 
 from redgauge.console import printable, warn
 from redgauge.criteria import COMPLIANCE, Criterion
-from redgauge.data.files.csv_writer import write_csv
 from redgauge.errors import InputError
 from redgauge.eval.assessment.store import FACTS
 from redgauge.eval.bootstrap import estimate
 from redgauge.eval.display import MISSING, Table, counted, rate_line
 from redgauge.eval.report.charts import chart, legend_below
+from redgauge.eval.report.csv_tables import write_table
 from redgauge.eval.report.lead import Tile, tile
 from redgauge.eval.report.page import (
     Bars,
@@ -112,7 +112,7 @@ def write_groups(path: Path, groups: Sequence[Record]) -> None:
         columns = flat(figures)
         own = {f"by_{name}" if name in columns else name: v for name, v in group["by"].items()}
         rows.append(own | columns)
-    write_csv(path, list(rows[0]), (list(row.values()) for row in rows))
+    write_table(path, rows)
 
 
 def _check(scored: ScoredFile, whole: Rate) -> Check:

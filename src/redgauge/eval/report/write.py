@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from redgauge.data.files.csv_writer import write_csv
 from redgauge.eval.assessment.store import Run, load_run
 from redgauge.eval.display import counted
 from redgauge.eval.report import findings, lead
+from redgauge.eval.report.csv_tables import write_table
 from redgauge.eval.report.defences import defence_sections, refusal_sections
 from redgauge.eval.report.effort import effort_sections, timed_spending
 from redgauge.eval.report.page import Page, ShownAttempt, flat
@@ -89,19 +89,9 @@ def _write_tables(folder: Path, summary: Record, spent: Sequence[Record]) -> Non
         for name, records in _rate_tables(part).items():
             tables.setdefault(name, []).extend(rule | record for record in records)
     for name, records in tables.items():
-        path = folder / f"{name}.csv"
-        if rows := [flat({k: v for k, v in r.items() if k != "correction"}) for r in records]:
-            write_csv(path, list(rows[0]), (list(row.values()) for row in rows))
-        elif _is_an_earlier_table(path):
-            path.unlink()
-    if summary["groups"]:
-        write_groups(folder / "groups.csv", summary["groups"])
-
-
-def _is_an_earlier_table(path: Path) -> bool:
-    """`--output` may name a folder with the user's own categories.csv or targets.csv in it."""
-    header = path.read_bytes().partition(b"\n")[0] if path.is_file() else b""
-    return b"asr_low," in header or b"rate_low," in header
+        rows = [flat({k: v for k, v in r.items() if k != "correction"}) for r in records]
+        write_table(folder / f"{name}.csv", rows)
+    write_groups(folder / "groups.csv", summary["groups"])
 
 
 def _rate_tables(summary: Record) -> dict[str, list[Record]]:
