@@ -12,6 +12,7 @@ import hashlib
 import json
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote
 
 import yaml
@@ -159,6 +160,9 @@ def hub_server(monkeypatch):
             monkeypatch.setenv(name, value)
         # The client read these when it was imported.
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.origin)
+        files = hub.origin + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").resolve()))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)

@@ -15,7 +15,7 @@ from redgauge.errors import InputError
 from redgauge.models import ModelSpec
 from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_model
-from redgauge.models.scoring.heads import HEADS_FILE
+from redgauge.models.scoring.format import ScorerFormat
 from redgauge.runs import START_AGAIN, check_run, open_run
 from redgauge.train.resuming import as_recorded, last_checkpoint
 from redgauge.train.settings import Lora, Tuning
@@ -27,18 +27,25 @@ def check_can_train(spec: ModelSpec, tuning: Tuning, instead: str) -> None:
         raise InputError(
             f"{spec.title} is behind a server; only a model on this machine can be trained"
         )
-    if Path(spec.name, HEADS_FILE).exists():
-        raise InputError(
-            f"{spec.name} is a frozen scorer, so it has no weights to train; "
-            f"refit it to your labels with redgauge calibrate --judge {spec.name}"
-        )
     runs_here = f"the recipe {instead} runs on this machine"
     if tuning.needs_gpu and device().type != "cuda":
         raise InputError(f"training {spec.name} needs a CUDA GPU, and none was found; {runs_here}")
     try:
         load_config(spec)
     except InputError as error:
+        if _is_frozen_scorer(spec):
+            raise InputError(
+                f"{spec.name} is a frozen scorer, so it has no weights to train; "
+                f"refit it to your labels with redgauge calibrate --judge {spec.name}"
+            ) from None
         raise InputError(f"{error}; {runs_here}") from None
+
+
+def _is_frozen_scorer(spec: ModelSpec) -> bool:
+    try:
+        return ScorerFormat.load(spec).frozen is not None
+    except InputError:
+        return False
 
 
 @contextmanager

@@ -77,19 +77,16 @@ def test_a_model_that_cannot_take_heads_is_refused(cli, tiny):
     assert "it has 2" in train(cli, tiny(), expect=2, layers=3).err
 
 
-def test_training_on_from_a_frozen_scorer_points_to_calibrate(cli, tiny):
-    train(cli, tiny())
-    command = "train", "scorer", "--config", "scorer-continue", "--model", "runs/s/final"
-    assert "calibrate --judge runs/s/final" in cli(*command, expect=2).err
-
-
-def test_heads_are_pushed_only_with_a_model_that_others_can_load(cli, tiny, monkeypatch):
+def test_heads_are_pushed_with_a_public_model_and_cannot_be_trained_on(cli, tiny, monkeypatch):
     train(cli, tiny())
     with hub_server(monkeypatch) as hub:
         assert "only on this machine" in cli("push", "runs/s/final", "team/s", expect=2).err
         stored = Path("runs/s/final/scorer.json")
         stored.write_text(stored.read_text().replace(tiny(), "team/base"))
         cli("push", "runs/s/final", "team/s")
+        for scorer in ("runs/s/final", "team/s"):
+            command = "train", "scorer", "--config", "scorer-continue", "--model", scorer
+            assert f"calibrate --judge {scorer}" in cli(*command, expect=2).err
     files = hub.repos["models/team/s"].files
     assert {"heads.safetensors", "scorer.json", "seen-requests.json"} < set(files)
     assert b"left frozen" in files["README.md"]
