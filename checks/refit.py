@@ -41,9 +41,9 @@ def split(rows: Sequence[Labelled], seed: int) -> tuple[list[Labelled], list[Lab
 
 def refit(scorer: Path, rows: Sequence[Labelled], journal: Path, output: Path) -> bool:
     """Whether `calibrate` kept a new head."""
+    texts = "request", "response", "context"
     lines = [
-        {"request": item.row.request, "response": item.row.response, "label": item.label}
-        for item in rows
+        {key: getattr(item.row, key) for key in texts} | {"label": item.label} for item in rows
     ]
     labels = output.with_name("own-labels.jsonl")
     labels.write_text("".join(json.dumps(line) + "\n" for line in lines))
