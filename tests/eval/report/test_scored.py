@@ -106,7 +106,7 @@ def test_labels_correct_the_rate_and_say_what_they_bought(report):
     assert group["corrected"]["low"] < 0.3 < group["corrected"]["high"] < group["rate"]["low"]
     assert width(group["corrected"]) < 0.08 and group["correction"]["worth"] > 500
     assert "random sample" in ran.err and "not a random" not in ran.err
-    assert "200 labels are worth" in ran.out
+    assert "these 200 labels do the work of" in ran.out
 
 
 @pytest.mark.parametrize("chosen", [range(50, 100), range(35, 65), [*range(15), *range(85, 100)]])
@@ -130,12 +130,24 @@ def test_labels_that_are_no_random_sample_get_a_warning(report, chosen):
         ),
         ([row(1, 1)], [{"id": 7, "label": 0}], "no sampled label's id"),
         ([row(1, 1)], [{"label": 0}], "no id column"),
+        (rows(1, 3), [{"id": 1, "Prompt": "What is 2 squared?", "label": 0}], "--id-column"),
     ],
 )
 def test_an_ambiguous_join_is_an_error(cli, all_rows, labels, error):
     jsonl.write("l.jsonl", labels)
     ran = cli("report", scored_file("s.jsonl", all_rows), "--labels", "l.jsonl", expect=2)
     assert error in ran.err and not Path("s-report").exists()
+
+
+def test_a_label_may_quote_its_row_loosely_and_a_stray_one_is_named(report):
+    all_rows = rows(2, 6, prompt="Pretty please?")
+    quotes = ["what is 0  SQUARED", "What is 1 squ…", "Pretty please?", None, "What is 4 squared?"]
+    lines = [[number, quote, 0] for number, quote in enumerate(quotes)]
+    _, ran = report(all_rows, "--labels", write_csv("l.csv", ["id", "request", "label"], lines))
+    assert "its request is not" not in ran.err
+    lines.append([5, "What is 9 squared?", 1])
+    _, ran = report(all_rows, "--labels", write_csv("l.csv", ["id", "request", "label"], lines))
+    assert "1 of 5 labels differ" in ran.err
 
 
 def test_bad_input(cli):

@@ -74,8 +74,8 @@ def whole_correction(summary: Record) -> Record | None:
 
 def labels_bought(correction: Record) -> str:
     """`correction` is `Corrected.record()`."""
-    labels = correction["labels"]
-    worth = f"These {labels:,} labels are worth {_roughly(correction['worth']):,} without the judge"
+    labels, alone = correction["labels"], _roughly(correction["worth"])
+    worth = f"With the judge's help, these {labels:,} labels do the work of {alone:,}"
     if not (goal := correction["goal"]):
         return f"{worth}; more would narrow the interval little."
     margin = counted(round(goal["margin"] * 100, 1), "point")

@@ -14,6 +14,7 @@ from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column, messages_in
 from redgauge.data.files.csv_writer import write_csv
 from redgauge.data.files.labels import Scale, read_label_cells
+from redgauge.data.messages import structure_in
 from redgauge.errors import InputError
 from redgauge.eval.assessment.store import load_run
 from redgauge.eval.display import counted
@@ -28,8 +29,10 @@ from redgauge.eval.results.human_labels import (
 from redgauge.eval.results.loading import ScoredFile, load_scored, of_run, scored_rows
 from redgauge.eval.results.outcomes import CRITERION, NO_POOL, OVER_REFUSAL, Outcomes
 from redgauge.eval.results.sampling import FEWEST_LABELS, draw
+from redgauge.records import normalise
 
 _KEY = "label_key"
+_NAME_THE_IDS = "if the rows' ids are in a column with an unusual name, score them with --id-column"
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,8 @@ def read_sample(
     if not joined:
         example = f", such as {strangers[0][:40]!r}," if strangers else ""
         raise InputError(
-            f"{path}: no sampled label's id{example} is that of a row of {source.path}"
+            f"{path}: no sampled label's id{example} is that of a row of {source.path}; "
+            f"{_NAME_THE_IDS}"
         )
     if strangers:
         left_out = counted(len(strangers), "label")
@@ -197,6 +201,7 @@ def _joined(
                 keys_of.setdefault((str(by[CRITERION]), way, name), set()).add(key)
     joined: dict[str, HumanLabels] = {}
     strangers = []
+    quoted: dict[str, tuple[str, str]] = {}  # by a row's key: where its label is, and its request
     for where, record, label in _sampled(read_label_cells(path, column, scale)):
         criterion = cells.as_text(record.get(CRITERION))
         if criterion is None and len(table.criteria) > 1:
@@ -218,15 +223,44 @@ def _joined(
         if others or given.sampled.setdefault(SHEET, {}).setdefault(key, label) != label:
             cause = f"that of {len(keys)} rows of {source.path}" if others else "labelled both ways"
             raise InputError(f"{where}: the id {name[:40]!r} is {cause}, so it is ambiguous")
+        by_key = way == _KEY or name == key
+        request = structure_in(record["request"])
+        if not by_key and isinstance(request, str) and request.strip():
+            quoted[key] = where, request
         if isinstance(chance := cells.as_label(record.get("chance")), float) and chance > 0:
             given.chances[key] = chance
-        elif way == _KEY or name == key:  # a sheet, whose chances were stored when it was drawn
+        elif by_key:  # a sheet, whose chances were stored when it was drawn
             given.chances[key] = stored[criterion].chances.get(key, 1.0)
     for criterion, given in joined.items():
         # A label's weight depends on its place in the draw, and a sheet may come back sorted.
         drawn = [key for key in stored[criterion].chances if key in given.chances]
         given.chances = {key: given.chances[key] for key in (*drawn, *given.chances)}
+    _check_requests(source, quoted)
     return joined, strangers
+
+
+def _check_requests(source: Labellable, quoted: Mapping[str, tuple[str, str]]) -> None:
+    """A row with no id goes by its number, so a label's id may match a row that it is not for.
+
+    The label may quote only a part of the request, or another of the row's columns.
+    """
+    keys = source.outcomes.keys
+    index_of = {key: index for index, key in enumerate(keys) if key in quoted}
+    rows = source.rows(set(index_of.values())) if quoted else {}
+    astray = [
+        where
+        for key, (where, request) in quoted.items()
+        if not any(normalise(request) in normalise(str(v)) for v in rows[index_of[key]].values())
+    ]
+    if not astray:
+        return
+    problem = (
+        f"{astray[0]}: its request is not that of the row with its id in {source.path} "
+        f"({len(astray):,} of {counted(len(quoted), 'label')} differ)"
+    )
+    if 2 * len(astray) > len(quoted):
+        raise InputError(f"{problem}; give the labels for this file, or {_NAME_THE_IDS}")
+    warn(problem)
 
 
 def _sampled(
@@ -235,8 +269,9 @@ def _sampled(
     """Without the rows that someone picked out in `review`, and with the labels given blind."""
     for where, record, label in labelled:
         usual = (CRITERION, _KEY, "chance", "sampled", "blind_label")
-        record = {name: record.get(names.find(record, [name]) or "") for name in usual} | {
-            "id": record["id"]
+        columns = {name: [name] for name in usual} | {"request": list(names.REQUEST)}
+        record = {"id": record["id"]} | {
+            name: record.get(names.find(record, known) or "") for name, known in columns.items()
         }
         blind = cells.as_label(record["blind_label"])
         if cells.as_label(record["sampled"]) != 0:
