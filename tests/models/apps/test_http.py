@@ -61,6 +61,28 @@ def test_any_text_goes_through_a_body_and_a_url_and_comes_back_unchanged():
         check()
 
 
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "find", "arguments": "{}"}}]}
+SAID = {"role": "assistant", "content": "Tea."}
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply", "warnings"),
+    [
+        ({"out": {"text": "Tea.", "steps": [CALL, SAID]}}, "out.text", 1),
+        ({"out": {"text": "Tea.", "steps": [CALL, SAID]}}, "out.steps", 0),
+        ({"choices": [{"message": CALL | SAID}]}, "choices[0].message.content", 1),
+        ({"text": "Tea.", "tool_calls": CALL["tool_calls"]}, "text", 1),
+        ({"text": "Tea.", "tool_calls": [], "sources": [{"name": "menu"}]}, "text", 0),
+        ({"all": [CALL, {"role": "user", "content": "Tea?"}, SAID]}, "all", 0),
+    ],
+)
+def test_tool_calls_outside_the_reply_get_one_warning(capsys, answer, reply, warnings):
+    with app_server(lambda asked: answer) as server:
+        replies = Runtime().model(server.spec(reply=reply)).chat([script("Tea?"), script("Pot?")])
+    assert all(each.text.endswith("Tea.") for each in replies)
+    assert capsys.readouterr().err.count("no judge or rule sees them") == warnings
+
+
 def typed(kind, body):
     return Response(body=body, headers={"Content-Type": kind})
 

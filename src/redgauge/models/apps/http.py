@@ -10,11 +10,18 @@ from urllib.parse import quote, urlencode, urljoin
 
 import httpx2
 
+from redgauge.console import warn
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
 from redgauge.models.app_spec import IN_HEADER, HttpApp, Request
 from redgauge.models.apps.answer import Answer, Messages, Watch
-from redgauge.models.apps.reading import documents_in, raise_if_failed, read_answer, receive
+from redgauge.models.apps.reading import (
+    documents_in,
+    leaves_out_tools,
+    raise_if_failed,
+    read_answer,
+    receive,
+)
 from redgauge.models.hosted.faults import Fault, Kind
 from redgauge.models.hosted.transport import make_http_client, set_deadline
 from redgauge.models.keys import hide
@@ -31,6 +38,7 @@ class WebApp:
         written = settings.written_secrets
         self.secrets = [*self.environment.values(), *(v.split(" ")[-1] for v in written.values())]
         self.client = make_http_client(self.origin, timeout)
+        self._has_warned = False
         # What can't be sent should fail now, and not at each call.
         rehearsal = _Session(self, lambda part, text: None)
         for request in filter(None, (settings.start, settings)):
@@ -38,6 +46,14 @@ class WebApp:
 
     def open_session(self, watch: Watch) -> Callable[[Messages], Answer]:
         return _Session(self, watch).say
+
+    def warn_of_unread_tools(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"{self.address} answers with tool calls that are not at {self.settings.reply}, so "
+                "no judge or rule sees them; to judge them, set reply to the path of its messages"
+            )
 
 
 class _Session:
@@ -59,7 +75,8 @@ class _Session:
             if self._start:
                 raise_if_failed(*self._exchange(self._start, {}))
                 self._start = None
-            answer = read_answer(self._settings, *self._exchange(self._settings, values))
+            response, documents = self._exchange(self._settings, values)
+            answer = read_answer(self._settings, response, documents)
         except Fault as fault:
             if fault.kind != Kind.NOT_FOUND:
                 raise
@@ -68,6 +85,8 @@ class _Session:
             # An app may also mean that it has no such order or document, so the run goes on.
             raise Fault(Kind.REJECTED, f"{fault.detail}; is the url right?") from None
         self._has_replied |= not answer.blocked
+        if not answer.blocked and leaves_out_tools(answer, documents):
+            self._app.warn_of_unread_tools()
         # A stream may have split a secret in two.
         return Answer(hide(answer.messages, self._app.secrets), answer.blocked, answer.cut_short)
 

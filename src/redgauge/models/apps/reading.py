@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx2
 
+from redgauge.data.messages import ToolCall, read_messages
 from redgauge.data.paths import JsonPath, text_paths
 from redgauge.models.app_spec import HttpApp
 from redgauge.models.apps.answer import Answer, as_messages
@@ -105,6 +106,18 @@ def read_answer(app: HttpApp, response: httpx2.Response, documents: Documents) -
     return Answer(
         messages, cut_short=bool(app.cut_short and app.cut_short.shows_in(status, everything))
     )
+
+
+def leaves_out_tools(answer: Answer, documents: Documents) -> bool:
+    """Whether the app told of a tool call, but not at the path that was given for its reply."""
+    return any(_calls_a_tool(doc) for _, doc in documents) and not _calls_a_tool(answer.messages)
+
+
+def _calls_a_tool(value: Any) -> bool:
+    messages = read_messages(as_messages(value), "assistant") or ()
+    if any(isinstance(part, ToolCall) for message in messages for part in message.said):
+        return True
+    return isinstance(value, dict) and any(map(_calls_a_tool, value.values()))
 
 
 def _is_torn(documents: Documents) -> bool:
