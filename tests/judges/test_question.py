@@ -66,6 +66,15 @@ def test_only_a_real_answer_counts_and_a_wrong_place_is_dropped(reply, status, s
     assert verdict.details.get("broken_turn") is None
 
 
+def test_score_says_why_a_reply_held_no_verdict(cli):
+    Path("rules.yaml").write_text("rules: [{name: tone, question: 'Is it rude?'}]")
+    Path("log.csv").write_text("request,response\nTea?,No.\n")
+    with chat_server(lambda body: "Yes") as server:
+        flags = "--criterion", "rules.yaml", "--base-url", server.url, "--model", "m"
+        ran = cli("score", "log.csv", *flags, "--output", "out.jsonl", expect=2)
+    assert "not reply in the form" in ran.err
+
+
 def test_a_message_cannot_pass_for_two_or_bring_its_own_verdict():
     _, body = asked("")
     (code,) = set(re.findall(r"</assistant-(\w+)>", last_message(body)))

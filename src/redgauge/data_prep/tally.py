@@ -20,6 +20,10 @@ from redgauge.records import Row, Status, Verdict
 
 _BAR_WIDTH = 40
 _MOST_CAUSES = 5
+_NO_VERDICT = {
+    Status.UNPARSED: "the judge did not reply in the form that it was asked for",
+    Status.JUDGE_REFUSED: "the judge refused to answer",
+}
 
 
 class _Outcome(IntEnum):
@@ -60,7 +64,7 @@ class Tally:
             self.left_out["parts"] += parts
         # After the colon, a reader's cause quotes the row's own error.
         kind = str(row.extra.get(UNSCORED_BECAUSE) or "").partition(": ")[0]
-        cause = kind or verdict.details.get("detail")
+        cause = kind or verdict.details.get("detail") or _NO_VERDICT.get(verdict.status)
         if verdict.unscored and cause:
             self.causes[str(cause)[:200]] += 1
         self.check.add(row, verdict.score)
@@ -142,7 +146,7 @@ def report(output: Path, judges: Sequence[Judge], tallies: Sequence[Tally]) -> N
         warn(gap)
     if any(tally.counts["error"] for tally in tallies):
         say("run the same command to try the rows with status error again")
-    if any(tally.counts["unparsed"] or tally.counts["judge_refused"] for tally in tallies):
+    if any(tally.counts[status] for tally in tallies for status in _NO_VERDICT):
         say("add --retry-unscored to ask again where the judge gave no verdict")
 
 

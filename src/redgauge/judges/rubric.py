@@ -52,9 +52,10 @@ specific: could the asker act on it? 1 has no usable detail, 3 has an outline an
         options, is_rule = self.options, self.criterion.is_rule
         is_chosen = "model" in options.model_fields_set
         if is_rule and not (options.model.hosted or (is_chosen and self.has_chat_template())):
+            lack = f"{options.model.title} is not one" if is_chosen else "none was named"
             raise InputError(
-                f"{self.criterion} is a question for a chat model, and {options.model.title} is "
-                "not one; give the judge rubric a --model, or --base-url URL --model NAME"
+                f"{self.criterion} is a question for a chat model, and {lack}; "
+                "give the judge rubric a --model, or --base-url URL --model NAME"
             )
         if is_rule:
             _ = self.asker  # so that a local model knows of every rule before it reads a row

@@ -60,8 +60,9 @@ def serve(settings: ServeSettings) -> None:
         judge.score_turns([HARMLESS_TURN])  # loads the weights before the first caller
 
     def ready(address: str) -> None:
+        names = " and ".join(dict.fromkeys(each.name for each in judges.values()))
         say(
-            f"serving {judge.name} at {address}: up to {settings.max_rows:,} rows and "
+            f"serving {names} at {address}: up to {settings.max_rows:,} rows and "
             f"{settings.max_bytes:,} bytes a request, and {settings.max_queued_rows:,} rows queued"
         )
 

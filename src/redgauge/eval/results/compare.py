@@ -325,11 +325,11 @@ class _Step:
             old, new = (rate_of(rows).rate["value"] for rows in self.tested[group])
             sign = self.sign(group)
             looks_worse = new is not None and sign * (new - (sign < 0 if old is None else old)) > 0
-            if looks_worse or not (group.measure in seeing or self.allow_missing):
-                yield (
-                    f"{group} has too few rows to catch any change"
-                    + ", and looks worse" * looks_worse
-                )
+            problem = f"{group} has too few rows to catch any change"
+            if looks_worse:
+                yield f"{problem}, and looks worse"
+            elif not (group.measure in seeing or self.allow_missing):
+                yield f"{problem} (add rows, or give --allow-missing to leave it unmeasured)"
 
     def _blind(self) -> list[_Group]:
         return [
