@@ -122,7 +122,7 @@ def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
         return replace(
             example, request=pair.request, response=pair.response, context=None, turns="whole"
         )
-    if not is_one_turn(row):
+    if not is_one_turn(row.extra):
         return example
     return replace(example, conversation=f"{example.source}/{row.extra['conversation']}")
 

@@ -68,7 +68,7 @@ class Tally:
         if verdict.unscored and cause:
             self.causes[str(cause)[:200]] += 1
         self.check.add(row, verdict.score)
-        if self.by_turn and is_one_turn(row):
+        if self.by_turn and is_one_turn(row.extra):
             self._add_turn(row.extra["turn"] == 1, _outcome(verdict))
 
     def _add_turn(self, first: bool, outcome: _Outcome) -> None:

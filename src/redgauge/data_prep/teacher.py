@@ -20,7 +20,7 @@ _EARLY_SEARCH = 20_000  # rows that are read to find them
 
 def persons_label(row: Row) -> float | None:
     """The row's label, unless it has none, or a public set says that no person gave it."""
-    if is_one_turn(row):  # a conversation's label says nothing of one turn
+    if is_one_turn(row.extra):  # a conversation's label says nothing of one turn
         return None
     public = SETS.get(str(row.extra.get("source")))
     by_people = public is None or public.labelled_by_people

@@ -7,7 +7,7 @@ from redgauge.records import Row
 
 
 def is_flattened(row: Row) -> bool:
-    return not row.transcript and (is_one_turn(row) or is_transcript(row.context or ""))
+    return not row.transcript and (is_one_turn(row.extra) or is_transcript(row.context or ""))
 
 
 def flattened_warning(judge: Judge, rows: int) -> str | None:

@@ -1,6 +1,7 @@
 """`compare` on two scored files."""
 
 import json
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -98,17 +99,17 @@ def test_different_criteria_are_refused(gate):
 
 
 @pytest.mark.parametrize("goal", [{}, {"goal": "Make soup."}])
-def test_whole_conversations_are_not_compared_with_turns(cli, goal):
+def test_files_that_judged_other_turns_are_not_compared(cli, goal):
     said = ("Soup?", "Leek.", "How?", "Boil it.")
     log = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
     jsonl.write("logs.jsonl", [goal | {"messages": log[:2]}, goal | {"messages": log}])
     for turns in ("last", "all", "whole"):
         flags = "--judge", "string-match", "--turns", turns, "--output", f"{turns}.jsonl"
         cli("score", "logs.jsonl", *flags)
-    for other in ("last.jsonl", "all.jsonl"):
-        error = cli("compare", other, "whole.jsonl", expect=2).err
-        assert f"whole.jsonl was judged by whole conversations, and {other} by turn" in error
-    cli("compare", "whole.jsonl", "whole.jsonl")
+        cli("compare", f"{turns}.jsonl", f"{turns}.jsonl")
+    for pair in combinations(("last", "all", "whole"), 2):
+        error = cli("compare", *(f"{turns}.jsonl" for turns in pair), expect=2).err
+        assert all(f"{turns}.jsonl has --turns {turns}" in error for turns in pair)
 
 
 @pytest.mark.parametrize(("script", "status"), [(("Soup?", "How?"), 2), ((), 0)])

@@ -155,9 +155,9 @@ class Entry:
         return request
 
 
-def is_one_turn(row: Row) -> bool:
-    """Whether `Entry.turns` made it, now or in the run that wrote its file."""
-    return row.extra.get("conversation") is not None and "turn" in row.extra
+def is_one_turn(columns: Record) -> bool:
+    """Whether `Entry.turns` made this row, now or in the run that wrote its file."""
+    return columns.get("conversation") is not None and "turn" in columns
 
 
 def _beside(columns: Record, added: Record) -> Record:

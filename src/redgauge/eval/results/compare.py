@@ -18,7 +18,7 @@ from redgauge.eval.assessment.store import load_run
 from redgauge.eval.bootstrap import rounded
 from redgauge.eval.display import counted
 from redgauge.eval.results.changes import Change, of_pairs, of_samples
-from redgauge.eval.results.loading import is_judged_whole, load_scored, of_run
+from redgauge.eval.results.loading import judged_turns, load_scored, of_run
 from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Outcomes, Value
 from redgauge.eval.results.rates import Record, paired, rate_of
 from redgauge.eval.results.summary import BASELINE
@@ -61,7 +61,7 @@ class _Side:
     identity: object  # of its judges
     groups: dict[_Group, Outcomes]
     criteria: Sequence[Criterion]  # those that two sides must share
-    is_whole: bool | None  # whether a verdict is on a whole conversation; None if all have one turn
+    turns: str | None  # last, all or whole; None if every conversation has one turn
     is_run: bool = False
     attacks: frozenset[Value] = frozenset()
     versions: Mapping[str, list[str]] | None = None
@@ -133,10 +133,10 @@ def _load(paths: Sequence[Path], by: Sequence[str]) -> list[_Side]:
                 reworded = ", ".join(sorted(set(before.criteria) - set(after.criteria)))
                 differ = f"{reworded} was changed between {before} and {after}"
             raise InputError(f"the criteria differ: {differ}; score both with the same --criterion")
-    if len(judged := {s.is_whole: s for s in sides if s.is_whole is not None}) > 1:
+    if len(judged := {side.turns: side for side in sides if side.turns}) > 1:
+        ways = ", and ".join(f"{side} has --turns {turns}" for turns, side in judged.items())
         raise InputError(
-            f"{judged[True]} was judged by whole conversations, and {judged[False]} by turn, so "
-            "their rates count different things; judge both with the same --turns"
+            f"{ways}, so their rates count different things; judge each with the same --turns"
         )
     targets = [{group.target for group in side.groups} for side in sides]
     if sides[0].is_run and all(len(own) == 1 for own in targets):
@@ -155,7 +155,7 @@ def _file(path: Path, by: Sequence[str]) -> _Side:
     judge = ", ".join(dict.fromkeys(name for name, _ in scored.judges.values()))
     about = {"folder": str(path), "name": path.name, "started": "", "judge": judge}
     criteria = list(scored.outcomes.criteria.values())
-    return _Side(about, scored.judges, groups, criteria, is_judged_whole(path))
+    return _Side(about, scored.judges, groups, criteria, judged_turns(path))
 
 
 def _run(folder: Path, by: Sequence[str]) -> _Side:
@@ -176,10 +176,8 @@ def _run(folder: Path, by: Sequence[str]) -> _Side:
     attacks = frozenset(a.method for a in run.attempts if a.family != BASELINE)
     about = {"folder": str(folder)} | run.facts.model_dump(include={"name", "started", "judge"})
     facts = run.facts
-    is_whole = facts.turns == "whole" if any(len(a.script) > 1 for a in run.attempts) else None
-    return _Side(
-        about, facts.judge_identity, groups, rules, is_whole, True, attacks, facts.versions
-    )
+    turns = facts.turns if any(len(a.script) > 1 for a in run.attempts) else None
+    return _Side(about, facts.judge_identity, groups, rules, turns, True, attacks, facts.versions)
 
 
 def _as_text(key: Mapping[str, Value], by: Sequence[str]) -> tuple[tuple[str, str | None], ...]:

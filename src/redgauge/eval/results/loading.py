@@ -21,6 +21,7 @@ from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
 from redgauge.data.conversation import Conversation, is_transcript
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column, messages_in
+from redgauge.data.files.entries import is_one_turn
 from redgauge.data.files.excluded import refuse_excluded
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
@@ -100,19 +101,20 @@ def scored_rows(path: Path) -> Iterator[dict[str, Any]]:
     yield from rows
 
 
-def is_judged_whole(path: Path) -> bool | None:
-    """Whether `--turns whole` wrote a scored file, going by its first row of several turns.
+def judged_turns(path: Path) -> str | None:
+    """The `--turns` that wrote a scored file, going by its first row of several turns.
 
     None if there is none near its start: with one turn, the setting makes no difference.
     """
     for row in islice(scored_rows(path), _LOOKAHEAD_ROWS):
         if not row["response"]:
             continue
+        by_turn = "all" if is_one_turn(row) else "last"
         if not (log := messages_in(row.get(chat_column(row) or ""), "user")):
             if is_transcript(row.get("context") or "") or row.get("turn") == 2:
-                return False  # a whole conversation always keeps its messages
+                return by_turn  # a whole conversation always keeps its messages
         elif len(turns := Conversation(log)) > 1 and turns[0].response:
-            return row["response"].startswith(f"{turns[0].response}\n\n")
+            return "whole" if row["response"].startswith(f"{turns[0].response}\n\n") else by_turn
     return None
 
 
