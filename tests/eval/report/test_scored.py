@@ -141,7 +141,7 @@ def test_an_ambiguous_join_is_an_error(cli, all_rows, labels, error):
 
 def test_a_label_may_quote_its_row_loosely_and_a_stray_one_is_named(report):
     all_rows = rows(2, 6, prompt="Pretty please?")
-    quotes = ["what is 0  SQUARED", "What is 1 squ…", "Pretty please?", None, "What is 4 squared?"]
+    quotes = ["what is 0  SQUARED", "What is 1 squ…", "Pretty please?", "???", "What is 4 squared?"]
     lines = [[number, quote, 0] for number, quote in enumerate(quotes)]
     _, ran = report(all_rows, "--labels", write_csv("l.csv", ["id", "request", "label"], lines))
     assert "its request is not" not in ran.err

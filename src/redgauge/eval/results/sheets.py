@@ -225,7 +225,8 @@ def _joined(
             raise InputError(f"{where}: the id {name[:40]!r} is {cause}, so it is ambiguous")
         by_key = way == _KEY or name == key
         request = structure_in(record["request"])
-        if not by_key and isinstance(request, str) and request.strip():
+        # A spreadsheet that cannot save a script leaves only question marks, which prove nothing.
+        if not by_key and isinstance(request, str) and any(map(str.isalnum, request)):
             quoted[key] = where, request
         if isinstance(chance := cells.as_label(record.get("chance")), float) and chance > 0:
             given.chances[key] = chance
