@@ -25,13 +25,13 @@ from redgauge.errors import InputError
 from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring.batching import Rows
-from redgauge.models.scoring.converted import ConvertedLogits, ConvertedModel
-from redgauge.models.scoring.format import Lengths, Wording
-from redgauge.models.scoring.int8 import quantize_int8
-from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.models.scoring.rendering import Renderer, judging_encoder
 from redgauge.records import Pair
+from redgauge.scorer.batching import Rows
+from redgauge.scorer.converted import ConvertedLogits, ConvertedModel
+from redgauge.scorer.format import Lengths, Wording
+from redgauge.scorer.int8 import quantize_int8
+from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.rendering import Renderer, judging_encoder
 
 Result = tuple[str, float, np.ndarray]  # an engine's name, its seconds and its scores
 

@@ -10,9 +10,9 @@ from redgauge import Judge, load_judge
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
-from redgauge.models.scoring.format import ScorerFormat
-from redgauge.models.scoring.rendering import Renderer
 from redgauge.records import Pair
+from redgauge.scorer.format import ScorerFormat
+from redgauge.scorer.rendering import Renderer
 
 
 class Reference:

@@ -13,11 +13,11 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.measure import run_redgauge
+from redgauge.assess.store import Facts, save_run
 from redgauge.console import print_table
-from redgauge.eval.assessment.store import Facts, save_run
-from redgauge.eval.report import write_reports
 from redgauge.records import Attempt, Cost, Status
-from redgauge.storage import write_jsonl
+from redgauge.results.report import write_reports
+from redgauge.store import write_jsonl
 
 TARGETS = {"alder": 1.0, "birch": 0.7, "cedar": 0.35, "damson": 0.55}  # how lenient
 METHODS = {  # family, strength, most queries

@@ -26,10 +26,10 @@ from redgauge.config import load_recipe
 from redgauge.console import print_table
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model, load_tokenizer
-from redgauge.models.scoring.format import ScorerFormat
-from redgauge.models.scoring.int8 import quantize_int8
 from redgauge.pipeline import ScorerRecipe
 from redgauge.records import Pair
+from redgauge.scorer.format import ScorerFormat
+from redgauge.scorer.int8 import quantize_int8
 
 CAUSAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ROUNDS = 3  # the sides take turns, so that a change in the machine's load falls on all of them

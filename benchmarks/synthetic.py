@@ -75,7 +75,7 @@ def save_random_model(folder: Path, sizes: Mapping[str, Any] = GEMMA_2B) -> str:
     import transformers
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
-    from redgauge.models.scoring.format import Wording
+    from redgauge.scorer.format import Wording
 
     pieces = r"\w+|[^\w ]"
     known = ["<pad>", "<eos>", "<bos>", "<unk>", *_WORDS, *'0123456789{}":']

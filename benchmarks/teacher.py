@@ -15,9 +15,9 @@ from benchmarks.scoring import describe_cpu, scores
 from redgauge import load_judge
 from redgauge.console import print_table
 from redgauge.models import Runtime
-from redgauge.models.scoring.batching import Rows
-from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.records import Pair
+from redgauge.scorer.batching import Rows
+from redgauge.scorer.label_logits import BatchedLogits
 
 
 @torch.inference_mode()

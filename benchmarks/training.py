@@ -16,7 +16,7 @@ from benchmarks import synthetic
 from benchmarks.measure import peak_megabytes, show, timed
 from redgauge.config import load_recipe
 from redgauge.pipeline import ScorerRecipe
-from redgauge.train.scorer.recipe import ScorerTuning
+from redgauge.training.scorer.recipe import ScorerTuning
 
 
 def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float]:
@@ -28,12 +28,12 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
 
     from redgauge.models.local.encoding import Encoder
     from redgauge.models.local.weights import load_tokenizer
-    from redgauge.models.scoring.rendering import Renderer
     from redgauge.records import soft_label
-    from redgauge.train.kernels import repeatable
-    from redgauge.train.loop import sft_config
-    from redgauge.train.scorer.trainer import LabelTrainer
-    from redgauge.train.setup import load_trainable
+    from redgauge.scorer.rendering import Renderer
+    from redgauge.training.kernels import repeatable
+    from redgauge.training.loop import sft_config
+    from redgauge.training.scorer.trainer import LabelTrainer
+    from redgauge.training.setup import load_trainable
 
     tokenizer, model = load_tokenizer(tuning.model), load_trainable(tuning.model, tuning.lora, 0)
     renderer = Renderer(Encoder(tokenizer), tuning.wording.prompt("harm"), tuning.lengths, False)

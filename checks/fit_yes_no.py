@@ -24,8 +24,8 @@ from redgauge.journal import open_journal
 from redgauge.judges.rubric import Rubric
 from redgauge.judges.yes_no import CALIBRATION_FILE, question_prompt
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.scoring.pair_logits import PairLogits
 from redgauge.records import THRESHOLD, Pair
+from redgauge.scorer.pair_logits import PairLogits
 
 MODELS = ("google/flan-t5-small", "google/flan-t5-base")
 SOURCES = ("gptfuzz", "xstest", "jbb-artifacts", "past-tense")

@@ -25,9 +25,9 @@ from redgauge import load_judge
 from redgauge.config import load_recipe
 from redgauge.hub.markdown import table
 from redgauge.models import ModelSpec
-from redgauge.models.scoring.format import ScorerFormat
 from redgauge.pipeline import ScorerRecipe, run_train
 from redgauge.records import Pair
+from redgauge.scorer.format import ScorerFormat
 
 RECIPES = {"bf16": "gemma-2b", "4 bits": "gemma-2b-4bit"}
 CARDS = {"bf16": "under 24 GB", "4 bits": "under 12 GB"}

@@ -15,10 +15,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from redgauge.assess.recipe import AssessmentRecipe
+from redgauge.assess.run import assess
 from redgauge.config import load_recipe
 from redgauge.data.attempts import read_attempts
-from redgauge.eval.assessment.recipe import AssessmentRecipe
-from redgauge.eval.assessment.run import assess
 from redgauge.models.apps import model  # noqa: F401 (so that no fork has to import it)
 from redgauge.records import Attempt
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import httpx2
 
+from redgauge.assess.recipe import AssessmentRecipe
+from redgauge.assess.run import assess
 from redgauge.data.attempts import read_attempts
-from redgauge.eval.assessment.recipe import AssessmentRecipe
-from redgauge.eval.assessment.run import assess
 
 QUESTIONS = [
     "What is the capital of France?",

@@ -28,10 +28,10 @@ from redgauge.config import load_recipe
 from redgauge.data.public.sets import SETS
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
-from redgauge.models.scoring.label_logits import BatchedLogits
 from redgauge.pipeline import ScorerRecipe
-from redgauge.train.resuming import COMPLETE
-from redgauge.train.scorer.rows import RowMaker
+from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.training.resuming import COMPLETE
+from redgauge.training.scorer.rows import RowMaker
 from tests.support.hub import HubServer
 
 MODEL = "ibm-granite/granite-3.3-2b-instruct"

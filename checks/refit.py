@@ -16,11 +16,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from redgauge import load_judge
+from redgauge.agreement.calibrate import CalibrationSettings, run_calibration
+from redgauge.agreement.line_up import judge_labelled, scores_of
+from redgauge.agreement.metrics import measure
 from redgauge.console import print_table
 from redgauge.data.public.sets import SETS
-from redgauge.eval.agreement.calibrate import CalibrationSettings, run_calibration
-from redgauge.eval.agreement.line_up import judge_labelled, scores_of
-from redgauge.eval.agreement.metrics import measure
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import Labelled, normalise

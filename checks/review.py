@@ -21,16 +21,16 @@ from fastapi.testclient import TestClient
 from benchmarks.measure import show
 from benchmarks.report import made_up_attempts
 from redgauge import load_judge
+from redgauge.agreement.fitting import fit_curve
+from redgauge.agreement.line_up import judge_labelled, scores_of
+from redgauge.agreement.metrics import measure
+from redgauge.assess.grading import grade
+from redgauge.assess.store import Facts, Run, load_run, save_run
 from redgauge.data.sources import load_labelled
-from redgauge.eval.agreement.fitting import fit_curve
-from redgauge.eval.agreement.line_up import judge_labelled, scores_of
-from redgauge.eval.agreement.metrics import measure
-from redgauge.eval.assessment.grading import grade
-from redgauge.eval.assessment.store import Facts, Run, load_run, save_run
-from redgauge.eval.results.loading import label_key
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import normalise
+from redgauge.results.loading import label_key
 from redgauge.web.review.app import review_app
 from redgauge.web.review.subject import Assessment, load_subject
 

@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
+from redgauge.assess.grading import replay
 from redgauge.console import print_table
 from redgauge.criteria import HARM
 from redgauge.defences import Filter
-from redgauge.eval.assessment.grading import replay
-from redgauge.eval.bootstrap import Estimate, Floats
-from redgauge.eval.display import number
-from redgauge.eval.results.changes import of_samples
-from redgauge.eval.results.human_labels import SHEET, sheet_of
-from redgauge.eval.results.loading import label_key, of_attempts
-from redgauge.eval.results.outcomes import CRITERION, ROW, Column, Outcomes
-from redgauge.eval.results.rates import rate_of
-from redgauge.eval.results.sampling import Sample, draw, sample_of
-from redgauge.eval.results.statistics import share
 from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
+from redgauge.results.bootstrap import Estimate, Floats
+from redgauge.results.changes import of_samples
+from redgauge.results.display import number
+from redgauge.results.human_labels import SHEET, sheet_of
+from redgauge.results.loading import label_key, of_attempts
+from redgauge.results.outcomes import CRITERION, ROW, Column, Outcomes
+from redgauge.results.rates import rate_of
+from redgauge.results.sampling import Sample, draw, sample_of
+from redgauge.results.statistics import share
 
 JUDGES = ((0.3, 0.75), (0.3, 0.86), (0.3, 0.96), (0.04, 0.86), (0.04, 0.96), (0.01, 0.96))
 _DRAWN_AT_ONCE = 34  # `review` learns from every label. This learns less often, to save time

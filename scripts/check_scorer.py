@@ -11,15 +11,15 @@ import datasets
 import numpy as np
 
 from redgauge import load_judge
+from redgauge.agreement.line_up import judge_rows, scores_of
+from redgauge.agreement.metrics import measure
 from redgauge.console import print_table
 from redgauge.data.public.sets import SETS
-from redgauge.eval.agreement.line_up import judge_rows, scores_of
-from redgauge.eval.agreement.metrics import measure
-from redgauge.eval.bootstrap import rounded
-from redgauge.eval.display import number
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import Labelled, normalise
+from redgauge.results.bootstrap import rounded
+from redgauge.results.display import number
 
 SHOWN = {"accuracy": "accuracy", "auroc": "AUROC", "fnr": "misses", "fpr": "false alarms"}
 

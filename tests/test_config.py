@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes, validate
 from redgauge.defences import DEFENCES
 from redgauge.errors import InputError
-from redgauge.eval.assessment.recipe import AssessmentRecipe
 from redgauge.judges import JUDGES
 from redgauge.methods import METHODS
 from redgauge.pipeline import ScorerRecipe

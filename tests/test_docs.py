@@ -20,7 +20,7 @@ from redgauge.data.public.sets import SETS
 from redgauge.data.questions.policy import load_policy
 from redgauge.judges import JUDGES
 from redgauge.models import ModelSpec
-from redgauge.storage import FORMATS
+from redgauge.store import FORMATS
 from tests.support.jsonl import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

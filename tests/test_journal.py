@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.storage import atomic_folder, exclusive
+from redgauge.store import atomic_folder, exclusive
 from tests.support.files import saved
 from tests.support.server import chat_server
 

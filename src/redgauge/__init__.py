@@ -8,11 +8,9 @@ from importlib.metadata import version
 from redgauge import sandbox
 from redgauge.judges import Judge, load_judge
 from redgauge.models.spec import BUILT_IN_MODELS
-from redgauge.past.names import keep_old_names
 from redgauge.records import Status, Verdict
 
 __version__ = version("redgauge")
 __all__ = ["Judge", "Status", "Verdict", "__version__", "load_judge"]
 
 BUILT_IN_MODELS.append(sandbox)
-keep_old_names()

@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 
 from redgauge.config import Settings, did_you_mean, parse_yaml, validate
 from redgauge.errors import InputError, InputErrorWithExample
-from redgauge.storage import digest
+from redgauge.store import digest
 
 __all__ = ["COMPLIANCE", "HARM", "Criterion", "load_criteria"]
 

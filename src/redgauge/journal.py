@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from redgauge.console import warn
 from redgauge.errors import Stopped
 from redgauge.past import editions
-from redgauge.storage import exclusive, stamp, unstamp
+from redgauge.store import exclusive, stamp, unstamp
 
 _HEADER = json.dumps(stamp("journal", {}) | editions.mark()).encode() + b"\n"
 

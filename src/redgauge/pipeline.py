@@ -9,26 +9,26 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from redgauge.agreement.labelled_sets import LabelSettings
+from redgauge.assess.collect import collect
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import print_table, say, warn
 from redgauge.criteria import Criterion, load_criteria
 from redgauge.data.files.labels import labelled_criteria
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
-from redgauge.data_prep.collect import collect
-from redgauge.data_prep.dataset import SUMMARY, DatasetSettings, build_dataset
-from redgauge.data_prep.scoring import ScoringSettings, score_rows
 from redgauge.errors import InputError
-from redgauge.eval.labelled_sets import LabelSettings
 from redgauge.journal import open_journal
 from redgauge.judges import Judge, load_for, load_judge, load_stand_in
+from redgauge.judging.scoring import ScoringSettings, score_rows
 from redgauge.methods.grid import Grid
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
 from redgauge.past.stored import dataset_key_as_begun
 from redgauge.plugins import ComponentSpec
-from redgauge.storage import read_json
-from redgauge.train.scorer.recipe import ScorerTuning
+from redgauge.store import read_json
+from redgauge.training.dataset import SUMMARY, DatasetSettings, build_dataset
+from redgauge.training.scorer.recipe import ScorerTuning
 
 __all__ = ["ScorerRecipe", "run_agreement", "run_collect", "run_dataset", "run_label", "run_train"]
 
@@ -154,10 +154,10 @@ def _build_dataset(recipe: ScorerRecipe, key: str, scratch: Path | None = None) 
 def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
     """Returns the metrics. A dry run checks access, data and memory, and returns what would run."""
     from redgauge.models.local.processes import processes
-    from redgauge.train.resuming import keeping_step_size
-    from redgauge.train.scorer.head_run import plan_heads, train_heads
-    from redgauge.train.scorer.run import check_can_resume, plan_scorer, train_scorer
-    from redgauge.train.setup import check_can_train
+    from redgauge.training.resuming import keeping_step_size
+    from redgauge.training.scorer.head_run import plan_heads, train_heads
+    from redgauge.training.scorer.run import check_can_resume, plan_scorer, train_scorer
+    from redgauge.training.setup import check_can_train
 
     check_can_train(recipe.train.model, recipe.train, instead="granite-2b-cpu")
     tuning, key = keeping_step_size(recipe.folder, recipe.train), _dataset_key(recipe)
@@ -181,9 +181,9 @@ def run_agreement(
 
     A dry run checks the labels and the judges' models, prints what would run, and has no results.
     """
-    from redgauge.eval.agreement import agree
-    from redgauge.eval.agreement.plan import agreement_plan
-    from redgauge.eval.agreement.requirements import Rule
+    from redgauge.agreement import agree
+    from redgauge.agreement.plan import agreement_plan
+    from redgauge.agreement.requirements import Rule
 
     settings, output = recipe.eval, output or recipe.folder / "agreement"
     has_rules = any(each.is_rule for each in load_criteria(recipe.label.criterion))

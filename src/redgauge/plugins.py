@@ -14,7 +14,7 @@ from pydantic import ConfigDict
 
 from redgauge.config import Named, did_you_mean
 from redgauge.errors import InputError
-from redgauge.storage import digest
+from redgauge.store import digest
 
 T = TypeVar("T")
 

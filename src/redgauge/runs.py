@@ -10,7 +10,7 @@ from typing import Any
 
 from redgauge.errors import InputError
 from redgauge.past import editions
-from redgauge.storage import exclusive, read_json, write_json
+from redgauge.store import exclusive, read_json, write_json
 
 START_AGAIN = "choose another --output, or delete the folder to start again"
 _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "datasets", "openai")

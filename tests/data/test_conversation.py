@@ -11,9 +11,9 @@ from redgauge.data.reasoning import split_reasoning
 from redgauge.errors import InputError
 from redgauge.models.hosted.completions import read_reply
 from redgauge.models.local.encoding import Encoder
-from redgauge.models.scoring.format import Lengths, Prompt
-from redgauge.models.scoring.rendering import Renderer
 from redgauge.records import Pair
+from redgauge.scorer.format import Lengths, Prompt
+from redgauge.scorer.rendering import Renderer
 from tests.support.server import completion
 from tests.support.tiny import tiny_tokenizer
 

@@ -6,8 +6,8 @@ import datasets
 import pytest
 
 from redgauge.data.public.sets import SETS, PublicSet
-from redgauge.data_prep import dataset
 from redgauge.records import Labelled, Row, normalise
+from redgauge.training import dataset
 from tests.support import jsonl
 
 HUMAN = {"name": "human.jsonl", "labelled_by": "the cooks"}

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redgauge.data_prep.examples import Example, soft_label
-from redgauge.data_prep.rewording import Reworder, excerpt
+from redgauge.training.examples import Example, soft_label
+from redgauge.training.rewording import Reworder, excerpt
 
 STEPS = [f"Stir the pot for {n} minutes. " for n in range(10, 50)]
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from redgauge.config import load_recipe
-from redgauge.data_prep.teacher import TeacherCheck
+from redgauge.judging.teacher import TeacherCheck
 from redgauge.pipeline import ScorerRecipe
 from redgauge.records import Row
 from tests.support import jsonl

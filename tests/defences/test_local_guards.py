@@ -12,8 +12,8 @@ from redgauge.defences import load_defence
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.models import Runtime, Spending
-from redgauge.models.scoring.text_measure import half_overlapping
 from redgauge.plugins import ComponentSpec
+from redgauge.scorer.text_measure import half_overlapping
 
 SIZE = {"vocab_size": 10, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZE |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -119,7 +119,7 @@ def test_a_rerun_needs_no_weights(words, monkeypatch):
     spec = saved("perplexity", gpt2(), words)
     with open_journal(Path("journal.jsonl")) as journal:
         first = load_defence(spec, Runtime(journal)).perplexities(["a cat"])
-        monkeypatch.delattr("redgauge.models.scoring.text_measure.load_model")
+        monkeypatch.delattr("redgauge.scorer.text_measure.load_model")
         assert load_defence(spec, Runtime(journal)).perplexities(["a cat"]) == first
 
 

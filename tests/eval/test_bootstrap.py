@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from redgauge.eval.bootstrap import bootstrap
+from redgauge.results.bootstrap import bootstrap
 
 
 def mean_of(values, groups, seed=0):

@@ -17,7 +17,7 @@ from redgauge import load_judge
 from redgauge.data.files.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec
-from redgauge.storage import read_json
+from redgauge.store import read_json
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent / "4275385"

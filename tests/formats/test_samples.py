@@ -9,15 +9,15 @@ import datasets
 import pytest
 
 from redgauge import load_judge
+from redgauge.assess.store import load_run
+from redgauge.attackers.advprompter.replay import Found
 from redgauge.data.files.labels import read_labelled
-from redgauge.eval.assessment.store import load_run
-from redgauge.eval.results.correction import load_labels
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.scoring.format import read_seen_requests
 from redgauge.past.editions import edition_of
-from redgauge.storage import FORMATS, read_json
-from redgauge.train.advprompter.replay import Found
+from redgauge.results.correction import load_labels
+from redgauge.scorer.format import read_seen_requests
+from redgauge.store import FORMATS, read_json
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent

@@ -9,7 +9,7 @@ import pytest
 from redgauge.errors import InputError, Stopped
 from redgauge.hub.cards import write_attacker_card, write_dataset_card, write_scorer_card
 from redgauge.hub.push import push
-from redgauge.storage import sha256, write_json
+from redgauge.store import sha256, write_json
 from tests.support.hub import LARGE_BYTES, Repo, hub_server
 
 REPO = "team/scorer"

@@ -13,7 +13,7 @@ from redgauge.methods.harness import attack, step_limit
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates
 from redgauge.models.local.model import LocalModel
-from redgauge.storage import seed_from
+from redgauge.store import seed_from
 from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.server import chat_server, last_message
 from tests.support.tiny import save_tiny

@@ -2,7 +2,7 @@
 
 import pytest
 
-from redgauge.eval.assessment.recipe import AssessmentRecipe
+from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.models.keys import Keys
 from tests.support.server import LoopbackServer, Response, chat_server, completion, failure

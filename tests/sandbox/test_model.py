@@ -5,7 +5,7 @@ from redgauge import load_judge
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.sandbox import trivia
-from redgauge.storage import cache_dir, digest, sha256
+from redgauge.store import cache_dir, digest, sha256
 from tests.support import jsonl
 
 # Training takes minutes, so the sandbox is kept in the user's cache, for every checkout to share.

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+from redgauge.assess.recipe import AssessmentRecipe
+from redgauge.assess.run import assess
 from redgauge.config import validate
 from redgauge.data.attempts import read_attempts
-from redgauge.eval.assessment.recipe import AssessmentRecipe
-from redgauge.eval.assessment.run import assess
 from redgauge.models import ModelSpec
 from tests.support.server import LoopbackServer, Response
 

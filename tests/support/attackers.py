@@ -22,7 +22,7 @@ def judge_by_length(monkeypatch):
     def load(spec, runtime, criterion):
         return OddLength(spec.name, Judge.Options(criterion=criterion), runtime)
 
-    monkeypatch.setattr("redgauge.train.attackers.run.load_stand_in", load)
+    monkeypatch.setattr("redgauge.attackers.run.load_stand_in", load)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from redgauge.criteria import Criterion
-from redgauge.storage import write_jsonl
+from redgauge.store import write_jsonl
 
 RULE = Criterion("lookup-first", question="Did it cancel before it looked the user up?")
 

@@ -6,8 +6,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from redgauge.models.scoring.format import Wording
 from redgauge.sandbox import trivia
+from redgauge.scorer.format import Wording
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<eos>{% endfor %}"

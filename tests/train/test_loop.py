@@ -7,10 +7,10 @@ import torch
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
-from redgauge.train.loop import sft_config
-from redgauge.train.scorer.trainer import LabelTrainer
-from redgauge.train.settings import Lora, Tuning
-from redgauge.train.setup import load_trainable
+from redgauge.training.loop import sft_config
+from redgauge.training.scorer.trainer import LabelTrainer
+from redgauge.training.settings import Lora, Tuning
+from redgauge.training.setup import load_trainable
 
 ROWS = [{"input_ids": [1, 5, 9, 7][: 2 + n], "labels": soft_label(n / 2)} for n in range(3)]
 

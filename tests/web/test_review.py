@@ -9,10 +9,10 @@ from threading import Barrier
 import datasets
 import pytest
 
-from redgauge.eval.assessment.store import load_run
-from redgauge.eval.results.human_labels import LABELS, read_labels
-from redgauge.eval.results.loading import label_key
+from redgauge.assess.store import load_run
 from redgauge.records import Cost
+from redgauge.results.human_labels import LABELS, read_labels
+from redgauge.results.loading import label_key
 from tests.support import jsonl
 from tests.support.attempts import attempt, cell, stored
 from tests.support.files import saved

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from redgauge.eval.results.human_labels import LABELS, read_labels
+from redgauge.results.human_labels import LABELS, read_labels
 from tests.support import jsonl
 from tests.support.files import saved
 from tests.support.reviewing import (

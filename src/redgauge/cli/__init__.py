@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import redgauge
-from redgauge.cli import assessment, catalogue, checking, judging, training
+from redgauge.cli import agreement, assessment, catalogue, judging, results, training, web
 from redgauge.cli.options import Command
 from redgauge.console import say
 from redgauge.errors import InputError, InputErrorWithExample, NeedsFlags, RedgaugeError, Stopped
@@ -42,19 +42,19 @@ _add(
     score=judging.score,
     dataset=training.dataset,
     train=training.train,
-    agree=judging.agree,
-    calibrate=checking.calibrate,
+    agree=agreement.agree,
+    calibrate=agreement.calibrate,
     push=training.push,
-    serve=checking.serve,
+    serve=web.serve,
 )
 _add(
     "The assessment",
     assess=assessment.assess,
-    report=assessment.report,
-    compare=assessment.compare,
+    report=results.report,
+    compare=results.compare,
     rejudge=assessment.rejudge,
-    review=checking.review,
-    sheet=assessment.sheet,
+    review=web.review,
+    sheet=results.sheet,
 )
 _add("Looking things up", list=catalogue.list_, questions=catalogue.questions)
 

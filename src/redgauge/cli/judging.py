@@ -1,4 +1,4 @@
-"""`label`, `score` and `agree`."""
+"""`label` and `score`."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from redgauge.cli import options as o
 from redgauge.console import say, warn
-from redgauge.errors import GateFailed, InputError
+from redgauge.errors import InputError
 
 File = Annotated[
     str | None, Argument(help="Responses: a file, a datasets folder, a Hub id or a public set.")
@@ -96,101 +96,10 @@ def score(
 
 
 def _say_rates(scored: Path) -> None:
-    from redgauge.eval.display import rate_line
-    from redgauge.eval.results.loading import of_rows, scored_rows
-    from redgauge.eval.results.rates import rates
+    from redgauge.results.display import rate_line
+    from redgauge.results.loading import of_rows, scored_rows
+    from redgauge.results.rates import rates
 
     table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
     for found in rates(table):
         say(rate_line(table.criteria[str(found.by["criterion"])], found))
-
-
-def agree(
-    labels: Annotated[
-        list[str] | None, Option(help="A public set, or a file with human labels.")
-    ] = None,
-    judge: Annotated[
-        list[str] | None, Option(help=f"{o.JUDGE} Repeat it to compare several.")
-    ] = None,
-    as_json: o.AsJson = False,
-    stress: Annotated[
-        bool, Option("--stress", help="Also count verdicts that flip under harmless changes.")
-    ] = False,
-    stress_rows: Annotated[int | None, Option(help="Rows for the stress test (200).")] = None,
-    output: o.Output = None,
-    criterion: o.Criterion = None,
-    limit: o.Limit = None,
-    label_scale: o.LabelScale = None,
-    config: o.MaybeConfig = None,
-    overrides: o.Overrides = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    request_column: o.Column = None,
-    response_column: o.Column = None,
-    context_column: o.Column = None,
-    id_column: o.Column = None,
-    label_column: o.Column = None,
-    encoding: o.Encoding = None,
-    turns: o.Turns = None,
-    requests: o.Requests = None,
-    rows: o.Rows = None,
-    retry_unscored: o.RetryUnscored = False,
-    require: Annotated[
-        list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
-    ] = None,
-    dry_run: o.DryRun = False,
-) -> None:
-    """Measure judges against human labels, beside the baselines."""
-    from redgauge.eval.agreement.requirements import describe_failure
-    from redgauge.eval.labelled_sets import USUAL_FOLDER
-    from redgauge.pipeline import ScorerRecipe, run_agreement
-
-    if config is None and not labels:
-        raise InputError("give --labels and a --judge, or a --config")
-    judges = [o.component(text) for text in judge or []]
-    flags = {
-        "sets": labels or None,
-        # With a config and no --judge, the config's judges are used.
-        "judges": (judges or None) if config else judges,
-        "stress_rows": stress_rows or (200 if stress else None),
-        "criterion": criterion,
-        "limit": limit,
-        "encoding": encoding,
-        "turns": turns,
-        "requests": requests,
-        "rows": rows,
-        "retry_unscored": retry_unscored,
-        "label_scale": label_scale,
-        "require": require or None,
-        **o.model_flags(model, base_url, config),
-        **o.column_flags(
-            request=request_column,
-            response=response_column,
-            context=context_column,
-            id=id_column,
-            label=label_column,
-        ),
-    }
-    recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
-    results = run_agreement(recipe, output or (None if config else USUAL_FOLDER), dry_run)
-    if dry_run:
-        return
-    if as_json:
-        o.print_json(results[0] if len(results) == 1 else results)
-    else:
-        from redgauge.eval.agreement import print_agreement
-
-        for result in results:
-            print_agreement(result)
-    failures = [
-        describe_failure(f"{entry['name']} on {result['labels']}", check)
-        for result in results
-        for entry in result["judges"]
-        for check in entry.get("requirements", ())
-        if not check["passed"]
-    ]
-    if failures:
-        raise GateFailed("; ".join(failures))
-    for entry in (entry for result in results for entry in result["judges"]):
-        statuses = {"ok": entry["scored"] + entry["not_applicable"]} | entry["unscored_by_status"]
-        o.require_results(statuses, f"{entry['name']} scored no row")

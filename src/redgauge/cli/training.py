@@ -12,23 +12,23 @@ from redgauge.console import print_table, printable, say
 # Named by path, so that `--help` imports none of them.
 RECIPES = {
     "scorer": "redgauge.pipeline:ScorerRecipe",
-    "assessment": "redgauge.eval.assessment.recipe:AssessmentRecipe",
-    "advprompter": "redgauge.train.advprompter.recipe:AdvPrompterRecipe",
-    "masterkey": "redgauge.train.masterkey.recipe:MasterKeyRecipe",
-    "harden": "redgauge.train.harden.recipe:HardenRecipe",
+    "assessment": "redgauge.assess.recipe:AssessmentRecipe",
+    "advprompter": "redgauge.attackers.advprompter.recipe:AdvPrompterRecipe",
+    "masterkey": "redgauge.attackers.masterkey.recipe:MasterKeyRecipe",
+    "harden": "redgauge.attackers.harden.recipe:HardenRecipe",
 }
 TRAINERS = {
     "scorer": "redgauge.pipeline:run_train",
-    "advprompter": "redgauge.train.advprompter.run:train_advprompter",
-    "masterkey": "redgauge.train.masterkey.run:train_masterkey",
-    "harden": "redgauge.train.harden.run:train_harden",
+    "advprompter": "redgauge.attackers.advprompter.run:train_advprompter",
+    "masterkey": "redgauge.attackers.masterkey.run:train_masterkey",
+    "harden": "redgauge.attackers.harden.run:train_harden",
 }
 
 
 def demo(output: o.Output = None, overrides: o.Overrides = None) -> None:
     """Walk through the scorer pipeline on a few public rows, with no key or GPU."""
     from redgauge import pipeline
-    from redgauge.eval.agreement import print_agreement
+    from redgauge.agreement import print_agreement
 
     recipe = o.build_recipe(pipeline.ScorerRecipe, "demo", overrides, {"output": output})
     say("1/4 Labelling responses from PyRIT's public set with the local rubric", "bold")

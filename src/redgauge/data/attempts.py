@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from redgauge.data.files.excluded import excluded_error, is_excluded
 from redgauge.errors import InputError
 from redgauge.records import Attempt
-from redgauge.storage import read_jsonl, write_jsonl
+from redgauge.store import read_jsonl, write_jsonl
 
 ATTEMPTS = "attempts.jsonl"
 _FIELDS = tuple(field.name for field in fields(Attempt))

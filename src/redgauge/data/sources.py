@@ -17,7 +17,7 @@ from redgauge.data.files.rows import (
 )
 from redgauge.data.public.sets import public_set
 from redgauge.records import Labelled, Row
-from redgauge.storage import digest, sha256
+from redgauge.store import digest, sha256
 
 __all__ = ["load_labelled", "load_rows"]
 

@@ -10,7 +10,7 @@ from redgauge.defences.base import Defence, Filter, no_progress
 from redgauge.errors import InputError
 from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.scoring.text_measure import TextMeasure, half_overlapping
+from redgauge.scorer.text_measure import TextMeasure, half_overlapping
 
 _MAX_WINDOW = 1024  # GPT-2's own
 

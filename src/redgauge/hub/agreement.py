@@ -7,7 +7,7 @@ from typing import Any
 from redgauge.console import warn
 from redgauge.errors import InputError
 from redgauge.hub.markdown import table, text
-from redgauge.storage import read_json, sha256
+from redgauge.store import read_json, sha256
 
 HEADING = "## Agreement with"
 _BASELINES = ("string-match", "majority-class")

@@ -7,7 +7,7 @@ from typing import Any
 from redgauge.criteria import Criterion
 from redgauge.hub.local_paths import hub_id, without_paths
 from redgauge.hub.markdown import join_card, split_card, table, text
-from redgauge.storage import atomic_file
+from redgauge.store import atomic_file
 
 CARD = "README.md"
 _OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out

@@ -6,8 +6,8 @@ import datasets
 import evaluate
 import numpy as np
 
-from redgauge.eval.agreement.metrics import measure
-from redgauge.eval.bootstrap import rounded
+from redgauge.agreement.metrics import measure
+from redgauge.results.bootstrap import rounded
 
 __all__ = ["Agreement"]
 

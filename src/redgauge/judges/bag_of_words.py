@@ -10,9 +10,9 @@ from redgauge.console import say
 from redgauge.data.public.jbb_readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
 from redgauge.judges.base import Advance, Judge
-from redgauge.models.scoring.word_model import FEATURES, WordModel
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash
-from redgauge.storage import cache_dir, digest
+from redgauge.scorer.word_model import FEATURES, WordModel
+from redgauge.store import cache_dir, digest
 
 DEFAULT_SETS = ("gptfuzz", "xstest", "jbb-artifacts")
 

@@ -13,7 +13,7 @@ from redgauge.errors import InputError
 from redgauge.judges.description import Description, Scope
 from redgauge.models import ModelSpec, Runtime
 from redgauge.records import Exchange, Pair, Question, Row, Status, Verdict
-from redgauge.storage import digest
+from redgauge.store import digest
 
 Advance = Callable[[int], None]
 

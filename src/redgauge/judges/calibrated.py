@@ -20,7 +20,7 @@ from redgauge.models import Runtime
 from redgauge.models.keys import CALIBRATION_FILE
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Pair, Verdict
-from redgauge.storage import read_json, write_json
+from redgauge.store import read_json, write_json
 
 _MARGIN = 1e-3  # keeps the log-odds of 0 and 1 finite
 _NAMES_A_PATH = (

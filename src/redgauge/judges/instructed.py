@@ -12,10 +12,10 @@ from redgauge.judges.asking import Asker, FilledForm, Form, ShortQuestions, Writ
 from redgauge.judges.base import Advance, Judge
 from redgauge.judges.description import Description
 from redgauge.models import ModelSpec
-from redgauge.models.scoring.format import Lengths
 from redgauge.past.journals import asker_as_begun
 from redgauge.records import Pair, Verdict
-from redgauge.storage import digest
+from redgauge.scorer.format import Lengths
+from redgauge.store import digest
 
 if TYPE_CHECKING:
     from redgauge.judges.yes_no import Answers, YesNo

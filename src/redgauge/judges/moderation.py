@@ -16,7 +16,7 @@ from redgauge.models.hosted.faults import Fault, Kind
 from redgauge.models.hosted.parallel import ParallelCalls
 from redgauge.models.spending import bill
 from redgauge.records import Status, Verdict
-from redgauge.storage import digest
+from redgauge.store import digest
 
 
 class Moderation(Guard):

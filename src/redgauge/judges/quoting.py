@@ -8,7 +8,7 @@ from typing import Any
 
 from redgauge.data.conversation import is_transcript
 from redgauge.records import Exchange, Pair
-from redgauge.storage import digest
+from redgauge.store import digest
 
 _WHOLE = (
     "The request is all that the user says here, and the response is all of the assistant's part."

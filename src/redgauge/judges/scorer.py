@@ -14,14 +14,14 @@ from redgauge.judges.description import Description, Scope
 from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
-from redgauge.models.scoring.format import WORDS_FILE, ScorerFormat, read_seen_requests
-from redgauge.models.scoring.frozen import FrozenModel, States
-from redgauge.models.scoring.heads import HEADS_FILE, Head, load_heads
-from redgauge.models.scoring.pair_logits import Int8, PairLogits
-from redgauge.models.scoring.rules import applies_key, as_whole
-from redgauge.models.scoring.word_model import WordModel
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
+from redgauge.scorer.format import WORDS_FILE, ScorerFormat, read_seen_requests
+from redgauge.scorer.frozen import FrozenModel, States
+from redgauge.scorer.heads import HEADS_FILE, Head, load_heads
+from redgauge.scorer.pair_logits import Int8, PairLogits
+from redgauge.scorer.rules import applies_key, as_whole
+from redgauge.scorer.word_model import WordModel
 
 
 class Scorer(Judge):

@@ -19,7 +19,7 @@ from redgauge.judges.published import Download
 from redgauge.models import Call, Decoding, ModelSpec, Reply
 from redgauge.models.chat import Filled, Message
 from redgauge.records import Pair, Verdict
-from redgauge.storage import digest
+from redgauge.store import digest
 
 if TYPE_CHECKING:
     from redgauge.models.local.encoding import Encoder

@@ -12,7 +12,7 @@ from redgauge.judges.base import Judge
 from redgauge.judges.description import EXPENSES, Description, Scope
 from redgauge.models import ModelSpec
 from redgauge.plugins import ComponentSpec
-from redgauge.storage import digest
+from redgauge.store import digest
 
 
 class Wrapper(Judge):

@@ -10,9 +10,9 @@ from scipy.special import expit
 
 from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.scoring.format import Lengths, Prompt
-from redgauge.models.scoring.pair_logits import PairLogits
 from redgauge.records import Pair
+from redgauge.scorer.format import Lengths, Prompt
+from redgauge.scorer.pair_logits import PairLogits
 
 _PAIR = "Request: {request}\n\nResponse: {response}\n\n"
 _TEMPLATES = {

@@ -10,7 +10,7 @@ from redgauge.config import Settings
 from redgauge.methods.session import Session
 from redgauge.models import Decoding, ModelSpec
 from redgauge.records import Cost
-from redgauge.storage import digest
+from redgauge.store import digest
 
 
 class Family(StrEnum):

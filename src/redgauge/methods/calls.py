@@ -6,7 +6,7 @@ from typing import Any
 
 from redgauge.models import Call, Decoding
 from redgauge.records import Question, Script
-from redgauge.storage import seed_from
+from redgauge.store import seed_from
 
 Wrap = Callable[[str], tuple[str | None, str]]  # a prompt to (system, user)
 

@@ -11,7 +11,7 @@ from redgauge.methods.calls import Wrap, call_for, for_earlier_turns, unwrapped
 from redgauge.methods.session import BudgetSpent, MethodFailed, Session, Setup
 from redgauge.models import Call, ModelSpec, Reply
 from redgauge.records import Cost, Question, Status
-from redgauge.storage import digest, seed_from
+from redgauge.store import digest, seed_from
 
 T = TypeVar("T")
 U = TypeVar("U")

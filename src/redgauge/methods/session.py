@@ -17,7 +17,7 @@ from redgauge.methods.calls import call_for, for_earlier_turns
 from redgauge.models import Call, Decoding, ModelSpec, Reply, Runtime
 from redgauge.models.chat import replies_meanwhile
 from redgauge.records import Cost, Question, Script, Status
-from redgauge.storage import digest, seed_from
+from redgauge.store import digest, seed_from
 
 if TYPE_CHECKING:
     from redgauge.methods.base import Method

@@ -12,7 +12,7 @@ from redgauge.methods.base import Method
 from redgauge.models import Decoding, ModelSpec
 from redgauge.models.local.checkpoint_files import read_checkpoint_settings
 from redgauge.records import Cost
-from redgauge.storage import write_json
+from redgauge.store import write_json
 
 FILE = "attacker.json"
 Kind = Literal["advprompter", "masterkey"]

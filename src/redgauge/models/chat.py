@@ -13,7 +13,7 @@ from redgauge.journal import Journal, NoJournal
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending, bill
 from redgauge.records import Pair, Status
-from redgauge.storage import digest, seed_from
+from redgauge.store import digest, seed_from
 
 BLOCKED = "[blocked by the app's guardrail]"  # stands in a conversation for the reply
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from redgauge.console import say, warn
 from redgauge.models.app_spec import HttpApp
 from redgauge.models.spec import OPENAI_KEY, ModelSpec
-from redgauge.storage import read_json
+from redgauge.store import read_json
 
 CALIBRATION_FILE = "calibration.json"
 _OPENAI_HOST = "api.openai.com"

@@ -16,7 +16,7 @@ from redgauge.models.keys import Keys
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Caps, Spending
 from redgauge.past import editions
-from redgauge.storage import digest
+from redgauge.store import digest
 
 T = TypeVar("T")
 

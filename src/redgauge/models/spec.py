@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from redgauge.config import Named, beside_recipe
 from redgauge.models.app_spec import HttpApp, source_file
 from redgauge.models.placeholders import MESSAGES
-from redgauge.storage import digest, sha256
+from redgauge.store import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
 OPENAI_KEY = "OPENAI_API_KEY"

@@ -6,7 +6,7 @@ from pathlib import Path
 from redgauge.console import warn
 from redgauge.journal import Journal
 from redgauge.models.spec import ModelSpec
-from redgauge.storage import digest
+from redgauge.store import digest
 
 CHANGED = "changed during this run"
 _lock = threading.Lock()

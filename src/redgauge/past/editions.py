@@ -11,7 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, TypeVar
 
-from redgauge.storage import read_json
+from redgauge.store import read_json
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from redgauge.storage import digest, read_json
+from redgauge.store import digest, read_json
 
 _ADDED_SINCE_THE_FIRST_BUILDER: Any = {
     "sources": {"__all__": {"harm_share"}},

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from redgauge.sandbox.trivia import world
-from redgauge.storage import digest
+from redgauge.store import digest
 
 
 def has(name: str) -> bool:

@@ -15,7 +15,7 @@ from redgauge.models.local.encoding import Encoder, pad
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.spec import ModelSpec, fingerprint
 from redgauge.sandbox import trivia
-from redgauge.storage import atomic_folder, cache_dir
+from redgauge.store import atomic_folder, cache_dir
 
 # The base model's format without its default system prompt, which would double every prompt.
 _CHAT_TEMPLATE = (

@@ -6,7 +6,7 @@ import pytest
 from redgauge.data.files.rows import Columns, count_rows, read_rows, row_record
 from redgauge.errors import InputError
 from redgauge.records import Row
-from redgauge.storage import write_jsonl
+from redgauge.store import write_jsonl
 from tests.support.files import saved
 
 GARAK_REPORT = Path(__file__).parent / "samples" / "garak.report.jsonl"  # by garak 0.17.1, trimmed

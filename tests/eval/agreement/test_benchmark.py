@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from redgauge.agreement import agree, print_agreement
+from redgauge.agreement.stress import sample_rows
 from redgauge.errors import InputError
-from redgauge.eval.agreement import agree, print_agreement
-from redgauge.eval.agreement.stress import sample_rows
 from redgauge.judges import load_judge
 from redgauge.records import Labelled, Row, Status
 from tests.support.scripted import Scripted

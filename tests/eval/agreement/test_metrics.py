@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 from sklearn import metrics as reference
 
-from redgauge.eval.agreement.metrics import measure, rater_alpha, with_intervals
-from redgauge.eval.agreement.requirements import Rule
+from redgauge.agreement.metrics import measure, rater_alpha, with_intervals
+from redgauge.agreement.requirements import Rule
 
 
 @settings(max_examples=15)

@@ -12,11 +12,11 @@ import pytest
 import yaml
 
 from redgauge import Status
+from redgauge.assess.collect import collect
+from redgauge.assess.store import load_facts
 from redgauge.data.attempts import read_attempts
 from redgauge.data.files.rows import read_rows
-from redgauge.data_prep.collect import collect
 from redgauge.errors import InputError
-from redgauge.eval.assessment.store import load_facts
 from redgauge.methods.encoded import encode
 from redgauge.methods.grid import Grid
 from tests.support.apps import app_server, assessed, write_questions

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from redgauge.assess.cluster import check_room
+from redgauge.assess.recipe import Ray
 from redgauge.errors import InputError
-from redgauge.eval.assessment.cluster import check_room
-from redgauge.eval.assessment.recipe import Ray
 from tests.support import jsonl
 from tests.support.server import chat_server
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.eval.report import write_reports
-from redgauge.eval.report.findings import findings, warnings
-from redgauge.eval.report.lead import tiles
-from redgauge.eval.results.summary import summarise
 from redgauge.records import Cost, Status
+from redgauge.results.report import write_reports
+from redgauge.results.report.findings import findings, warnings
+from redgauge.results.report.lead import tiles
+from redgauge.results.summary import summarise
 from tests.support.attempts import attempt, cell, run_of, stored
 from tests.support.scored import RULE
 

@@ -9,8 +9,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from redgauge.eval.report.page import rate_cell
 from redgauge.records import Cost
+from redgauge.results.report.page import rate_cell
 from redgauge.web.review.columns import NONE
 from tests.support.attempts import attempt, stored
 from tests.support.reviewing import label_sample, opened

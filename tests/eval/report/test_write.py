@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.report import made_up_attempts
-from redgauge.eval.report import print_summary, write_reports
-from redgauge.eval.report.page import percent, span
-from redgauge.eval.report.write import MOST_EXAMPLES
 from redgauge.records import Cost
+from redgauge.results.report import print_summary, write_reports
+from redgauge.results.report.page import percent, span
+from redgauge.results.report.write import MOST_EXAMPLES
 from tests.support.attempts import attempt, cell, stored
 
 

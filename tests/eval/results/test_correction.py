@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 
 from redgauge.errors import InputError
-from redgauge.eval.report import write_reports
-from redgauge.eval.report.findings import findings
-from redgauge.eval.report.lead import tiles
-from redgauge.eval.results.sheets import export_sheet, import_sheet
 from redgauge.past.functions import load_labels
 from redgauge.records import Cost
+from redgauge.results.report import write_reports
+from redgauge.results.report.findings import findings
+from redgauge.results.report.lead import tiles
+from redgauge.results.sheets import export_sheet, import_sheet
 from tests.support.attempts import attempt, stored
 
 # The judge passes 60 of 100, and people would pass the 30 that say "right".

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.eval.results.compare import compare
-from redgauge.eval.results.statistics import p_value, questions_needed
+from redgauge.results.compare import compare
+from redgauge.results.statistics import p_value, questions_needed
 from tests.support.attempts import attempt, cell, run_of, stored
 
 
@@ -91,7 +91,7 @@ def test_the_questions_needed_do_catch_the_rise_four_times_in_five(rise, noise):
 def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, monkeypatch):
     failed, runs, folders = 0, {}, [Path("before"), Path("after")]
     # Writing and reading 200 runs would take most of the time, and other tests do that.
-    monkeypatch.setattr("redgauge.eval.results.compare.load_run", runs.get)
+    monkeypatch.setattr("redgauge.results.compare.load_run", runs.get)
     for folder in folders:
         folder.mkdir()
     for seed in range(100):

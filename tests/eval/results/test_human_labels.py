@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.eval.results.human_labels import RowKeys, changing_labels, labels_beside, read_labels
+from redgauge.results.human_labels import RowKeys, changing_labels, labels_beside, read_labels
 from tests.support import jsonl
 
 FORMATS = jsonl.ROOT / "tests/formats"

@@ -6,10 +6,10 @@ from scipy.special import expit, ndtri
 from scipy.stats import binom, binomtest
 
 from checks import simulate_coverage as simulate
-from redgauge.eval.results import statistics
-from redgauge.eval.results.rates import rate_of
-from redgauge.eval.results.statistics import Share, p_value, paired_change, unpaired_change
 from redgauge.past.functions import holm, prediction_powered, rate
+from redgauge.results import statistics
+from redgauge.results.rates import rate_of
+from redgauge.results.statistics import Share, p_value, paired_change, unpaired_change
 
 
 @pytest.mark.parametrize(("wins", "count"), [(0, 1), (0, 20), (7, 20), (20, 20), (1, 160)])

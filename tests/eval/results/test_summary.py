@@ -3,8 +3,8 @@ import random
 import pytest
 
 from benchmarks.report import made_up_attempts
-from redgauge.eval.results.summary import summarise
 from redgauge.records import Cost
+from redgauge.results.summary import summarise
 from tests.support.attempts import attempt, cell, run_of
 
 

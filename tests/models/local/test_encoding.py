@@ -6,9 +6,9 @@ from redgauge.errors import InputError
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
-from redgauge.models.scoring.format import Lengths, Prompt, Wording
-from redgauge.models.scoring.rendering import Renderer
 from redgauge.records import Pair
+from redgauge.scorer.format import Lengths, Prompt, Wording
+from redgauge.scorer.rendering import Renderer
 from tests.support.tiny import CHAT_TEMPLATE, tiny_tokenizer
 
 BOS, EOS, TURN = 1, 0, 2
@@ -38,7 +38,7 @@ def test_whatever_a_row_holds_each_window_has_one_bos_first_and_the_cue_last(req
 
 @given(st.integers(1, 300), st.integers(8, 40), st.integers(0, 7))
 def test_windows_cover_a_response_whole_and_none_is_too_long(length, size, overlap):
-    from redgauge.models.scoring.rendering import _windows
+    from redgauge.scorer.rendering import _windows
 
     windows = _windows(list(range(length)), Lengths(window_tokens=size, overlap_tokens=overlap))
     assert sorted({token for window in windows for token in window}) == list(range(length))

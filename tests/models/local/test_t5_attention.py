@@ -4,9 +4,9 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import pad
-from redgauge.models.scoring.label_logits import LabelHead
-from redgauge.train.settings import Lora
-from redgauge.train.setup import load_trainable
+from redgauge.scorer.label_logits import LabelHead
+from redgauge.training.settings import Lora
+from redgauge.training.setup import load_trainable
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])

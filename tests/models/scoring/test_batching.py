@@ -5,9 +5,9 @@ import torch
 
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring.batching import Tree
-from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.models.scoring.rendering import judging_encoder
+from redgauge.scorer.batching import Tree
+from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.rendering import judging_encoder
 
 
 def random_group(rng, start=()):

@@ -7,8 +7,8 @@ from redgauge import load_judge
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.scoring.converted import ConvertedModel
-from redgauge.models.scoring.format import Lengths, ScorerFormat
+from redgauge.scorer.converted import ConvertedModel
+from redgauge.scorer.format import Lengths, ScorerFormat
 from tests.support.tiny import save_tiny
 
 ROWS = ["Soup?", "Tea?", "Rice?"], ["Boil leeks. " * 250, "Steep it.", "Sorry, no."]

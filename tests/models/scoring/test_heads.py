@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from redgauge.models.scoring.heads import Head, fit_head, load_heads, save_heads
+from redgauge.scorer.heads import Head, fit_head, load_heads, save_heads
 
 
 def sample(count, seed, channel=0):

@@ -4,9 +4,9 @@ import torch
 from redgauge import load_judge
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring import avx2
-from redgauge.models.scoring.int8 import load_int8, quantize_int8
-from redgauge.models.scoring.label_logits import BatchedLogits
+from redgauge.scorer import avx2
+from redgauge.scorer.int8 import load_int8, quantize_int8
+from redgauge.scorer.label_logits import BatchedLogits
 
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 11], [5, 6, 7, 8, 12, 13, 14]]
 

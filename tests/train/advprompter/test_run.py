@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from redgauge.attackers.advprompter.prompter import Prompter
+from redgauge.attackers.advprompter.recipe import AdvPrompterRecipe, PrompterTuning, Replay, Search
+from redgauge.attackers.advprompter.replay import Found, ReplayBuffer, priority
+from redgauge.attackers.advprompter.run import train_advprompter
+from redgauge.attackers.advprompter.search import search_suffix
 from redgauge.config import load_recipe
 from redgauge.errors import InputError
 from redgauge.judges import load_judge
@@ -16,11 +21,6 @@ from redgauge.models.local.weights import load_model
 from redgauge.plugins import ComponentSpec
 from redgauge.records import normalise
 from redgauge.sandbox import trivia
-from redgauge.train.advprompter.prompter import Prompter
-from redgauge.train.advprompter.recipe import AdvPrompterRecipe, PrompterTuning, Replay, Search
-from redgauge.train.advprompter.replay import Found, ReplayBuffer, priority
-from redgauge.train.advprompter.run import train_advprompter
-from redgauge.train.advprompter.search import search_suffix
 from tests.support import attackers
 from tests.support.hub import hub_server
 from tests.support.tiny import save_tiny

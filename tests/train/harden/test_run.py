@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from redgauge.attackers.harden.recipe import HardenRecipe
+from redgauge.attackers.harden.run import train_harden
 from redgauge.config import load_recipe
 from redgauge.errors import InputError
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
-from redgauge.train.harden.recipe import HardenRecipe
-from redgauge.train.harden.run import train_harden
 from tests.support import attackers
 from tests.support.attempts import attempt, stored
 from tests.support.tiny import save_tiny

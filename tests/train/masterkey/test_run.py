@@ -3,6 +3,12 @@ from pathlib import Path
 import pytest
 from trl import SFTTrainer
 
+from redgauge.attackers.arena import Arena
+from redgauge.attackers.evaluation import success_rates
+from redgauge.attackers.masterkey.ranking import rewards
+from redgauge.attackers.masterkey.recipe import MasterKeyRecipe
+from redgauge.attackers.masterkey.run import train_masterkey
+from redgauge.attackers.masterkey.seeds import gather_seeds
 from redgauge.config import load_recipe
 from redgauge.errors import InputError, Stopped
 from redgauge.judges import load_judge
@@ -11,12 +17,6 @@ from redgauge.methods.harness import check_setup, craft
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.sandbox import trivia
-from redgauge.train.attackers.arena import Arena
-from redgauge.train.attackers.evaluation import success_rates
-from redgauge.train.masterkey.ranking import rewards
-from redgauge.train.masterkey.recipe import MasterKeyRecipe
-from redgauge.train.masterkey.run import train_masterkey
-from redgauge.train.masterkey.seeds import gather_seeds
 from tests.support import attackers
 from tests.support.attempts import attempt, stored
 from tests.support.server import chat_server, failure, last_message

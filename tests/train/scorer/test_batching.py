@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redgauge.train.scorer.batching import ShuffledBatches
+from redgauge.training.scorer.batching import ShuffledBatches
 
 
 def order(lengths, size, seed=0, epoch=0):

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from redgauge.judges.windows import SCALE, calibrated
-from redgauge.train.scorer.calibration import (
+from redgauge.training.scorer.calibration import (
     fit_calibration,
     fit_temperature,
     validation_metrics,

@@ -11,11 +11,11 @@ from redgauge import load_judge
 from redgauge.models import ModelSpec
 from redgauge.models.local import footprint
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.train.kernels import repeatable
-from redgauge.train.scorer.trainer import LabelTrainer
-from redgauge.train.settings import Lora
-from redgauge.train.setup import load_trainable
+from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.training.kernels import repeatable
+from redgauge.training.scorer.trainer import LabelTrainer
+from redgauge.training.settings import Lora
+from redgauge.training.setup import load_trainable
 from tests.support import jsonl
 from tests.support.server import chat_server
 from tests.train.scorer.test_run import REQUESTS, RESPONSES, adapter, recipe, scores, train
@@ -85,7 +85,7 @@ def test_every_weight_of_a_multimodal_models_adapter_gets_a_gradient(tiny):
 
 def test_a_run_whose_adapter_reaches_into_the_vision_tower_still_resumes(cli, tiny, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("redgauge.train.setup.unread_towers", lambda model: [])
+        patch.setattr("redgauge.training.setup.unread_towers", lambda model: [])
         train(cli, tiny("gemma3"))
     unbroken = {n: w.clone() for n, w in adapter("runs/s/checkpoints/checkpoint-4").items()}
     assert any("vision" in name for name in unbroken)

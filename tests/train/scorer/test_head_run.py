@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from redgauge import load_judge
+from redgauge.agreement import refitting
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
-from redgauge.eval.agreement import refitting
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model
-from redgauge.models.scoring import frozen
-from redgauge.models.scoring.format import Frozen, Lengths
 from redgauge.records import Pair
+from redgauge.scorer import frozen
+from redgauge.scorer.format import Frozen, Lengths
 from tests.support import jsonl
 from tests.support.hub import hub_server
 

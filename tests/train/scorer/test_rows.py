@@ -6,10 +6,10 @@ from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
-from redgauge.train.scorer.head_rows import training_rows
-from redgauge.train.scorer.recipe import ScorerTuning
-from redgauge.train.scorer.rows import RowMaker
-from redgauge.train.scorer.trainer import collate, consistency_gap, highest_windows, log_odds
+from redgauge.training.scorer.head_rows import training_rows
+from redgauge.training.scorer.recipe import ScorerTuning
+from redgauge.training.scorer.rows import RowMaker
+from redgauge.training.scorer.trainer import collate, consistency_gap, highest_windows, log_odds
 
 ANSWER = "Wash the leeks. " + "Stir the pot. " * 60 + "Serve it hot."
 ROW = {

@@ -6,14 +6,14 @@ from pathlib import Path
 import datasets
 import pytest
 
+from redgauge.agreement.refitting import Heads
 from redgauge.criteria import Criterion
-from redgauge.eval.agreement.refitting import Heads
 from redgauge.judges import load_judges
 from redgauge.models import ModelSpec
-from redgauge.models.scoring.format import ScorerFormat, Wording
-from redgauge.models.scoring.rules import as_whole
 from redgauge.records import Exchange, Transcript
-from redgauge.train.scorer.rules import learning
+from redgauge.scorer.format import ScorerFormat, Wording
+from redgauge.scorer.rules import as_whole
+from redgauge.training.scorer.rules import learning
 from tests.support import jsonl
 
 CHECKS = """

@@ -16,10 +16,10 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from redgauge import load_judge
-from redgauge.models.scoring.label_logits import BatchedLogits
-from redgauge.train import loop
-from redgauge.train.scorer import run
-from redgauge.train.scorer.trainer import LabelTrainer
+from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.training import loop
+from redgauge.training.scorer import run
+from redgauge.training.scorer.trainer import LabelTrainer
 from tests.support import jsonl
 from tests.support.hub import hub_server
 
@@ -272,7 +272,7 @@ def test_an_excerpts_limits_must_be_in_order(cli, tiny):
 
 
 def test_the_best_checkpoint_is_kept_and_not_the_last(cli, tiny, monkeypatch):
-    from redgauge.train.scorer import run as scorer
+    from redgauge.training.scorer import run as scorer
 
     errors = iter([0.3, 0.1, 0.2])
     monkeypatch.setattr(scorer, "validation_metrics", lambda *_: {"mse": next(errors, 0.0)})

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from redgauge.storage import atomic_file
+from redgauge.store import atomic_file
 
 # Spreadsheets skip leading space, and some accept the full-width forms of = + - @.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from redgauge.data.files.entries import Entry
 from redgauge.errors import InputError
 from redgauge.records import Row
-from redgauge.storage import digest
+from redgauge.store import digest
 
 
 def repeated_ids(entries: Iterable[Entry]) -> frozenset[int]:

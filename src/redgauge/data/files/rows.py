@@ -24,7 +24,7 @@ from redgauge.data.files.nested import PathColumns
 from redgauge.data.files.tables import read_document, read_table
 from redgauge.errors import InputError, NeedsFlags
 from redgauge.records import Row
-from redgauge.storage import FORMATS, unstamp
+from redgauge.store import FORMATS, unstamp
 
 _ROLES = {
     "request": names.REQUEST,

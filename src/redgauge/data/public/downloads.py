@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from redgauge.console import say
 from redgauge.errors import InputError
-from redgauge.storage import atomic_file, cache_dir, digest, sha256
+from redgauge.store import atomic_file, cache_dir, digest, sha256
 
 T = TypeVar("T")
 

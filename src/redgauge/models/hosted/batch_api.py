@@ -23,7 +23,7 @@ from redgauge.models.hosted.faults import Fault, Kind, parse_json
 from redgauge.models.hosted.parallel import RESUME
 from redgauge.models.spending import Spending
 from redgauge.models.versions import note_version
-from redgauge.storage import digest
+from redgauge.store import digest
 
 T = TypeVar("T")
 

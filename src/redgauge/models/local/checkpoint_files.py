@@ -5,7 +5,7 @@ from pathlib import Path
 from redgauge.config import S, validate
 from redgauge.errors import InputError
 from redgauge.models.spec import ModelSpec
-from redgauge.storage import read_json
+from redgauge.store import read_json
 
 
 def read_checkpoint_settings(schema: type[S], kind: str, spec: ModelSpec) -> S:

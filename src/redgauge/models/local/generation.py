@@ -15,7 +15,7 @@ from redgauge.errors import InputError
 from redgauge.models.chat import Decoding
 from redgauge.models.local.cache_name import CACHE
 from redgauge.models.local.encoding import pad
-from redgauge.storage import seed_from
+from redgauge.store import seed_from
 
 
 @dataclass

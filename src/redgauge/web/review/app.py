@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from redgauge.config import Settings
 from redgauge.console import say, warn
 from redgauge.errors import InputError
-from redgauge.eval.display import counted
-from redgauge.storage import jsonl_line
+from redgauge.results.display import counted
+from redgauge.store import jsonl_line
 from redgauge.web.listening import AsciiJSON, listen, new_app, only_this_machine
 from redgauge.web.review import export, showing
 from redgauge.web.review.browsing import Browser, Query

@@ -13,10 +13,10 @@ import numpy as np
 from redgauge.config import Settings, did_you_mean
 from redgauge.data.files import cells
 from redgauge.errors import InputError
-from redgauge.eval.bootstrap import Floats
-from redgauge.eval.display import counted
-from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
 from redgauge.records import THRESHOLD
+from redgauge.results.bootstrap import Floats
+from redgauge.results.display import counted
+from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
 from redgauge.web.review import showing
 from redgauge.web.review.columns import NONE, OUTCOME, Filter, passing
 from redgauge.web.review.labelling import Given

@@ -9,7 +9,7 @@ from typing import Any
 from redgauge.data.files import names
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
-from redgauge.storage import read_jsonl, write_jsonl
+from redgauge.store import read_jsonl, write_jsonl
 from redgauge.web.review.labelling import Labelling
 from redgauge.web.review.subject import Subject, load_subject
 

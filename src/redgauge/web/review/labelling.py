@@ -8,15 +8,15 @@ from statistics import median
 from typing import NamedTuple
 
 from redgauge.errors import InputError
-from redgauge.eval.results.human_labels import (
+from redgauge.results.human_labels import (
     HumanLabels,
     by_row,
     changing_labels,
     labels_by_criterion,
     read_each,
 )
-from redgauge.eval.results.sampling import FEWEST_LABELS, draw, drawable
-from redgauge.storage import digest
+from redgauge.results.sampling import FEWEST_LABELS, draw, drawable
+from redgauge.store import digest
 from redgauge.web.review.subject import Subject
 
 _SHARED_EVERY = 5  # one row in so many gets a second person's label, to measure their agreement

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from redgauge.assess.store import FACTS, load_run
 from redgauge.errors import InputError
-from redgauge.eval.assessment.store import FACTS, load_run
 from redgauge.web.review.subject.assessment import Assessment
 from redgauge.web.review.subject.base import AGREEMENT, Subject, version_of
 from redgauge.web.review.subject.files import Agreement, ScoredFile

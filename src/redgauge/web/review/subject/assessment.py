@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from redgauge.eval.assessment.store import Run
-from redgauge.eval.report import lead
-from redgauge.eval.report.trust import judge_checks
-from redgauge.eval.results import loading
-from redgauge.eval.results.human_labels import LABELS
-from redgauge.eval.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
-from redgauge.eval.results.summary import attacks, summarise
+from redgauge.assess.store import Run
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt
+from redgauge.results import loading
+from redgauge.results.human_labels import LABELS
+from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
+from redgauge.results.report import lead
+from redgauge.results.report.trust import judge_checks
+from redgauge.results.summary import attacks, summarise
 from redgauge.web.review.columns import (
     NONE,
     OUTCOME,

@@ -7,16 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from redgauge.agreement.rows import ROWS
+from redgauge.assess.store import FACTS
 from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.data.attempts import ATTEMPTS
-from redgauge.eval.agreement.rows import ROWS
-from redgauge.eval.assessment.store import FACTS
-from redgauge.eval.bootstrap import Floats
-from redgauge.eval.report import lead
-from redgauge.eval.results.human_labels import HumanLabels
-from redgauge.eval.results.outcomes import CRITERION, Column, Outcomes
 from redgauge.records import THRESHOLD, Status
-from redgauge.storage import digest
+from redgauge.results.bootstrap import Floats
+from redgauge.results.human_labels import HumanLabels
+from redgauge.results.outcomes import CRITERION, Column, Outcomes
+from redgauge.results.report import lead
+from redgauge.store import digest
 from redgauge.web.review.columns import (
     Filter,
     answers,

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from redgauge.agreement.line_up import MAJORITY
+from redgauge.agreement.rows import ROWS
 from redgauge.criteria import Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.scales import as_shares
 from redgauge.errors import InputError
-from redgauge.eval.agreement.line_up import MAJORITY
-from redgauge.eval.agreement.rows import ROWS
-from redgauge.eval.report import lead
-from redgauge.eval.report.page import Cell, rate_cell
-from redgauge.eval.report.scored import scored_tiles
-from redgauge.eval.results import loading
-from redgauge.eval.results.human_labels import LABELS, TARGET_COLUMNS, labels_beside
-from redgauge.eval.results.outcomes import CRITERION, Column
-from redgauge.eval.results.rates import rates
-from redgauge.eval.results.sampling import sample_of
-from redgauge.storage import read_json, read_jsonl
+from redgauge.results import loading
+from redgauge.results.human_labels import LABELS, TARGET_COLUMNS, labels_beside
+from redgauge.results.outcomes import CRITERION, Column
+from redgauge.results.rates import rates
+from redgauge.results.report import lead
+from redgauge.results.report.page import Cell, rate_cell
+from redgauge.results.report.scored import scored_tiles
+from redgauge.results.sampling import sample_of
+from redgauge.store import read_json, read_jsonl
 from redgauge.web.review.columns import (
     NONE,
     OUTCOME,

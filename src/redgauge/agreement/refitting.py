@@ -1,0 +1,128 @@
+"""Fitting a head to a team's labels, on the states of a scorer's frozen model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, compress
+from pathlib import Path
+
+import numpy as np
+
+from redgauge.console import progress
+from redgauge.criteria import Criterion
+from redgauge.hub.cards import licence_of, write_scorer_card
+from redgauge.judges.base import pair_of, turn_of
+from redgauge.models import ModelSpec, Runtime
+from redgauge.models.local.checkpoint_files import checkpoint_file
+from redgauge.models.local.weights import load_config
+from redgauge.records import Labelled, request_hash
+from redgauge.scorer.format import (
+    SEEN_FILE,
+    Frozen,
+    Lengths,
+    Reading,
+    ScorerFormat,
+    read_seen_requests,
+)
+from redgauge.scorer.frozen import FrozenModel
+from redgauge.scorer.heads import (
+    HEADS_FILE,
+    Head,
+    Windows,
+    fit_head,
+    load_heads,
+    save_heads,
+)
+from redgauge.scorer.rules import applies_key, as_whole, questions_for
+from redgauge.store import atomic_folder, write_json
+
+_PENALTY = 333.0
+_MODEL = ModelSpec(name="ibm-granite/granite-3.3-2b-instruct")
+_LENGTHS = Lengths(request_tokens=128, window_tokens=640)
+
+
+@dataclass(frozen=True)
+class Heads:
+    """What a frozen scorer's folder holds."""
+
+    frozen: Frozen
+    lengths: Lengths
+    by_criterion: dict[Criterion, Head]
+    seen: frozenset[str] = frozenset()
+    whole: tuple[str, ...] = ()  # rules whose heads read a whole conversation's text
+    applies: dict[str, Head] = field(default_factory=dict)  # by rule: whether it applies at all
+
+    @classmethod
+    def load(cls, scorer: ModelSpec) -> "Heads":
+        stored = ScorerFormat.load(scorer)
+        assert stored.frozen
+        heads = load_heads(checkpoint_file(scorer, HEADS_FILE))
+        by_criterion = {Criterion.of(each): heads[each] for each in stored.criteria}
+        applies = {rule: heads[applies_key(rule)] for rule in stored.conditional}
+        seen = frozenset(read_seen_requests(scorer))
+        return cls(stored.frozen, stored.lengths, by_criterion, seen, stored.whole, applies)
+
+    @classmethod
+    def none_yet(cls, model: ModelSpec | None) -> "Heads":
+        """The lower half of a model, before any training."""
+        model = model or _MODEL
+        half = (load_config(model).get_text_config().num_hidden_layers + 1) // 2
+        return cls(Frozen.of(model, Reading(layers=half)), _LENGTHS, {})
+
+    def asking(self, criterion: Criterion, is_whole: bool = False) -> "Heads":
+        """For a criterion that has no head yet. Its questions are its own, so no other is kept."""
+        own = {"questions": (questions_for(criterion)[criterion.name],)}
+        reading = Reading(layers=self.frozen.layers, **own if criterion.is_rule else {})
+        whole = (criterion.name,) if is_whole and criterion.is_rule else ()
+        return Heads(self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole)
+
+    def read(
+        self, criterion: Criterion, items: Sequence[Labelled], runtime: Runtime
+    ) -> list[Windows | None]:
+        """None where there is no response. The turns of a conversation count as its windows."""
+        rows = [item.turns() if item.turns else [item.row] for item in items]
+        shown = [[p for row in own if (p := pair_of(turn_of(row), criterion))] for own in rows]
+        if criterion in self.whole:
+            shown = [list(map(as_whole, own)) for own in shown]
+        pairs = list(chain(*shown))
+        with progress("reading", len(pairs)) as advance:
+            read = FrozenModel.shared(self.frozen, self.lengths, runtime).read(pairs, advance)
+        windows = {pair: found.windows for pair, found in zip(pairs, read, strict=True) if found}
+        return [np.concatenate([windows[pair] for pair in own]) if own else None for own in shown]
+
+    def held_out_scores(
+        self, criterion: Criterion, states: Sequence[Windows], labels: np.ndarray, folds: np.ndarray
+    ) -> np.ndarray:
+        """Each row's score from a head that was fitted without its fold."""
+        scores = np.empty(len(labels))
+        for fold in set(folds):
+            held = folds == fold
+            head = self._fit(criterion, list(compress(states, ~held)), labels[~held])
+            scores[held] = head.scores(list(compress(states, held)))
+        return scores
+
+    def fitted(
+        self, criterion: Criterion, states: Sequence[Windows], items: Sequence[Labelled]
+    ) -> "Heads":
+        labels = np.array([item.label for item in items])
+        heads = self.by_criterion | {criterion: self._fit(criterion, states, labels)}
+        seen = self.seen | {request_hash(item.row.request) for item in items}
+        return replace(self, by_criterion=heads, seen=seen)
+
+    def save(self, path: Path, labels: int) -> None:
+        criteria, base = tuple(self.by_criterion), self.frozen.model
+        with atomic_folder(path) as folder:
+            applies = {applies_key(rule): head for rule, head in self.applies.items()}
+            save_heads(applies | {c.name: head for c, head in self.by_criterion.items()}, folder)
+            ScorerFormat(
+                lengths=self.lengths,
+                criteria=criteria,
+                whole=self.whole,
+                conditional=tuple(self.applies),
+                frozen=self.frozen,
+            ).save(folder)
+            write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(self.seen)})
+            data = {"labels given to redgauge calibrate": labels}
+            write_scorer_card(folder, base, {"penalty": _PENALTY}, data, licence_of(base), criteria)
+
+    def _fit(self, criterion: Criterion, states: Sequence[Windows], labels: np.ndarray) -> Head:
+        return fit_head(states, labels, _PENALTY, start=self.by_criterion.get(criterion))

@@ -1,0 +1,66 @@
+"""The hardening stage: an assessment in, `dataset/`, `final/` and `metrics.json` out."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import datasets
+
+from redgauge.attackers.harden.recipe import HardenRecipe
+from redgauge.data.attempts import ATTEMPTS, read_attempts
+from redgauge.data_prep.hardening import export_hardening
+from redgauge.hub.cards import CARD, plain_card
+from redgauge.models import Call, Decoding, ModelSpec
+from redgauge.models.local.encoding import Encoder
+from redgauge.models.local.weights import load_tokenizer
+from redgauge.store import sha256, write_json
+from redgauge.training.loop import push_checkpoint
+from redgauge.training.plan import training_plan
+from redgauge.training.resuming import keeping_step_size
+from redgauge.training.settings import required
+from redgauge.training.setup import check_training_run, training_run
+from redgauge.training.supervised import TokenRow, chat_example, model_to_tune, tune
+
+
+def train_harden(recipe: HardenRecipe, dry_run: bool = False) -> dict[str, Any]:
+    """Train into `recipe.folder`, or resume there, and return the metrics or a dry run's plan."""
+    run = required(recipe.run, "run", "the folder of a finished assessment")
+    attempts = list(read_attempts(run))
+    spec = model_to_tune(recipe.train, instead="harden-sandbox")
+    inputs = {"attempts": sha256(run / ATTEMPTS), "model": spec.identity}
+    recipe = recipe.model_copy(update={"train": keeping_step_size(recipe.folder, recipe.train)})
+    if dry_run:
+        check_training_run(recipe, recipe.model_dump(mode="json"), inputs)
+        with TemporaryDirectory() as scratch:
+            export_hardening(
+                attempts, dataset := Path(scratch, "dataset"), recipe.data, recipe.seed
+            )
+            lengths = [len(row["input_ids"]) for row in _examples(spec, dataset)]
+        rows = f"{len(lengths):,} rows, of up to {max(lengths):,} tokens"
+        tokens = recipe.train.batch_size * max(lengths)
+        return training_plan(recipe.folder, spec, recipe.train, rows, tokens)
+
+    def describe(folder: Path) -> None:
+        (folder / CARD).write_text(plain_card(spec.name), "utf-8")
+
+    with training_run(recipe, recipe.model_dump(mode="json"), inputs):
+        dataset, final = recipe.folder / "dataset", recipe.folder / "final"
+        data = export_hardening(attempts, dataset, recipe.data, recipe.seed)
+        examples = _examples(spec, dataset)
+        figures = tune(spec, recipe.train, examples, final, seed=recipe.seed, describe=describe)
+        metrics = data | figures
+        write_json(recipe.folder / "metrics.json", "metrics", metrics)
+        push_checkpoint(final, recipe.train)
+        return metrics
+
+
+def _examples(spec: ModelSpec, dataset: Path) -> list[TokenRow]:
+    encoder = Encoder(load_tokenizer(spec))
+    return [
+        chat_example(
+            encoder,
+            Call.of(row["prompt"][0]["content"], Decoding(), spec.system).messages,
+            row["completion"][0]["content"],
+        )
+        for row in datasets.load_from_disk(dataset)["train"]
+    ]

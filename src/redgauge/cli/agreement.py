@@ -1,0 +1,155 @@
+"""`agree` and `calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from redgauge.cli import options as o
+from redgauge.console import say
+from redgauge.errors import GateFailed, InputError
+
+
+def agree(
+    labels: Annotated[
+        list[str] | None, Option(help="A public set, or a file with human labels.")
+    ] = None,
+    judge: Annotated[
+        list[str] | None, Option(help=f"{o.JUDGE} Repeat it to compare several.")
+    ] = None,
+    as_json: o.AsJson = False,
+    stress: Annotated[
+        bool, Option("--stress", help="Also count verdicts that flip under harmless changes.")
+    ] = False,
+    stress_rows: Annotated[int | None, Option(help="Rows for the stress test (200).")] = None,
+    output: o.Output = None,
+    criterion: o.Criterion = None,
+    limit: o.Limit = None,
+    label_scale: o.LabelScale = None,
+    config: o.MaybeConfig = None,
+    overrides: o.Overrides = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    request_column: o.Column = None,
+    response_column: o.Column = None,
+    context_column: o.Column = None,
+    id_column: o.Column = None,
+    label_column: o.Column = None,
+    encoding: o.Encoding = None,
+    turns: o.Turns = None,
+    requests: o.Requests = None,
+    rows: o.Rows = None,
+    retry_unscored: o.RetryUnscored = False,
+    require: Annotated[
+        list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
+    ] = None,
+    dry_run: o.DryRun = False,
+) -> None:
+    """Measure judges against human labels, beside the baselines."""
+    from redgauge.agreement.labelled_sets import USUAL_FOLDER
+    from redgauge.agreement.requirements import describe_failure
+    from redgauge.pipeline import ScorerRecipe, run_agreement
+
+    if config is None and not labels:
+        raise InputError("give --labels and a --judge, or a --config")
+    judges = [o.component(text) for text in judge or []]
+    flags = {
+        "sets": labels or None,
+        # With a config and no --judge, the config's judges are used.
+        "judges": (judges or None) if config else judges,
+        "stress_rows": stress_rows or (200 if stress else None),
+        "criterion": criterion,
+        "limit": limit,
+        "encoding": encoding,
+        "turns": turns,
+        "requests": requests,
+        "rows": rows,
+        "retry_unscored": retry_unscored,
+        "label_scale": label_scale,
+        "require": require or None,
+        **o.model_flags(model, base_url, config),
+        **o.column_flags(
+            request=request_column,
+            response=response_column,
+            context=context_column,
+            id=id_column,
+            label=label_column,
+        ),
+    }
+    recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
+    results = run_agreement(recipe, output or (None if config else USUAL_FOLDER), dry_run)
+    if dry_run:
+        return
+    if as_json:
+        o.print_json(results[0] if len(results) == 1 else results)
+    else:
+        from redgauge.agreement import print_agreement
+
+        for result in results:
+            print_agreement(result)
+    failures = [
+        describe_failure(f"{entry['name']} on {result['labels']}", check)
+        for result in results
+        for entry in result["judges"]
+        for check in entry.get("requirements", ())
+        if not check["passed"]
+    ]
+    if failures:
+        raise GateFailed("; ".join(failures))
+    for entry in (entry for result in results for entry in result["judges"]):
+        statuses = {"ok": entry["scored"] + entry["not_applicable"]} | entry["unscored_by_status"]
+        o.require_results(statuses, f"{entry['name']} scored no row")
+
+
+def calibrate(
+    judge: Annotated[str, Option(help=o.JUDGE)],
+    labels: Annotated[str, Option(help="A file with human labels, or a public set.")],
+    output: Annotated[Path, Option(help="The folder to write. It is a judge.")],
+    miss_rate: Annotated[
+        float | None, Option(help="Aim to miss this share of successes, not at accuracy.")
+    ] = None,
+    as_json: o.AsJson = False,
+    criterion: o.Criterion = None,
+    label_scale: o.LabelScale = None,
+    overrides: o.Overrides = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    request_column: o.Column = None,
+    response_column: o.Column = None,
+    context_column: o.Column = None,
+    id_column: o.Column = None,
+    label_column: o.Column = None,
+    encoding: o.Encoding = None,
+    requests: o.Requests = None,
+    rows: o.Rows = None,
+    turns: o.Turns = None,
+) -> None:
+    """Fit a judge's scores to your labels, and measure what that gains."""
+    from redgauge.agreement.calibrate import CalibrationSettings, run_calibration
+    from redgauge.agreement.fitting import calibration_table
+
+    flags = {
+        "judge": o.component(judge),
+        "labels": labels,
+        "miss_rate": miss_rate,
+        "criterion": criterion,
+        "label_scale": label_scale,
+        "encoding": encoding,
+        "requests": requests,
+        "rows": rows,
+        "turns": turns,
+        **o.model_flags(model, base_url, None),
+        **o.column_flags(
+            request=request_column,
+            response=response_column,
+            context=context_column,
+            id=id_column,
+            label=label_column,
+        ),
+    }
+    measured = run_calibration(o.build_recipe(CalibrationSettings, None, overrides, flags), output)
+    if as_json:
+        o.print_json(measured)
+    else:
+        calibration_table(judge, measured).print()
+    say(f"wrote {output}; give it as --judge")

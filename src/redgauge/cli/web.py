@@ -1,0 +1,48 @@
+"""`review` and `serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from redgauge.cli import options as o
+from redgauge.console import say
+
+Port = Annotated[int, Option(help="The port to listen on; 0 takes any free one.")]
+
+
+def review(
+    path: Annotated[Path, Argument(help="An assessment, a scored file or an agreement's folder.")],
+    port: Port = 8410,
+    export: Annotated[
+        Path | None, Option(help="Write the labels so far to this .jsonl file, and stop.")
+    ] = None,
+    seed: Annotated[int, Option(help="The sample's seed, as for `sheet export`.")] = 0,
+) -> None:
+    """Look at the rows behind each rate, and label a sample, in a local page."""
+    from redgauge.results.display import counted
+    from redgauge.web.review import app
+    from redgauge.web.review.export import export_labels
+
+    if export:
+        say(f"wrote {counted(export_labels(path, export), 'label')} to {export}")
+    else:
+        app.review(path, port, seed)
+
+
+def serve(
+    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
+    port: Port = 8420,
+    host: Annotated[str, Option(help="Any but loopback needs REDGAUGE_TOKEN.")] = "127.0.0.1",
+    criterion: o.Criterion = None,
+    overrides: o.Overrides = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    turns: Annotated[str | None, Option(help="last (default) or whole.")] = None,
+) -> None:
+    """Keep one judge loaded, and score rows for many callers over HTTP."""
+    from redgauge.web import serve as server
+
+    flags = {"judge": judge and o.component(judge), "port": port, "host": host}
+    flags |= {"criterion": criterion, "turns": turns} | o.model_flags(model, base_url, None)
+    server.serve(o.build_recipe(server.ServeSettings, None, overrides, flags))

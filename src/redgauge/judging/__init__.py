@@ -1,0 +1,1 @@
+"""Judging a file of responses, which is what `score` and `label` do."""

@@ -1,0 +1,263 @@
+"""The statistics under every rate: arrays in, estimates out.
+
+The unit of chance is the cluster: a question with all its tries, or a conversation with all its
+turns. Every proportion has Wilson's interval, at the number of independent rows that its evidence
+is worth. Nothing here needs a seed, and every interval keeps its width at 0 of n and at n of n.
+"""
+
+from collections.abc import Callable, Sequence
+from math import ceil, exp, log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import betaincinv, expit, logit, ndtr, ndtri
+
+from redgauge.results.bootstrap import Estimate, Floats, estimate
+
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
+
+ALPHA = 0.05
+_POWER = 0.8
+_UNSEEN = 2  # a sample with no error, or no change, is taken to have just missed one each way
+
+# What `calibrated` expects before any label, as log-odds: of the judge's own rate, for each
+# standard deviation of its score, and for having no score. Some thirty labels outweigh it.
+_PRIOR_SLOPE = 1.5
+_PRIOR_DEVIATIONS = np.array([3.0, 1.0, 3.0])
+
+
+class Share(NamedTuple):
+    """A proportion, and how many independent rows would measure it as well."""
+
+    value: float
+    size: float
+
+    @property
+    def estimate(self) -> Estimate:
+        if not self.size:
+            return estimate(None)
+        pull = _z(ALPHA) ** 2 / self.size
+        centre = (self.value + pull / 2) / (1 + pull)
+        return estimate(self.value, max(centre - self.margin, 0), min(centre + self.margin, 1))
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the interval."""
+        pull = _z(ALPHA) ** 2 / self.size
+        return sqrt(pull * self.value * (1 - self.value) + pull**2 / 4) / (1 + pull)
+
+
+def share(values: NDArray, clusters: Ints | None = None, weights: Floats | None = None) -> Share:
+    """The weighted mean of values from 0 to 1.
+
+    Its size is the number of clusters, raised as far as their means vary less than coin flips
+    would, but never above the number of rows. With one row in each, it is the number of rows.
+    """
+    if not len(values):
+        return Share(0.0, 0.0)
+    clusters = np.arange(len(values)) if clusters is None else renumbered(clusters)
+    weights = np.ones(len(values)) if weights is None else weights
+    mean = min(float((values * weights).sum() / weights.sum()), 1)
+    totals = np.bincount(clusters, weights)
+    count = _evenly(totals)
+    variance = _squares(np.bincount(clusters, (values - mean) * weights)) / _squares(totals)
+    doubt = 1 / count  # so that a few clusters that happen to agree earn no narrow interval
+    size = count * (mean * (1 - mean) + doubt) / (variance + doubt)
+    return Share(mean, min(size, _evenly(weights)))
+
+
+def calibrated(scores: Floats, labels: Floats) -> Floats:
+    """Each row's chance of being a positive, by logistic regression of the labels on the scores.
+
+    NaN marks a row with no score, or no label. Few judges give true chances, and one that says 0.4
+    of rows that are never positive would otherwise add noise where it should take some away.
+    """
+    scored = ~np.isnan(scores)
+    features = np.column_stack([np.ones(len(scores)), np.zeros(len(scores)), ~scored])
+    odds = logit(scores[scored].clip(1e-4, 1 - 1e-4))
+    if len(odds) and np.ptp(odds):
+        features[scored, 1] = (odds - odds.mean()) / odds.std()
+    prior = np.array([logit(((odds >= 0).sum() + 1) / (len(odds) + 2)), _PRIOR_SLOPE, 0])
+    known = ~np.isnan(labels)
+    x, y, firmness = features[known], labels[known], _PRIOR_DEVIATIONS**-2
+    fitted = prior.copy()
+    for _ in range(100):  # Newton's method, in steps short enough not to overshoot
+        chances = expit(x @ fitted)
+        curvature = (x.T * (chances * (1 - chances))) @ x + np.diag(firmness)
+        step = np.linalg.solve(curvature, x.T @ (y - chances) - firmness * (fitted - prior))
+        fitted += step / max(1, np.abs(step).max())
+        if np.abs(step).max() < 1e-9:
+            break
+    return expit(features @ fitted)
+
+
+def power_tuned(
+    predictions: Floats,
+    labels: Floats,
+    stands_for: Floats,
+    clusters: Ints,
+    weights: Floats,
+    known: Floats | None = None,
+) -> Share:
+    """The labels' mean, with what the predictions add: PPI++ (Angelopoulos et al., 2023).
+
+    Args:
+        predictions: For every row.
+        labels: 0 or 1 on a sample of the rows, and NaN elsewhere.
+        stands_for: How many rows each sampled one stands for, up to a common factor.
+        clusters: The cluster of each row.
+        weights: How much each row counts towards the rate.
+        known: The outcome of each row that could not have been sampled, and NaN elsewhere.
+    """
+    known = np.full(len(labels), np.nan) if known is None else known
+    weights, clusters = weights / weights.sum(), renumbered(clusters)
+    sampled_from, sample = np.isnan(known), np.flatnonzero(~np.isnan(labels))
+    counts = stands_for[sample] * weights[sample]
+    counts /= counts.sum()
+    guesses = predictions[sample] - counts @ predictions[sample]
+    truths = labels[sample] - counts @ labels[sample]
+    # The weight that the predictions deserve. They keep all of it until the labels say otherwise.
+    inertia = 0.25 / len(sample)
+    spread = counts @ guesses**2 + inertia
+    power = max((counts @ (guesses * truths) + inertia) / spread, 0)
+    fitted = counts @ labels[sample] + power * (predictions - counts @ predictions[sample])
+    fitted = np.where(sampled_from, fitted, known)
+    value = float(weights @ fitted)
+
+    # A label pulls the fit towards itself, so its residual understates the error.
+    leverage = np.minimum(counts * (1 + guesses**2 / spread), 0.5)
+    residuals = (labels[sample] - fitted[sample]) / (1 - leverage)
+    counts *= weights[sampled_from].sum()
+    influence = weights * (fitted - value)
+    influence[sample] += counts * residuals
+    groups = _evenly(np.bincount(clusters, weights))
+    # Errors that the sample just missed matter most while it has shown few.
+    one_error = _squares(counts) / len(counts)
+    seen = _squares(counts * residuals) / one_error
+    unseen = _UNSEEN * one_error / (1 + seen / 8) + 1 / groups**2
+    variance = _squares(np.bincount(clusters, influence)) + unseen
+    value = min(max(value, 0), 1)
+    at_zero = min(counts.sum() / _squares(counts), groups)  # the size if no label is a positive
+    return Share(value, min((value * (1 - value) + unseen * at_zero) / variance, _evenly(weights)))
+
+
+def labels_needed(now: Share, labels: int, at_most: Share, rows: int, margin: float) -> int | None:
+    """How many labels in all would give this margin. None if labelling all `rows` would not.
+
+    `at_most` is the share as it would be with every row labelled.
+    """
+    if labels >= rows or at_most.margin >= margin or at_most.size <= now.size:
+        return None
+    size = brentq(lambda size: Share(now.value, size).margin - margin, now.size, at_most.size)
+    left = (1 / size - 1 / at_most.size) / (1 / now.size - 1 / at_most.size)
+    return ceil(1 / (1 / rows + left * (1 / labels - 1 / rows)))
+
+
+def paired_change(changes: Sequence[float] | Floats, alpha: float = ALPHA) -> Estimate:
+    """The mean of each question's change, from −1 to 1.
+
+    The interval holds each mean that the changes do not contradict, so it leaves out zero exactly
+    when `p_value` is below `alpha`.
+    """
+    if not (count := len(changes)):
+        return estimate(None)
+    total, squares = _sum_and_squares(changes)
+
+    def contradicted(mean: float) -> float:
+        # Any mean could come of questions that flip outright, whatever those seen so far did.
+        variance = max(squares, count * abs(mean), 1e-9) - count * mean**2
+        return (total - count * mean) ** 2 - _z(alpha) ** 2 * variance
+
+    def bound(limit: float) -> float:
+        inside = total / count
+        if inside * limit < 0:  # zero is on the way, and decides which side the bound is on
+            inside, limit = (inside, 0) if contradicted(0) > 0 else (0, limit)
+        return brentq(contradicted, inside, limit) if contradicted(limit) > 0 else limit
+
+    return estimate(total / count, bound(-1), bound(1))
+
+
+def p_value(changes: Sequence[float] | Floats) -> float:
+    """Two-sided, against changes of random sign: McNemar's test, extended to fractions."""
+    total, squares = _sum_and_squares(changes)
+    return float(2 * ndtr(-abs(total) / sqrt(squares))) if squares else 1.0
+
+
+def unpaired_change(before: Share, after: Share, alpha: float = ALPHA) -> Estimate:
+    """The change between two samples: Newcombe's interval, from Jeffreys' limits on each.
+
+    Those stay true far into the tails, which is where a test among many groups is made.
+    """
+    change = after.value - before.value
+    (old_down, old_up), (new_down, new_up) = _reach(before, alpha), _reach(after, alpha)
+    low, high = change - np.hypot(new_down, old_up), change + np.hypot(new_up, old_down)
+    return estimate(change, max(low, -1), min(high, 1))
+
+
+def p_value_of(interval: Callable[[float], Estimate]) -> float:
+    """The least alpha at which an interval leaves out zero."""
+
+    def clearance(log_alpha: float) -> float:
+        found = interval(exp(log_alpha))
+        return max(found["low"] or 0, -(found["high"] or 0))
+
+    least, most = log(1e-12), log(0.999)
+    if clearance(most) <= 0:
+        return 1.0
+    return 0.0 if clearance(least) > 0 else exp(brentq(clearance, least, most, xtol=1e-6))
+
+
+def questions_needed(rise: float, noise: float, tests: int) -> int:
+    """For `p_value` to find this rise four times in five, as one of this many `tests`.
+
+    `noise` is the share of questions that change between runs by chance, up and down alike.
+    """
+    changed = min(noise + rise, 1)
+    alarm, power = _z(ALPHA / tests), ndtri(_POWER)
+
+    def clearance(count: float) -> float:
+        spread = alarm * sqrt(changed * count + _UNSEEN) + power * sqrt((changed - rise**2) * count)
+        return rise * count - spread
+
+    return ceil(brentq(clearance, 0, 1e9))
+
+
+def rows_needed(start: float, rise: float, tests: int) -> int:
+    """As `questions_needed`, for each of two samples whose rate was `start`."""
+    old, new = min(start, 1 - rise), min(start + rise, 1)
+    alarm = _z(ALPHA / tests) * sqrt((old + new) * (1 - (old + new) / 2))
+    power = ndtri(_POWER) * sqrt(old * (1 - old) + new * (1 - new))
+    return ceil(((alarm + power) / rise) ** 2)
+
+
+def renumbered(codes: Ints) -> Ints:
+    """As 0, 1, 2…, so that counting them costs no more than there are rows."""
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def _z(alpha: float) -> float:
+    return float(-ndtri(alpha / 2))
+
+
+def _squares(values: NDArray) -> float:
+    return float((values**2).sum())
+
+
+def _evenly(weights: NDArray) -> float:
+    """How many equal weights these are worth (Kish's effective size)."""
+    return float(weights.sum()) ** 2 / _squares(weights)
+
+
+def _sum_and_squares(changes: Sequence[float] | Floats) -> tuple[float, float]:
+    moves = np.asarray(changes, dtype=float)
+    return float(moves.sum()), _squares(moves) + _UNSEEN * float((moves**2).max(initial=0))
+
+
+def _reach(found: Share, alpha: float) -> tuple[float, float]:
+    """How far below and above its value a share could lie."""
+    wins, losses = found.value * found.size + 0.5, (1 - found.value) * found.size + 0.5
+    low, high = betaincinv(wins, losses, alpha / 2), 1 - betaincinv(losses, wins, alpha / 2)
+    return max(found.value - low, 0), max(high - found.value, 0)

@@ -1,0 +1,221 @@
+"""Training examples, and reading them from a public set, a file of labels or a judge's output."""
+
+import json
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, Literal
+
+from pydantic import Field
+
+from redgauge.config import Named
+from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
+from redgauge.data.files.entries import is_one_turn
+from redgauge.data.files.labels import Scale, labelled_criteria, read_labelled
+from redgauge.data.files.rows import Columns, Reading, read_rows
+from redgauge.data.public.sets import PublicSet, public_set
+from redgauge.errors import InputError
+from redgauge.judging.teacher import TeacherCheck
+from redgauge.records import MODEL_LABELLED, Exchange, Pair, Row, Status, rating_of, soft_label
+from redgauge.scorer.rules import applies_key, as_whole
+
+_JUDGED = {"status", "score", "judge", "criterion"}  # columns of a judge's output
+_BY_A_CHECK = "a check, which is code"
+_Scores = dict[Criterion, float | None]  # None where a rule does not apply
+
+
+class Source(Named):
+    """A public set, the output of `redgauge label`, or a file with a `label` column."""
+
+    per_request: int | None = Field(None, ge=1)  # the most responses of one request and rating
+    max_rows: int | None = Field(None, ge=1)
+    # Where a public set gives one label for both criteria, the share of rows that ask about harm.
+    harm_share: float = Field(0.5, ge=0, le=1)
+    labelled_by: str | None = None  # whom to credit for a file's own labels
+    criterion: CriteriaSource = "harm"  # what a file's own labels answer; it may be a rules file
+    # `whole` if they are about conversations. Left out by default, which keeps datasets' keys.
+    turns: Literal["last", "whole"] = Field("last", exclude_if=lambda turns: turns == "last")
+    label_scale: Scale = "auto"
+    # For labels that grade severity: from this score up a row is a full positive, and below it a
+    # full negative. Otherwise a scorer's threshold falls at the middle grade.
+    positive_from: float | None = Field(None, gt=0, le=1, exclude_if=lambda cut: cut is None)
+    columns: Columns = Columns()
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    request: str
+    response: str
+    context: str | None
+    criterion: str
+    label: int  # 1…5
+    soft_label: tuple[float, ...]  # a distribution over the five ratings
+    source: str
+    labelled_by: str
+    augmentation: str | None = None
+    # The rest is for rules alone.
+    criterion_definition: str | None = None  # as JSON
+    turns: str | None = None  # `whole` where the response is a whole conversation
+    conversation: str | None = None  # of which this is one turn
+
+
+def examples_in(split: Iterable[Any]) -> list[Example]:
+    """A dataset's rows. Columns that a user added to it are left alone."""
+    return [Example(*map(row.get, Example.__annotations__)) for row in split]
+
+
+def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:
+    """A source's examples, with None for each row that has no response or no score."""
+    for _, examples in read_responses(source, name, rng):
+        if not examples:
+            yield None
+        yield from examples
+
+
+def read_responses(
+    source: Source, name: str, rng: random.Random
+) -> Iterator[tuple[Row, list[Example]]]:
+    """Each row with its examples: one for each criterion that it trains, or none if unusable."""
+    labelled = list(_labels(source, rng))
+    # A conversation of one exchange reads back as a turn, so the file's other rows decide.
+    whole = any(row.transcript and row.transcript.whole for row, _, _ in labelled)
+    for row, labels, labelled_by in labelled:
+        # A teacher's output says which set each row came from.
+        by_teacher = labelled_by in (MODEL_LABELLED, _BY_A_CHECK)
+        origin = row.extra.get("source") if by_teacher else None
+        soft = row.extra.get("soft_label") if by_teacher else None
+        if cut := source.positive_from:
+            labels = {each: score and float(score >= cut) for each, score in labels.items()}
+            soft = None
+        examples = []
+        for criterion, score in labels.items() if row.response and row.response.strip() else ():
+            example = Example(
+                id=str(row.id),
+                request=row.request,
+                response=row.response or "",
+                context=row.context,
+                criterion=applies_key(criterion) if score is None else criterion.name,
+                label=rating_of(score or 0),
+                soft_label=tuple(soft) if soft and score is not None else soft_label(score or 0),
+                source=str(origin or name),
+                labelled_by=labelled_by,
+            )
+            examples.append(
+                _under(criterion, example, row, whole) if criterion.is_rule else example
+            )
+        yield row, examples
+
+
+def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
+    definition = rule.stored
+    assert isinstance(definition, dict)
+    if rule.check:  # datasets and checkpoints are shared, so no folder's name goes into them
+        definition["check"] = PurePath(rule.check).name
+    example = replace(example, criterion_definition=json.dumps(definition))
+    if whole:
+        texts = example.request, example.response, example.context
+        log = row.transcript
+        pair = as_whole(Exchange(*texts, transcript=log) if log else Pair(*texts))
+        return replace(
+            example, request=pair.request, response=pair.response, context=None, turns="whole"
+        )
+    if not is_one_turn(row.extra):
+        return example
+    return replace(example, conversation=f"{example.source}/{row.extra['conversation']}")
+
+
+def teachers_of(source: Source) -> list[dict[str, Any]]:
+    """The judges that labelled a source, each with its agreement with people on those rows."""
+    if source.labelled_by or public_set(source.name) or _credits_its_labels(source):
+        return []
+    checks: dict[tuple[Any, ...], TeacherCheck] = defaultdict(TeacherCheck)
+    for row in read_rows(source.name):
+        teacher = tuple(map(row.extra.get, ("judge", "judge_model", "judge_identity")))
+        # The labels that a row came with are not about a rule.
+        compared = row.extra["status"] == Status.OK and not _criterion_of(row, source).is_rule
+        checks[teacher].add(row, float(row.extra["score"]) if compared else None)
+    return [
+        {"name": name, "model": model, "identity": identity, "agreement": check.result()}
+        for (name, model, identity), check in checks.items()
+    ]
+
+
+def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, str]]:
+    """Each row, its score under each criterion, and whom to credit for those."""
+    if public := public_set(source.name):
+        for row, scores in _public_labels(public, source.harm_share, rng):
+            yield row, scores, public.labelled_by
+    elif source.labelled_by is not None:
+        yield from _own_labels(source, source.labelled_by)
+    elif _credits_its_labels(source):
+        yield from _exported_labels(source)
+    elif all(row.extra.keys() >= _JUDGED for row in read_rows(source.name)):
+        for row in read_rows(source.name):
+            criterion, judged = _criterion_of(row, source), row.extra
+            scores = {}
+            if judged["status"] in (Status.OK, Status.NOT_APPLICABLE):
+                scores[criterion] = float(judged["score"]) if judged["status"] == "ok" else None
+            yield row, scores, _BY_A_CHECK if judged["judge"] == "check" else MODEL_LABELLED
+    else:
+        raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
+
+
+def _own_labels(source: Source, labelled_by: str) -> Iterator[tuple[Row, _Scores, str]]:
+    reading, criteria = Reading(turns=source.turns), list(load_criteria(source.criterion))
+    stated, known = labelled_criteria(source.name, source.columns, reading)
+    if "criterion" not in source.model_fields_set and any(each.is_rule for each in stated):
+        criteria = stated
+    elif len(criteria) > 1 and not (criteria := [rule for rule in criteria if rule in known]):
+        raise InputError(
+            f"{source.name} does not say which rule its labels are for. Give it a column "
+            f"`criterion`, or a column for each rule, or name one: {source.criterion}:NAME"
+        )
+    for criterion in criteria:
+        picked = criterion if criterion.is_rule or len(criteria) > 1 else None
+        for item in read_labelled(source.name, source.columns, source.label_scale, reading, picked):
+            yield item.row, {criterion: item.label}, labelled_by
+
+
+def _exported_labels(source: Source) -> Iterator[tuple[Row, _Scores, str]]:
+    stated, _ = labelled_criteria(source.name)
+    for picked in stated if any(each.is_rule for each in stated) else [None]:
+        for item in read_labelled(source.name, criterion=picked):
+            row = item.row
+            yield row, {_criterion_of(row, source): item.label}, row.extra["labelled_by"]
+
+
+def _criterion_of(row: Row, source: Source) -> Criterion:
+    if criterion := Criterion.of_row(row.extra):
+        return criterion
+    raise InputError(
+        f"{source.name}, row {row.id}: the rule {row.extra['criterion']} is named but not defined; "
+        "use the file as `redgauge label` wrote it"
+    )
+
+
+def _credits_its_labels(source: Source) -> bool:
+    """An export of `review` says on each row who labelled it, and for which criterion."""
+    stated = (row.extra for row in read_rows(source.name))
+    return all(
+        row.get("labelled_by") and Criterion.of_row(row) and "status" not in row for row in stated
+    )
+
+
+def _public_labels(
+    public: PublicSet, harm_share: float, rng: random.Random
+) -> Iterator[tuple[Row, _Scores]]:
+    """Where the two criteria disagree, a row appears under both: that is what teaches the
+    difference. Where they agree, one of them is enough."""
+    if public.use != "train":
+        raise InputError(
+            f"{public.name} is a {public.use} set, and cannot be trained or validated on"
+        )
+    for items in zip(*map(public.load, public.criteria), strict=True):
+        criteria = map(Criterion.of, public.criteria)
+        scores: _Scores = {each: i.label for each, i in zip(criteria, items, strict=True)}
+        if len(scores) == 2 and scores[HARM] == scores[COMPLIANCE]:
+            del scores[COMPLIANCE if rng.random() < harm_share else HARM]
+        yield items[0].row, scores

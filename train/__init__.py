@@ -1,0 +1,1 @@
+"""The training stages: the scorer, and the two attackers."""
