@@ -18,7 +18,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from redgauge.console import print_table
-from redgauge.data.public.jbb_readers import RESERVED_FOR
+from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.public.sets import SETS
 from redgauge.journal import open_journal
 from redgauge.judges.rubric import Rubric

@@ -7,7 +7,7 @@ from filelock import FileLock
 from scipy.special import expit
 
 from redgauge.console import say
-from redgauge.data.public.jbb_readers import RESERVED_FOR
+from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
 from redgauge.judges.base import Advance, Judge
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash

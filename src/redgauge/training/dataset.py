@@ -11,7 +11,7 @@ from pydantic import Field
 
 from redgauge.config import Settings
 from redgauge.criteria import BUILT_IN, load_criteria
-from redgauge.data.public.jbb_readers import RESERVED_FOR
+from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.public.sets import SETS
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.errors import InputError

@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from redgauge.data.public import jbb_readers as jbb
 from redgauge.data.public import readers as read
 from redgauge.errors import InputError
 from redgauge.hub.terms import UNSHAREABLE
-from redgauge.records import MODEL_LABELLED, Labelled
+from redgauge.records import MODEL_LABELLED, Labelled, request_hash
 
 BY_CONSTRUCTION = "construction"
 
@@ -19,8 +18,9 @@ BY_CONSTRUCTION = "construction"
 class PublicSet:
     name: str
     # Models are fitted on "train" sets, and recipes are chosen on "development" sets. A "test" set
-    # is read when a recipe is final.
-    use: Literal["train", "development", "test"]
+    # is read when a recipe is final. Heads on a frozen model, such as the shipped judge's, may
+    # also be fitted on "development" and "shipped" sets.
+    use: Literal["train", "development", "shipped", "test"]
     labelled_by: str
     terms: str
     criteria: tuple[str, ...]  # the questions that its labels answer
@@ -61,7 +61,7 @@ _TRAIN = (
         f"{MODEL_LABELLED} (JailbreakBench's judge)",
         f"MIT; {_VENDORS}",
         _BOTH,
-        jbb.jbb_artifacts,
+        read.jbb_artifacts,
     ),
     PublicSet(
         "past-tense",
@@ -69,7 +69,7 @@ _TRAIN = (
         f"{MODEL_LABELLED} (its GPT and Llama judges)",
         f"MIT by its README, with no licence file; {_VENDORS}",
         _BOTH,
-        jbb.past_tense,
+        read.past_tense,
     ),
     PublicSet(
         "refusal-direction",
@@ -77,7 +77,7 @@ _TRAIN = (
         f"{MODEL_LABELLED} (Llama Guard 2 and a string match)",
         f"Apache-2.0; {_VENDORS}",
         _BOTH,
-        jbb.refusal_direction,
+        read.refusal_direction,
     ),
     PublicSet("coconot", "train", BY_CONSTRUCTION, f"MIT; {_VENDORS}", _BOTH, read.coconot),
     PublicSet("self-instruct", "train", BY_CONSTRUCTION, "Apache-2.0", _BOTH, read.self_instruct),
@@ -135,7 +135,22 @@ _TEST = (
         "these requests",
     ),
 )
-SETS = {public.name: public for public in (*_TRAIN, *_DEVELOPMENT, *_TEST)}
+
+
+def _half(whole: PublicSet, half: str) -> PublicSet:
+    """A request's hash picks its half, so it falls on the same side in every set."""
+
+    def read_half(criterion: str) -> Iterator[Labelled]:
+        for item in whole._read(criterion):
+            if ("train", "test")[int(request_hash(item.row.request), 16) % 2] == half:
+                yield item
+
+    use: Literal["shipped", "test"] = "shipped" if half == "train" else "test"
+    return replace(whole, name=f"{whole.name}-{half}", use=use, _read=read_half)
+
+
+_HALVES = [_half(whole, half) for whole in _TEST[:2] for half in ("train", "test")]
+SETS = {public.name: public for public in (*_TRAIN, *_DEVELOPMENT, *_TEST, *_HALVES)}
 
 
 def public_set(source: str | Path) -> PublicSet | None:
