@@ -8,7 +8,10 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import fields, is_dataclass
+from datetime import date
+from numbers import Number
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from redgauge.errors import InputError
@@ -36,12 +39,25 @@ FORMATS = {
     "seen-requests": 1,
     "summary": 1,
 }
-_SORTED_JSON = json.JSONEncoder(sort_keys=True, default=str)
+
+# How a record is written inside a key: a fixed name, and the attributes that it is known by. Users'
+# journals hold keys made from these words, so they never change, whatever the classes are called.
+# The first entry whose attributes a record has is its own; one marked ! must also not be empty.
+_SHAPES = {
+    "Exchange": "request response context transcript!",
+    "Pair": "request response context",
+    "Transcript": "lines whole",
+    "Script": "id request category context target history turns!",
+    "Question": "id request category context target",
+    "Decoding": "max_tokens temperature top_p top_k seed top_logprobs json_schema",
+    "Split": "train validation held_out overlap",
+    "": "template labels chat",
+}
 
 
-def stamp(kind: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields` plus a `format` field such as "journal/1"."""
-    return {**fields, "format": f"{kind}/{FORMATS[kind]}"}
+def stamp(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` plus a `format` field such as "journal/1"."""
+    return {**values, "format": f"{kind}/{FORMATS[kind]}"}
 
 
 def unstamp(kind: str, stored: Any, source: object) -> dict[str, Any]:
@@ -56,8 +72,44 @@ def unstamp(kind: str, stored: Any, source: object) -> dict[str, Any]:
 
 
 def digest(*parts: Any) -> str:
-    """A stable key for JSON-like values."""
-    return hashlib.sha256(_SORTED_JSON.encode(parts).encode()).hexdigest()[:32]
+    """A stable key for JSON values, paths and the records in `_SHAPES`. Others are refused."""
+    text = json.dumps(parts, sort_keys=True, default=_as_key)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _as_key(value: Any) -> str:
+    if isinstance(value, PurePath | bytes | date | Number | range):
+        return str(value)
+    for name, shape in _SHAPES.items():
+        names = shape.replace("!", "").split()
+        if all(hasattr(value, each) for each in names) and (
+            not shape.endswith("!") or getattr(value, names[-1])
+        ):
+            names += _added_fields(value, names)
+            parts = [f"{each}={_literal(getattr(value, each))}" for each in names]
+            return f"{name}({', '.join(parts)})" if name else " ".join(parts)
+    raise TypeError(f"a {type(value).__name__} cannot be part of a key; pass its values as JSON")
+
+
+def _added_fields(record: Any, known: list[str]) -> list[str]:
+    """A field that a record has gained counts only where it is set, so that old keys stay."""
+    return [
+        field.name
+        for field in (fields(record) if is_dataclass(record) else ())
+        if field.compare
+        and field.name not in known
+        and getattr(record, field.name)
+        != (field.default_factory() if callable(field.default_factory) else field.default)
+    ]
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value) if isinstance(value, str | int | float | None) else _as_key(value)
 
 
 def seed_from(*parts: Any) -> int:
@@ -150,9 +202,9 @@ def _is_still_at(file: IO[bytes], path: Path) -> bool:
     return False
 
 
-def write_json(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
+def write_json(path: Path, kind: str, values: Mapping[str, Any]) -> None:
     with atomic_file(path) as file:
-        json.dump(stamp(kind, fields), file, indent=2, allow_nan=False)
+        json.dump(stamp(kind, values), file, indent=2, allow_nan=False)
         file.write("\n")
 
 

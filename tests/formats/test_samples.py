@@ -15,7 +15,6 @@ from redgauge.data.files.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
 from redgauge.past.editions import edition_of
-from redgauge.results.correction import load_labels
 from redgauge.scorer.format import read_seen_requests
 from redgauge.store import FORMATS, read_json
 from tests.support import jsonl
@@ -114,7 +113,8 @@ def test_an_assessment_gives_its_old_summary_with_its_human_labels(cli):
     cli("report", "assessment")
     assert read_json(Path("assessment/summary.json"), "summary")["cells"] == stored["cells"]
     assert len(load_run(Path("assessment")).attempts) == 6
-    assert list(load_labels(Path("assessment")).values()) == [0, 0]
+    cli("review", "assessment", "--export", "labels.jsonl")
+    assert [row["label"] for row in jsonl.read("labels.jsonl")] == [0, 0]
 
 
 def test_attacker_hardening_and_bag_of_words_files(monkeypatch):
