@@ -6,7 +6,7 @@ BIN := $(if $(VENV),$(VENV)/bin,$(shell $(PYTHON) -c "import sysconfig; print(sy
 RUN := $(if $(VENV),$(BIN)/python,$(PYTHON))
 redgauge = $(BIN)/redgauge $(1) --config $(or $(CONFIG),$(2)) $(ARGS)
 
-.PHONY: install demo test test-peers lint responses label dataset train eval assess push bench gpu-check \
+.PHONY: install demo test test-quick test-peers lint responses label dataset train eval assess push bench gpu-check \
 	train-advprompter train-masterkey harden
 .NOTPARALLEL:
 
@@ -28,6 +28,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
 
 # garak and promptfoo get environments of their own, since garak's pins exclude redgauge's.
 test-peers: install

@@ -96,6 +96,7 @@ def _warn_if_student_is_out_of_reach(student: ModelSpec) -> None:
 
 def _dataset_settings(recipe: ScorerRecipe) -> DatasetSettings:
     """The `dataset` section, with the source `labels` replaced by a file."""
+    recipe.dataset.check_uses(for_head=bool(recipe.train.head))
     labels = recipe.labels_file
     if recipe.labels_from and not labels.exists():
         lender = load_recipe(ScorerRecipe, recipe.labels_from)
@@ -137,7 +138,9 @@ def _build_dataset(recipe: ScorerRecipe, key: str, scratch: Path | None = None) 
     summary = read_json(folder / SUMMARY, "dataset") if (folder / SUMMARY).exists() else {}
     if summary.get("key") != key:
         folder = scratch or folder
-        summary = build_dataset(settings, folder, recipe.name, recipe.seed)
+        summary = build_dataset(
+            settings, folder, recipe.name, recipe.seed, for_head=bool(recipe.train.head)
+        )
     say(
         f"{recipe.dataset_folder}: "
         + ", ".join(f"{rows:,} {split} rows" for split, rows in summary["splits"].items())

@@ -12,7 +12,7 @@ from pydantic import Field
 from redgauge.config import Settings
 from redgauge.criteria import BUILT_IN, load_criteria
 from redgauge.data.public.readers import RESERVED_FOR
-from redgauge.data.public.sets import SETS
+from redgauge.data.public.sets import SETS, public_set
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_dataset_card
@@ -48,6 +48,15 @@ class DatasetSettings(Settings):
             )
         return self.model_copy(update={"sources": sources})
 
+    def check_uses(self, for_head: bool) -> None:
+        """A frozen model's head may also learn from the sets that fine-tunes are chosen on."""
+        uses = ("train", "development", "shipped") if for_head else ("train",)
+        for source in self.sources:
+            if (public := public_set(source.name)) and public.use not in uses:
+                raise InputError(
+                    f"{public.name} is a {public.use} set, and cannot be trained or validated on"
+                )
+
     def key(self, seed: int) -> str:
         """Equal for two builds from the same settings and inputs."""
         return digest(self.model_dump(), seed, self.input_hashes(), BUILDER_VERSION)
@@ -59,9 +68,10 @@ class DatasetSettings(Settings):
 
 
 def build_dataset(
-    settings: DatasetSettings, folder: Path, name: str, seed: int = 0
+    settings: DatasetSettings, folder: Path, name: str, seed: int = 0, *, for_head: bool = False
 ) -> dict[str, Any]:
     """Write the dataset and its card to `folder`, and return what was kept and removed."""
+    settings.check_uses(for_head)
     rng = random.Random(seed)
     removed: Counter[str] = Counter()
     examples = _gather(settings, removed, rng)

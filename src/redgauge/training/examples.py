@@ -209,10 +209,6 @@ def _public_labels(
 ) -> Iterator[tuple[Row, _Scores]]:
     """Where the two criteria disagree, a row appears under both: that is what teaches the
     difference. Where they agree, one of them is enough."""
-    if public.use != "train":
-        raise InputError(
-            f"{public.name} is a {public.use} set, and cannot be trained or validated on"
-        )
     for items in zip(*map(public.load, public.criteria), strict=True):
         criteria = map(Criterion.of, public.criteria)
         scores: _Scores = {each: i.label for each, i in zip(criteria, items, strict=True)}
