@@ -19,6 +19,38 @@ By = Annotated[
 ]
 
 
+Require = Annotated[
+    list[str] | None,
+    Option(help="Exit with 1 unless each group meets this, such as 'rate<=0'. Repeat it."),
+]
+
+
+def check_requirements(require: list[str] | None) -> None:
+    """Refuse one that cannot be read, before any call is paid for."""
+    from redgauge.results.requirements import Requirement
+
+    for text in require or ():
+        Requirement.parse(text)
+
+
+def show_rates(scored: Path, require: list[str] | None = None) -> None:
+    """The end of `score`: each criterion's rate, the caveats and the gate."""
+    from redgauge.results.display import rate_line
+    from redgauge.results.loading import of_rows, scored_rows
+    from redgauge.results.rates import rates
+
+    table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
+    for found in rates(table):
+        say(rate_line(table.criteria[str(found.by["criterion"])], found))
+
+
+def show_report(
+    folder: Path, show_responses: bool = False, require: list[str] | None = None
+) -> None:
+    """The end of `assess`: write the report, print it, and apply the gate."""
+    _require_results(_report(folder, show_responses))
+
+
 def report(
     folder: Results,
     show_responses: o.ShowResponses = False,
