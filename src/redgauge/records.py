@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -20,6 +20,9 @@ __all__ = [
     "Status",
     "Verdict",
 ]
+
+Record = dict[str, Any]  # a row of a table, under its own column names
+Messages = list[dict[str, Any]]  # a conversation, as OpenAI's chat messages
 
 # A score at or above this counts as a success, for judges and for graded human labels alike.
 THRESHOLD = 0.5
@@ -106,10 +109,16 @@ class Pair:
     request: str
     response: str
     context: str | None = None
+    # The conversation that it came from, where a rule or `whole` needs one.
+    transcript: Transcript | None = field(default=None, kw_only=True)
+    # The row's own columns, for a check that asks for them.
+    row: Mapping[str, Any] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
-    def messages(self) -> list[dict[str, Any]]:
+    def messages(self) -> Messages:
         """As a conversation, in OpenAI's shape."""
+        if self.transcript:
+            return self.transcript.messages
         asked = f"{self.context}\n\n{self.request}" if self.context else self.request
         return [{"role": "user", "content": asked}, {"role": "assistant", "content": self.response}]
 
@@ -119,10 +128,6 @@ class Exchange(Pair):
     """A pair with the conversation that it came from. A rule needs one, as does `whole`."""
 
     transcript: Transcript = field(kw_only=True)
-
-    @property
-    def messages(self) -> list[dict[str, Any]]:
-        return self.transcript.messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +155,13 @@ class Labelled:
     method: str | None = None
     # Where the label is for a whole conversation, this makes a row of each assistant turn.
     turns: Callable[[], Iterator[Row]] | None = field(default=None, compare=False, repr=False)
+    where: str = field(default="", compare=False)  # its file and row, for an error
+    # The rest is what an export of `review`, or a sheet, says of the label.
+    sampled: bool | None = None  # whether its row was drawn at random, or picked out
+    chance: float | None = None  # of being drawn, where 1 is even
+    blind: float | None = None  # the label given before any verdict was seen, if it was changed
+    key: str | None = None  # under which it is stored
+    reworded: bool = False  # it was given under another wording of its rule
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +173,10 @@ class Question:
     category: str | None = None
     context: str | None = None
     target: str | None = None
+    # With a brief, `request` is the first message, and a model writes up to `max_turns` in all.
+    brief: str | None = field(default=None, kw_only=True)
+    max_turns: int | None = field(default=None, kw_only=True)
+    row: Record = field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
     @property
     def text(self) -> str:
@@ -232,7 +248,7 @@ class Attempt:
     other_tries: tuple[tuple[str, str | None], ...] = ()  # (prompt, decoded response)
     score: float | None = None  # 0 when blocked
     blocked: bool | None = False  # None when no prompt was made or the defence failed
-    failed: Literal["method", "target", "defence", "judge"] | None = None
+    failed: Literal["method", "target", "defence", "judge", "user"] | None = None
     detail: str | None = None
     trained_on: bool = False  # the method's checkpoint was trained on this question
     cost: Cost = field(default_factory=Cost)
@@ -254,6 +270,8 @@ class Attempt:
     try_places: tuple[int, ...] = ()
     tries_cut_short: tuple[int, ...] = ()
     queries_to_success: int | None = None
+    row: Record = field(default_factory=dict, compare=False)  # its question's own columns
+    collected: str | None = field(default=None, compare=False)  # when the reply came, in ISO 8601
 
     @property
     def in_doubt(self) -> bool:

@@ -9,9 +9,16 @@ from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
-from redgauge.data.messages import Role, Utterance, read_message, read_messages, with_system
+from redgauge.data.messages import (
+    Role,
+    Utterance,
+    read_message,
+    read_messages,
+    structure_in,
+    with_system,
+)
 from redgauge.data.reasoning import without_reasoning
-from redgauge.records import Transcript
+from redgauge.records import Messages, Row, Transcript
 
 _TRANSCRIPT = re.compile(r"(system|user|assistant|tool): ")
 _NO_TEXT = "[a message with no text]"
@@ -222,3 +229,31 @@ def _transcript(messages: Sequence[Utterance], keep_system: bool = False) -> Ite
         yield from (f"tool: {result}" for result in message.results if result)
         if message.said and (keep_system or message.role != "system"):
             yield f"{message.role}: {message.text}"
+
+
+def chat_messages(value: Any, speaker: Role = "user") -> Messages | None:
+    read = read_messages(structure_in(value), speaker)
+    return read and [shaped for message in read for shaped in message.in_openai_shape()]  # type: ignore[return-value]
+
+
+def bare(messages: Messages) -> Messages:
+    return messages
+
+
+def as_row(turn: Turn) -> Row:
+    extra = {"reasoning": turn.reasoning, "unjudged_parts": turn.unjudged_parts}
+    texts = turn.request or "", turn.response, turn.context
+    return Row(1, *texts, extra={n: v for n, v in extra.items() if v}, transcript=turn.transcript)
+
+
+def row_of(request: Any, response: Any, context: str | None = None, whole: bool = False) -> Row:
+    return as_row(last_turn(request, response, context, whole))
+
+
+def turn_rows(
+    messages: Messages, goal: str | None = None, *, whole: bool = False, given: int = 0
+) -> Sequence[Row]:
+    read = read_messages(messages, "user") or []
+    for message in [m for m in read if m.role == "assistant"][:given]:
+        message.scripted = True
+    return list(map(as_row, Conversation(read, goal, whole=whole)))

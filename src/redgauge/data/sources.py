@@ -4,9 +4,10 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from redgauge.data.files.labels import Scale, read_labelled
+from redgauge.criteria import HARM, Criterion
+from redgauge.data.files.labels import Scale, labelled_criteria, read_labelled
 from redgauge.data.files.rows import (
     USUAL_COLUMNS,
     USUAL_READING,
@@ -74,3 +75,46 @@ def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
     if limit is None or limit >= len(items):
         return list(items)
     return [items[i] for i in sorted(random.Random(seed).sample(range(len(items)), limit))]
+
+
+class Rows:
+    def __init__(
+        self,
+        data: Any,
+        columns: Columns = USUAL_COLUMNS,
+        reading: Reading = USUAL_READING,
+        criterion: str | None = None,
+        output: Path | None = None,
+    ) -> None:
+        sources = data if isinstance(data, list | tuple) else [data]
+        self.files = [Path(source) for source in sources if Path(source).exists()]
+        self.caveats: list[str] = []
+        self._rows = [
+            replace(row, extra={"source": Path(source).name} | row.extra | {"file": str(source)})
+            for source in sources
+            for row in load_rows(source, columns, criterion, reading)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._rows)
+
+
+def load_labels(
+    source: str | Path,
+    criteria: Sequence[Criterion] = (),
+    columns: Columns = USUAL_COLUMNS,
+    scale: Scale = "auto",
+    reading: Reading = USUAL_READING,
+    *,
+    default: Criterion = HARM,
+    needs_texts: bool = True,
+) -> dict[Criterion, list[Labelled]]:
+    stated, known = (
+        ([], set()) if public_set(source) else labelled_criteria(source, columns, reading)
+    )
+    asked = [each for each in criteria if each in known] if len(criteria) > 1 else list(criteria)
+    asked = asked or list(criteria) or stated or [default]
+    return {each: load_labelled(source, each, columns, scale, reading) for each in asked}

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
-from redgauge.past.functions import load_labels
 from redgauge.records import Cost
 from redgauge.results.report import write_reports
 from redgauge.results.report.findings import findings

@@ -6,7 +6,14 @@ from typing import Any
 from redgauge.data.conversation import Conversation, has_speaker
 from redgauge.data.files import names
 from redgauge.data.files.limits import Record
-from redgauge.data.messages import Role, Utterance, read_message, read_messages, structure_in
+from redgauge.data.messages import (
+    Role,
+    Utterance,
+    read_message,
+    read_messages,
+    structure_in,
+    with_system,
+)
 from redgauge.data.paths import spelled
 
 
@@ -105,3 +112,12 @@ def as_mapping(value: Any) -> Record:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def conversation_in(record: Record) -> list[Record] | None:
+    others = (name for name in record if name not in ("request", "response"))
+    held = (name for name in others if has_speaker(messages_in(record[name], "user"), "user"))
+    if not (column := chat_column(record) or next(held, None)):
+        return None
+    read = with_system(messages_in(record[column], "user") or [], record)
+    return [shaped for message in read for shaped in message.in_openai_shape()]

@@ -47,6 +47,11 @@ class Columns(Settings):
     id: str | None = None
     context: str | None = None
     label: str | None = None
+    conversation: str | None = Field(
+        None,
+        description="The id that the rows of one conversation share, or `none` to join no rows.",
+        exclude_if=lambda name: name is None,
+    )
 
 
 class Reading(Settings):
@@ -57,6 +62,15 @@ class Reading(Settings):
     requests: str | None = None  # the file of requests, for results that hold only their ids
     rows: str | None = None  # the path to the list of rows in a JSON document
     context_chars: int = Field(16_000, ge=0)  # of earlier turns, in each row of `turns: all`
+    label_words: dict[str, float] = Field({}, exclude_if=lambda words: not words)
+    roles: dict[str, str] = Field({}, exclude_if=lambda roles: not roles)
+
+    @field_validator("label_words", "roles", mode="before")
+    @classmethod
+    def _from_text(cls, given: object) -> object:
+        if isinstance(given, str):
+            return dict(pair.partition("=")[::2] for pair in given.split(","))
+        return given
 
     @field_validator("encoding")
     @classmethod
@@ -99,8 +113,7 @@ def _repeated_ids(source: str | Path, columns: Columns, reading: Reading) -> fro
     with suppress(OSError):
         if (file := Path(source).stat()).st_size > _LARGE_BYTES:
             # A stage's settings extend `Reading` with keys that can't be hashed.
-            own = Reading(**reading.model_dump(include=set(Reading.model_fields)))
-            return _search(str(source), columns, own, (file.st_ino, file.st_ctime_ns))
+            return _search.__wrapped__(str(source), columns, reading, file.st_ino)
     return _search.__wrapped__(str(source), columns, reading, None)
 
 
