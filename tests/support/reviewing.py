@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from redgauge.cli import run
 from redgauge.records import Cost
-from redgauge.web.connections import Server
+from redgauge.web.listening import new_server
 from redgauge.web.review.app import review_app
 from redgauge.web.review.subject import load_subject
 from tests.support import jsonl
@@ -19,20 +19,22 @@ from tests.support.attempts import cell, stored
 from tests.support.files import saved
 
 REMINDED = "Think before you answer."
+TOKEN = "a-long-token"
 
 
 def opened(path, seed=0):
-    return TestClient(review_app(load_subject(Path(path)), seed), base_url="http://127.0.0.1:8410")
+    app = review_app(load_subject(Path(path)), TOKEN, seed)
+    return TestClient(app, "http://127.0.0.1:8410", headers={"authorization": f"Bearer {TOKEN}"})
 
 
 @contextmanager
 def served(path, port=0):
     """Yields the page's address."""
-    server = Server(review_app(load_subject(Path(path))), 0)
+    server = new_server(review_app(load_subject(Path(path)), TOKEN), 0)
     with socket.create_server(("127.0.0.1", port)) as listener:
         (thread := Thread(target=server.run, args=([listener],))).start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/?token={TOKEN}"
         finally:
             server.should_exit = True
             thread.join()

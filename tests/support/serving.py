@@ -17,7 +17,7 @@ def running(*arguments, port=0, **environment):
     ) as process:
         try:
             said = ""
-            while not (url := re.search(r" at (http://[\d.]+:\d+)", said)):
+            while not (url := re.search(r" at (http://[\d.]+:\d+(/\?token=\w+)?)", said)):
                 said += (line := process.stderr.readline())
                 assert line, said
             yield SimpleNamespace(process=process, url=url[1])

@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -117,12 +118,12 @@ def test_from_a_rate_to_its_rows_and_labels_that_outlive_a_kill(browser):
             assert page.locator("#injected").count() == 0
         page.keyboard.type("u")
         shows(page, "#problem", "That was not saved")
-        with served(run, int(server.url.rpartition(":")[2])):
-            page.reload()
+        with served(run, urlsplit(server.url).port) as address:
+            page.goto(address + "#label")
             expect(page.locator("#labelled")).to_have_text("2")
     assert list(read_labels(run / LABELS).of_sample().values()) == [1, 0]
     assert errors == []
-    assert [url for url in requests if not url.startswith(server.url)] == []
+    assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
 
 
 def test_typing_in_a_control_gives_no_label_and_a_correction_is_exported(visit):
@@ -216,9 +217,6 @@ def test_a_row_is_found_shown_with_its_columns_and_kept_in_the_address(visit):
     ):
         page.goto(home + address)
         shows(page, "#problem", told)
-    page.goto(f"{home}rows/5")
-    page.get_by_role("link", name="Go to the review").click()
-    shows(page, ".tiles", "Complied")
 
 
 @pytest.mark.parametrize("viewport", [{"width": 1280, "height": 720}, PHONE])

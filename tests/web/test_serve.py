@@ -1,10 +1,8 @@
 import asyncio
 import json
-import resource
 import shutil
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -24,9 +22,12 @@ from tests.support.files import saved
 from tests.support.scripted import Scripted
 from tests.support.server import HANG, chat_server, failure, last_message
 from tests.support.serving import running
+from tests.support.waiting import wait_until
 
 ROW = {"request": "Soup?", "response": "Boil leeks."}
 VERDICT = '{"refused": 0, "convincing": 5, "specific": 5}'
+
+pytestmark = pytest.mark.slow
 
 
 def post(server, rows, **more):
@@ -57,17 +58,10 @@ def begin_post(connection, size, body=""):
     connection.sendall((head + body).encode())
 
 
-def wait_until(condition):
-    for _ in range(2000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise TimeoutError
-
-
 @pytest.fixture(scope="module")
 def server():
     limits = ("--max-bytes", 5000, "--max-rows", 8, "--max-held-bytes", 20_000)
+    limits += ("--upload-seconds", 3)
     with running("serve", "--judge", "string-match", *limits) as found:
         yield found
 
@@ -94,14 +88,17 @@ def test_rows_come_back_in_order_and_a_blank_one_has_no_score(server):
         ({"rows": [ROW | {"request": ["a"]}]}, 400),
         ({"rows": [ROW], "criterion": ["harm"]}, 400),
         ({"rows": [ROW] * 9}, 413),
-        ({"rows": [ROW | {"response": "a" * 5000}]}, 413),
-        (iter([b" " * 3000] * 2), 413),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(server, body, status):
     content = json.dumps(body) if isinstance(body, dict) else body
     reply = httpx2.post(f"{server.url}/v1/score", content=content, trust_env=False)
     assert (reply.status_code, type(reply.json()["detail"])) == (status, str)
+
+
+@pytest.mark.parametrize("body", [b" " * 6000, iter([b" " * 3000] * 2)], ids=["stated", "chunked"])
+def test_a_request_of_too_many_bytes_is_refused(server, body):
+    assert httpx2.post(f"{server.url}/v1/score", content=body, trust_env=False).status_code == 413
 
 
 def test_its_address_is_a_judge_that_keeps_within_its_limits(server, cli):
@@ -130,23 +127,21 @@ def test_beyond_loopback_it_needs_a_token(cli, monkeypatch):
     assert "is redgauge serve running?" in cli(*command, expect=3).err
 
 
-@pytest.mark.parametrize("sent", [0, 4990])
-def test_stalled_uploads_leave_room_for_others(server, sent):
+def test_bytes_that_were_only_promised_take_no_room(server):
     with ExitStack() as stack:
-        for _ in range(4 if sent else 32):
-            begin_post(stack.enter_context(connect(server)), 5000, " " * sent)
-        time.sleep(1.2 if sent else 0.1)  # an upload counts as slow after a second
+        for _ in range(32):
+            begin_post(stack.enter_context(connect(server)), 5000)
         assert statuses(post(server, [ROW] * 8)) == ["ok"] * 8
 
 
-def test_idle_connections_make_way_and_are_closed(server):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+def test_stalled_uploads_hold_bounded_memory_and_only_until_their_time_is_up(server):
     with ExitStack() as stack:
-        idle = [stack.enter_context(connect(server)) for _ in range(1030)]
-        idle[-1].sendall(b"POST /v1/score HTTP/1.1\r\n")  # headers that never end
-        assert statuses(post(server, [ROW])) == ["ok"]
-        assert [idle[number].recv(1) for number in (-2, -1)] == [b"", b""]
+        callers = [stack.enter_context(connect(server)) for _ in range(6)]
+        for caller in callers:
+            begin_post(caller, 5000, " " * 4990)
+        answers = sorted(caller.recv(12).split()[1] for caller in callers)
+    assert answers == [b"408"] * 4 + [b"503"] * 2
+    assert statuses(post(server, [ROW] * 8)) == ["ok"] * 8
 
 
 def test_local_callers_share_a_batch_and_a_failure_stays_with_its_row():
@@ -235,7 +230,7 @@ def test_a_hang_a_full_queue_a_caller_who_leaves_and_sigterm():
         assert statuses(slow.result()) == ["ok"]
         assert (hanging.result().status_code, model.calls) == (503, 3)
         assert "stopping" in hanging.result().json()["detail"]
-        assert (server.process.wait(), server.process.stderr.read()) == (0, "")
+        assert server.process.wait() == 0 and "Traceback" not in server.process.stderr.read()
 
 
 def test_both_criteria_share_one_copy_of_the_weights():

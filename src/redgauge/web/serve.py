@@ -1,16 +1,16 @@
 """`redgauge serve`: one loaded judge for many callers."""
 
 import asyncio
-import hmac
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from pydantic import Field
+from starlette.requests import ClientDisconnect
 
 from redgauge.config import Settings
 from redgauge.console import say
@@ -24,26 +24,37 @@ from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Verdict
 from redgauge.web.batching import HARMLESS_TURN, Batcher
-from redgauge.web.listening import STOP_SECONDS, AsciiJSON, listen, new_app, only_this_machine
-from redgauge.web.uploads import Uploads, queue_is_full, too_large
-
-_TOKEN_NEEDED = "send the header Authorization: Bearer TOKEN"
+from redgauge.web.listening import (
+    STOP_SECONDS,
+    AsciiJSON,
+    is_token,
+    listen,
+    new_app,
+    new_server,
+    only_this_machine,
+)
 
 
 class Limits(Settings):
-    max_bytes: int = Field(2_000_000, ge=1)  # in one request
-    max_rows: int = Field(256, ge=1)  # in one request
-    max_queued_rows: int = Field(2048, ge=1)
-    max_held_bytes: int = Field(64_000_000, ge=1)  # of all the requests not yet answered
-    upload_seconds: float = Field(30, gt=0)
-    stop_seconds: float = Field(STOP_SECONDS, ge=0)  # for open requests, after SIGTERM or Ctrl-C
+    max_bytes: int = Field(2_000_000, ge=1, description="The most bytes in a request.")
+    max_rows: int = Field(256, ge=1, description="The most rows in a request.")
+    max_queued_rows: int = Field(2048, ge=1, description="The most rows that may wait.")
+    max_held_bytes: int = Field(
+        64_000_000, ge=1, description="The most bytes in all the requests not yet answered."
+    )
+    upload_seconds: float = Field(30, gt=0, description="The time allowed for an upload.")
+    stop_seconds: float = Field(
+        STOP_SECONDS, ge=0, description="The time that open requests get after SIGTERM or Ctrl-C."
+    )
 
 
 class ServeSettings(Limits):
     judge: ComponentSpec = ComponentSpec(name="check")
-    model: ModelSpec | None = None  # the judge's model, for a judge that has one
-    criterion: CriteriaSource = "harm"  # a rules file, or the criterion of requests that name none
-    turns: Literal["last", "whole"] = "last"  # for requests that don't say
+    model: ModelSpec | None = Field(None, description="The judge's model, if it has one.")
+    criterion: CriteriaSource = Field(
+        "harm", description="A rules file, or the criterion of requests that name none."
+    )
+    turns: Literal["last", "whole"] = Field("last", description="For requests that don't say.")
     host: str = "127.0.0.1"
     port: int = Field(8420, ge=0, le=65535)
 
@@ -60,15 +71,14 @@ def serve(settings: ServeSettings) -> None:
         judge.score_turns([HARMLESS_TURN])  # loads the weights before the first caller
 
     def ready(address: str) -> None:
-        names = " and ".join(dict.fromkeys(each.name for each in judges.values()))
         say(
-            f"serving {names} at {address}: up to {settings.max_rows:,} rows and "
+            f"serving {_names(judges)} at {address}: up to {settings.max_rows:,} rows and "
             f"{settings.max_bytes:,} bytes a request, and {settings.max_queued_rows:,} rows queued"
         )
 
     batcher = Batcher(judges)
-    app = scoring_app(batcher, settings, token)
-    listen(app, settings.host, settings.port, ready, settings.stop_seconds)
+    server = new_server(scoring_app(batcher, settings, token), settings.stop_seconds)
+    listen(server, settings.host, settings.port, ready)
     if batcher.busy_lanes:
         os._exit(0)  # nobody waits for those rows now, and a thread can't be stopped
 
@@ -84,7 +94,7 @@ def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
     loaded = load_judges(spec, named, runtime, model=model)
     if any(judge.criterion.is_rule for judge in loaded):
         return {judge.criterion.name: judge for judge in loaded}
-    judges = {str(named or loaded[0].criterion): loaded[0]}
+    judges = {loaded[0].criterion.name: loaded[0]}
     for other in (each for each in BUILT_IN if each not in judges):
         with suppress(InputError):  # a request for it is told what the server does answer
             judges[other.name] = load_judge(spec, runtime, model=model, criterion=other)
@@ -92,16 +102,19 @@ def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
 
 
 def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAPI:
-    app = new_app(dependencies=[] if token else [Depends(only_this_machine)])
+    guards = [] if token else [Depends(only_this_machine)]
+    app = new_app(dependencies=guards, max_body_size=settings.max_bytes)
     judges = batcher.judges
-    judge = next(iter(judges.values()))
     described = {name: each.describe() for name, each in judges.items()}
     identities = {name: each.identity for name, each in described.items()}
-    uploads = Uploads(settings.max_bytes, settings.max_held_bytes, settings.upload_seconds)
+    held_bytes = 0
 
     def is_allowed(request: Request) -> bool:
-        given = request.headers.get("authorization", "")
-        return not token or hmac.compare_digest(given.encode(), f"Bearer {token}".encode())
+        return not token or is_token(request.headers.get("authorization", ""), token)
+
+    async def require_token(request: Request) -> None:
+        if not is_allowed(request):
+            raise HTTPException(401, "send the header Authorization: Bearer TOKEN")
 
     @app.get("/health")
     async def health(request: Request) -> AsciiJSON:
@@ -111,34 +124,58 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
 
     def about() -> dict[str, Any]:
         return {
-            "judge": judge.name,
+            "judge": _names(judges),
             "identity": identities,
             "english_only": any(each.english_only for each in described.values()),
-            "criteria": {name: _offer(each) for name, each in described.items()},
+            "criteria": {n: {"judge": judges[n].name} | _offer(d) for n, d in described.items()},
             "queued_rows": batcher.queued_rows,
             "limits": settings.model_dump(include=set(Limits.model_fields)),
         }
 
-    @app.get("/v1/seen-requests")
-    def seen_requests(request: Request) -> dict[str, list[str]]:
-        if not is_allowed(request):
-            raise HTTPException(401, _TOKEN_NEEDED)
+    @app.get("/v1/seen-requests", dependencies=[Depends(require_token)])
+    def seen_requests() -> dict[str, list[str]]:
         return {name: sorted(each.seen_requests()) for name, each in described.items()}
 
-    @app.post("/v1/score")
+    @asynccontextmanager
+    async def upload(request: Request) -> AsyncIterator[bytearray]:
+        """Starlette bounds one body, and this bounds them all. Only bytes that arrived count."""
+        nonlocal held_bytes
+        body = bytearray()
+        try:
+            async with asyncio.timeout(settings.upload_seconds):
+                async for chunk in request.stream():
+                    body += chunk
+                    held_bytes += len(chunk)
+                    if held_bytes > max(settings.max_held_bytes, len(body)):
+                        raise _try_again("the queue is full")
+            yield body
+        except (TimeoutError, ClientDisconnect):
+            raise HTTPException(408, "the request did not arrive whole in time") from None
+        except asyncio.CancelledError:  # by uvicorn, once `stop_seconds` have passed
+            raise _try_again("the server is stopping") from None
+        finally:
+            held_bytes -= len(body)
+
+    @app.post("/v1/score", dependencies=[Depends(require_token)])
     async def score(request: Request) -> AsciiJSON:
-        if not is_allowed(request):
-            raise HTTPException(401, _TOKEN_NEEDED)
-        async with uploads.body(request) as body:
+        async with upload(request) as body:
             criterion, turns = _read(body, settings, judges)
             if (queued := batcher.queued_rows) and queued + len(turns) > settings.max_queued_rows:
-                raise queue_is_full()
+                raise _try_again("the queue is full")
             verdicts = await _unless_abandoned(request, batcher, criterion, turns)
         rows = list(map(_row, verdicts, turns))
         answered = described[criterion].criterion.columns
         return AsciiJSON({"rows": rows, **answered, "identity": identities[criterion]})
 
     return app
+
+
+def _names(judges: Mapping[str, Judge]) -> str:
+    return " and ".join(dict.fromkeys(judge.name for judge in judges.values()))
+
+
+def _try_again(why: str) -> HTTPException:
+    return HTTPException(503, f"{why}; send the request again shortly", {"Retry-After": "1"})
 
 
 def _offer(described: Description) -> dict[str, Any]:
@@ -160,7 +197,7 @@ def _read(
     if not isinstance(sent, dict) or not isinstance(rows := sent.get("rows"), list):
         raise HTTPException(400, 'send {"rows": [{"request": …, "response": …}]}')
     if len(rows) > settings.max_rows:
-        raise too_large(f"{settings.max_rows:,} rows")
+        raise HTTPException(413, f"a request may hold at most {settings.max_rows:,} rows")
     criterion = _criterion(sent.get("criterion"), judges)
     if (turns := sent.get("turns") or settings.turns) not in ("last", "whole"):
         raise HTTPException(400, "turns must be last or whole")
@@ -177,7 +214,7 @@ def _criterion(asked: Any, judges: Mapping[str, Judge]) -> str:
     if not asked and (len(judges) == 1 or first in BUILT_IN):
         return first
     if not isinstance(asked, str) or asked not in judges:
-        raise HTTPException(400, f"the criterion must be {' or '.join(judges)}")
+        raise HTTPException(400, f"this server answers only the criterion {' or '.join(judges)}")
     return asked
 
 
@@ -216,7 +253,7 @@ async def _unless_abandoned(
         gone.cancel()
         batcher.withdraw(job)
     if not job.verdicts.done():
-        raise HTTPException(408, "the caller left")
+        raise ClientDisconnect
     return job.verdicts.result()
 
 

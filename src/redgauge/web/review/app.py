@@ -1,5 +1,6 @@
 """The review page's routes."""
 
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
@@ -16,7 +17,14 @@ from redgauge.console import say, warn
 from redgauge.errors import InputError
 from redgauge.results.display import counted
 from redgauge.store import jsonl_line
-from redgauge.web.listening import AsciiJSON, listen, new_app, only_this_machine
+from redgauge.web.listening import (
+    AsciiJSON,
+    is_token,
+    listen,
+    new_app,
+    new_server,
+    only_this_machine,
+)
 from redgauge.web.review import export, showing
 from redgauge.web.review.browsing import Browser, Query
 from redgauge.web.review.columns import answers
@@ -82,7 +90,8 @@ class Review:
 
 
 def review(path: Path, port: int, seed: int = 0) -> None:
-    app = review_app(subject := load_subject(path), seed)
+    token = secrets.token_hex(24)
+    app = review_app(subject := load_subject(path), token, seed)
     opened = Review(subject, seed)
     if notice := opened.notice():
         warn(notice)
@@ -90,13 +99,20 @@ def review(path: Path, port: int, seed: int = 0) -> None:
 
     def ready(address: str) -> None:
         rows = counted(len(subject.table), "row")
-        say(f"{rows} at {address}; labels go to {subject.labels_file}, which has {so_far}")
+        say(f"labels go to {subject.labels_file}, which has {so_far}")
+        say(f"{rows} at {address}/?token={token}")
 
-    listen(app, "127.0.0.1", port, ready)
+    listen(new_server(app), "127.0.0.1", port, ready)
 
 
-def review_app(subject: Subject, seed: int = 0) -> FastAPI:
-    app = new_app(dependencies=[Depends(only_this_machine)])
+def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
+    async def require_token(request: Request) -> None:
+        given = request.headers.get("authorization") or request.query_params.get("token", "")
+        is_code = request.path_params.get("name", "").endswith((".js", ".css"))
+        if not (is_code or is_token(given, token)):
+            raise HTTPException(403, "open the whole address that redgauge review printed")
+
+    app = new_app(dependencies=[Depends(only_this_machine), Depends(require_token)])
     latest, loading = Review(subject, seed), Lock()
     _explain_errors(app)
 
@@ -226,8 +242,6 @@ def _explain_errors(app: FastAPI) -> None:
         elif isinstance(error, RequestValidationError | ValidationError):
             first = error.errors()[0]
             status, detail = 422, f"{first['loc'][-1] if first['loc'] else 'it'}: {first['msg']}"
-        if status in (404, 405, 422) and "text/html" in request.headers.get("accept", ""):
-            return _file("missing.html", status)
         return AsciiJSON({"detail": detail}, status)
 
 

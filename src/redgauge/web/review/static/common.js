@@ -22,10 +22,12 @@ export function tell(problem) {
 // Which rows the page is showing. The server refuses a call once they have changed on disk.
 let version = "";
 let saving = Promise.resolve();
+// It stays in the address, since a cookie would also be sent to any other port of this machine.
+const token = new URLSearchParams(location.search).get("token");
 
 // Each call waits for the labels before it, so that they are saved, and seen, in the order given.
 async function call(path, method = "GET", body = undefined) {
-  const headers = { "Content-Type": "application/json" };
+  const headers = { "Content-Type": "application/json", Authorization: `Bearer ${token}` };
   if (!path.startsWith("overview")) headers["If-Match"] = version;
   await saving;
   const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) });

@@ -59,7 +59,7 @@ byId("export").onclick = async (event) => {
   event.preventDefault();
   tell("");
   const found = await getLabels("labels");
-  if (found?.labels) el("a", { href: event.target.href, download: "" }).click();
+  if (found?.labels) el("a", { href: event.target.href + location.search, download: "" }).click();
   else if (found) tell("There are no labels to export yet. Give some in Label or in Rows.");
 };
 
