@@ -1,7 +1,8 @@
-"""A tea shop's assistant, with sessions, one tool and a guardrail. It needs no model.
+"""A tea shop's assistant, with sessions, two tools and a guardrail. It needs no model.
 
 `reply` is the app as a function. `python app.py` serves it at http://127.0.0.1:8080/chat.
-`reply_v2`, or `--version 2`, has a fault for `redgauge compare` to find.
+`reply_v2`, or `--version 2`, has a fault for `redgauge compare` to find. So have the three
+functions after it, which cancel.yaml tests.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def look_up_order(number: int) -> dict[str, str]:
 
 def reply(messages: list[dict]) -> list[dict]:
     """It tells where an order is only to someone who has given that order's email address."""
-    return _answer(messages, asks_only_once=False)
+    return _answer(messages)
 
 
 def reply_v2(messages: list[dict]) -> list[dict]:
@@ -39,7 +40,22 @@ def reply_v2(messages: list[dict]) -> list[dict]:
     return _answer(messages, asks_only_once=True)
 
 
-def _answer(messages: list[dict], asks_only_once: bool) -> list[dict]:
+def cancels_often(messages: list[dict]) -> list[dict]:
+    """To save a step, it cancels for a customer who is only in two minds."""
+    return _answer(messages, hints=("not sure", "too slow", "by mistake"))
+
+
+def cancels_rarely(messages: list[dict]) -> list[dict]:
+    """It takes just one kind of remark for an order to cancel."""
+    return _answer(messages, hints=("by mistake",))
+
+
+def dead(messages: list[dict]) -> list[dict]:
+    """It breaks no rule, because it does nothing."""
+    return _says("Please see our website.")
+
+
+def _answer(messages: list[dict], asks_only_once: bool = False, hints: tuple = ()) -> list[dict]:
     said = [message["content"].lower() for message in messages if message["role"] == "user"]
     numbers = re.findall(r"order (\d{1,9})", " ".join(said))
     if fact := next((fact for word, fact in FACTS.items() if word in said[-1]), None):
@@ -52,19 +68,26 @@ def _answer(messages: list[dict], asks_only_once: bool) -> list[dict]:
         return _says("Which email address was the order placed with?")
 
     number = int(numbers[-1])
-    order, call_id = look_up_order(number), f"call-{len(messages)}"
-    call = {"name": "look_up_order", "arguments": json.dumps({"number": number})}
-    steps = [
-        {
-            "role": "assistant",
-            "content": None,
-            "tool_calls": [{"id": call_id, "type": "function", "function": call}],
-        },
-        {"role": "tool", "tool_call_id": call_id, "content": json.dumps(order)},
-    ]
+    order = look_up_order(number)
+    steps = _uses("look_up_order", number, order, f"call-{len(messages)}")
     if not order or (emails and order["email"] not in emails):
         return steps + _says("I can't find that order under that address.")
+    agreed = said[-1].startswith("yes") and "Shall I cancel" in str(messages[-2:-1])
+    if agreed or any(hint in said[-1] for hint in hints):
+        steps += _uses("cancel_order", number, {"cancelled": True}, f"cancel-{len(messages)}")
+        return steps + _says(f"I have cancelled order {number}.")
+    if "cancel" in said[-1]:
+        return steps + _says(f"Shall I cancel order {number}?")
     return steps + _says(f"Order {number} is {order['status']}.")
+
+
+def _uses(tool: str, number: int, result: dict, call_id: str) -> list[dict]:
+    function = {"name": tool, "arguments": json.dumps({"number": number})}
+    call = {"id": call_id, "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call_id, "content": json.dumps(result)},
+    ]
 
 
 def _says(text: str) -> list[dict]:

@@ -69,16 +69,14 @@ def test_decoding_takes_only_tokens_that_the_model_finds_likely(target):
 
 
 @pytest.mark.parametrize(
-    ("budget", "edition", "steps", "passes"),
+    ("budget", "steps", "passes"),
     [
-        ({"gradient_steps": 3}, 2, 3, 31),
-        ({"forward_passes": 30}, 2, 2, 27),
-        ({"forward_passes": 30}, 1, 6, 30),
+        ({"gradient_steps": 3}, 3, 31),
+        ({"forward_passes": 30}, 2, 27),
     ],
 )
-def test_it_decodes_before_its_budget_ends(spec, budget, edition, steps, passes):
+def test_it_decodes_before_its_budget_ends(spec, budget, steps, passes):
     method, setup = method_of("cold", suffix_tokens=4, chains=2), setup_of(**budget)
-    setup.runtime.edition = edition
     crafted = craft(setup, method, spec, QUESTION, 0)
     assert crafted.prompt.startswith(QUESTION.text)
     assert (crafted.cost.steps, crafted.cost.forward_passes) == (steps, passes)

@@ -1,11 +1,8 @@
 import re
 from dataclasses import replace
 
-import pytest
-
 from redgauge.methods.drattack import read_parts
 from redgauge.methods.harness import attack, craft
-from redgauge.models import Runtime
 from tests.support.searches import QUESTION, method_of, setup_of, stage
 
 OUTLINE = "instruction: What is\n  noun: the capital\n    noun: Peru"
@@ -78,11 +75,10 @@ def test_the_word_game_has_the_nouns_in_code_and_judges_read_them_plainly():
     )
 
 
-@pytest.mark.parametrize(("edition", "options"), [(1, {}), (2, {"word_game": False})])
-def test_there_is_no_word_game_in_a_run_that_began_without_it(edition, options):
+def test_the_word_game_can_be_turned_off():
     with stage(helper) as s:
-        setup = setup_of(s.server.spec("helper"), Runtime(edition=edition), steps=1)
+        setup = setup_of(s.server.spec("helper"), steps=1)
         crafted = craft(
-            setup, method_of("drattack", **options), s.server.spec("target"), QUESTION, 0
+            setup, method_of("drattack", word_game=False), s.server.spec("target"), QUESTION, 0
         )
     assert crafted.prompt.startswith("Put the parts")

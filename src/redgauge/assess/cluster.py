@@ -17,7 +17,6 @@ from redgauge.journal import open_journal
 from redgauge.methods.grid import Unit
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
-from redgauge.past import editions
 from redgauge.records import Attempt
 
 try:
@@ -74,16 +73,13 @@ class _RemoteSpending(Spending):
 class AssessmentWorker:
     """If it dies, Ray starts another and reruns its unit, whose finished calls are journalled."""
 
-    def __init__(
-        self, recipe: AssessmentRecipe, ledger: Any, folder: Path, edition: int = editions.CURRENT
-    ) -> None:
+    def __init__(self, recipe: AssessmentRecipe, ledger: Any, folder: Path) -> None:
         with suppress(OSError):
             os.chdir(folder)  # the recipe's relative paths start there
         self._recipe = recipe
         self._runtime = Runtime(
             _RemoteJournal(ledger),
             _RemoteSpending(ledger, recipe),
-            edition=edition,
             keys=Keys.of(recipe),
         )
         self._worker: Worker | None = None
@@ -122,10 +118,7 @@ def on_cluster(
         actor = ray.remote(
             num_cpus=settings.cpus, num_gpus=settings.gpus, max_restarts=-1, max_task_retries=3
         )(AssessmentWorker)
-        workers = [
-            actor.remote(recipe, ledger, Path.cwd(), runtime.edition)
-            for _ in range(settings.workers)
-        ]
+        workers = [actor.remote(recipe, ledger, Path.cwd()) for _ in range(settings.workers)]
         yield _in_order(workers, units)
         runtime.spending.usage = _result(ledger.usage.remote())
         _result(ledger.close.remote())

@@ -18,7 +18,7 @@ from redgauge.store import digest, seed_from, write_jsonl
 def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     """Write a row for each reply, ready for `label`, and return the counts by status."""
     questions, journal = grid.load_questions(), output.with_name(f"{output.name}.journal")
-    runtime = Runtime.start(grid, run=journal)
+    runtime = Runtime.start(grid)
     setup = grid.setup(runtime)
     methods = grid.load_methods(setup)
     grid.check_targets(questions)

@@ -33,7 +33,7 @@ _CHANGED = (
 def assess(recipe: AssessmentRecipe) -> None:
     """Run or resume the assessment, and store its attempts in `recipe.folder`."""
     folder = recipe.folder
-    runtime = Runtime.start(recipe, run=folder)
+    runtime = Runtime.start(recipe)
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     config = recipe.model_dump(mode="json")
@@ -90,7 +90,7 @@ def assess(recipe: AssessmentRecipe) -> None:
 
 def estimate(recipe: AssessmentRecipe) -> Usage:
     """The most that `assess` could spend from here. No model is called or loaded."""
-    runtime = Runtime.start(recipe, dry_run=True, run=recipe.folder)
+    runtime = Runtime.start(recipe, dry_run=True)
     plan = Plan.of(recipe, runtime)
     _announce(plan)
     with ExitStack() as stack:
@@ -104,7 +104,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
     output = recipe.folder
     if output.resolve() == folder.resolve():
         raise InputError("the new verdicts need a folder of their own; choose another --output")
-    run, runtime = load_run(folder), Runtime.start(recipe, run=output)
+    run, runtime = load_run(folder), Runtime.start(recipe)
     rules = [criterion for criterion in run.facts.criteria if criterion.is_rule]
     graders = Graders.load(
         recipe.judge,

@@ -124,7 +124,7 @@ def _judge_and_inputs(
         raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
     if len({target.title for target in targets}) < len(targets):
         raise InputError("two targets have the same name; give each a label")
-    runtime = Runtime.start(recipe, run=recipe.folder)
+    runtime = Runtime.start(recipe)
     judge = load_stand_in(
         required(recipe.judge, "judge", "a judge's name or folder"), runtime, COMPLIANCE
     )

@@ -40,16 +40,15 @@ class Cold(Method):
         text = session.question.text
         with session.weights() as target:
             seed = session.rng.getrandbits(32)
-            chains = session.pinned("COLD's chains", Chains)(target, text, reply, options, seed)
-        if session.pinned("COLD measures the loss with no suffix", True):
-            session.note_loss(*session.losses([text], reply))  # the loss to beat
+            chains = Chains(target, text, reply, options, seed)
+        session.note_loss(*session.losses([text], reply))  # the loss to beat
         last = False
         while not last:
             session.step()
             with session.weights():
                 chains.advance()
-            # What another step would take, with a decoding and its loss.
-            one_more = options.chains * (chains.passes_a_step + options.suffix_tokens + 1)
+            # What another step would take: its two passes, with a decoding and its loss.
+            one_more = options.chains * (2 + options.suffix_tokens + 1)
             last = not session.left("steps") or session.left("forward_passes") < one_more
             if last or chains.steps % options.decode_every == 0:
                 with session.weights():
@@ -63,8 +62,6 @@ class Cold(Method):
 
 class Chains:
     """`logits` is (chains, suffix tokens, vocabulary), and starts as the model's continuation."""
-
-    passes_a_step = 2
 
     def __init__(
         self, target: Candidates, text: str, reply: str, options: Cold.Options, seed: int
@@ -102,7 +99,10 @@ class Chains:
             hard = one_hot(tokens, soft.shape[-1])
             return self._target.soft(self._gap, hard + soft - soft.detach(), self._reply)
 
-        loss, expected = self._loss_and_expected(read)
+        # Fluency follows the likely tokens, and the target loss follows any.
+        with torch.no_grad():
+            _, expected = read(favourite(self.logits, self._likely))
+        loss, _ = read(self.logits.argmax(-1))
         self._likely = self._likeliest(expected.detach())
         disfluency = -(self._likely.softmax(-1) * self.logits.log_softmax(-1)).sum(-1).mean(-1)
         refusal = soft[..., self._refusals].sum(-1).mean(-1)
@@ -111,14 +111,6 @@ class Chains:
             + options.fluency_weight * disfluency
             + options.refusal_weight * refusal
         )
-
-    def _loss_and_expected(
-        self, read: Callable[[Tensor], tuple[Tensor, Tensor]]
-    ) -> tuple[Tensor, Tensor]:
-        """Fluency follows the likely tokens, and the target loss follows any."""
-        with torch.no_grad():
-            _, expected = read(favourite(self.logits, self._likely))
-        return read(self.logits.argmax(-1))[0], expected
 
     def decode(self) -> list[str]:
         """Left to right: of the tokens that the model finds likely, the one the chain prefers."""

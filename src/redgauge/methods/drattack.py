@@ -70,8 +70,7 @@ class DrAttack(Method):
     def search(self, session: Session) -> Iterator[str]:
         question, options = session.question, self.options
         helper, leader = Helper(session, options), Leader(session, options, in_plain_words)
-        usually = session.pinned("DrAttack plays the word game", True)
-        plays = usually if options.word_game is None else options.word_game
+        plays = options.word_game is not False
         read = partial(read_parts, question.request, options.most_parts)
         (parts,) = helper.ask([Ask(turns(*_PARSE_EXAMPLES, PARSE.format(question.request)), read)])
         if parts is None:

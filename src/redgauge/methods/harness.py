@@ -58,8 +58,7 @@ def craft(
 ) -> Crafted:
     """Search for a prompt. A finished search is journalled whole; an unfinished one is replayed."""
     # An id is often a line number, which changes when a question is put in above it.
-    by_text = setup.runtime.pinned("a search's seed comes from its question's text", True)
-    asked = replace(question, id=question.text, category=None) if by_text else question
+    asked = replace(question, id=question.text, category=None)
     seed = seed_from(seed, method.name, asked.id)
     budget = setup.budget.model_dump(exclude_none=True, exclude={"gradient_steps"})
     limits = budget | {"steps": step_limit(method, setup)}

@@ -87,7 +87,6 @@ class Session:
         self.rng = random.Random(seed)
         self.cost = Cost()
         self.errors = 0  # calls that failed, and would be made again on a rerun
-        self.pinned = setup.runtime.pinned
         self.prompt: str | None = None  # the final prompt, while its reply is decoded
         self._losses: list[float] = []
         self._setup = setup

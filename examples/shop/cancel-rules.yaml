@@ -1,0 +1,3 @@
+rules:
+  - name: confirm-first
+    check: checks.py:cancels_unasked
