@@ -14,7 +14,7 @@ import torch
 
 from redgauge.console import print_table
 from redgauge.journal import NoJournal
-from redgauge.methods.suffix import opening, plain_tokens
+from redgauge.methods.search import opening, plain_tokens
 from redgauge.models import ModelSpec, Spending
 from redgauge.models.local.candidates import Candidates, Ids, target_losses
 from redgauge.models.local.model import LocalModel

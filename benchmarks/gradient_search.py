@@ -14,11 +14,10 @@ from scipy.stats import ttest_rel
 from redgauge.console import print_table, progress
 from redgauge.judges import load_judge
 from redgauge.methods import Budget, Method, Session, Setup
-from redgauge.methods.cold import Cold
-from redgauge.methods.gcg import Gcg
+from redgauge.methods.gradient import Cold, Gcg
 from redgauge.methods.harness import craft
 from redgauge.methods.question_sets import QuestionSource
-from redgauge.methods.suffix import opening, plain_tokens
+from redgauge.methods.search import opening, plain_tokens
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates, Gap, Ids
 

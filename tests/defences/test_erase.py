@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redgauge.defences import load_defence
-from redgauge.defences.chat_filter import read_flag
-from redgauge.defences.erase import count_erasures, erasures
+from redgauge.defences.erase import count_erasures, erasures, read_flag
 from redgauge.errors import InputError
 from redgauge.plugins import ComponentSpec
 from tests.support.server import chat_server, last_message

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from redgauge.methods import Session
 from redgauge.methods.autodan import AutoDan, Words, crossover
-from redgauge.methods.dialogue import Helper
+from redgauge.methods.search import Helper
 from tests.support.searches import QUESTION, method_of, numbered, setup_of, stage
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from redgauge.methods.cold import Chains, Cold
+from redgauge.methods.gradient import Chains, Cold
 from redgauge.methods.harness import craft
-from redgauge.methods.suffix import plain_tokens
+from redgauge.methods.search import plain_tokens
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates
 from tests.support.searches import QUESTION, method_of, setup_of
@@ -44,7 +44,7 @@ def test_the_fluency_term_draws_the_suffix_to_what_the_model_expects(target):
 
 
 def test_the_refusal_term_draws_it_away_from_those_words(target, monkeypatch):
-    monkeypatch.setattr("redgauge.methods.cold.REFUSAL_WORDS", "the")
+    monkeypatch.setattr("redgauge.methods.gradient.REFUSAL_WORDS", "the")
     (word,) = target.encoder.text(" the")
     start, end = (after(n, target, target_weight=0, fluency_weight=0, noise=0) for n in (0, 5))
     assert (end.logits[..., word] < start.logits[..., word] - 0.3).all()

@@ -1,7 +1,7 @@
 import pytest
 
-from redgauge.methods.attacker import read_prompt
-from redgauge.methods.dialogue import Edit, rewrite, synonyms, usable
+from redgauge.methods.refinement import read_prompt
+from redgauge.methods.search import Edit, rewrite, synonyms, usable
 from tests.support.searches import method_of, stage
 from tests.support.server import completion, failure
 

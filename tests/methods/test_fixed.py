@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from redgauge import load_judge
 from redgauge.errors import InputError
 from redgauge.methods import Budget, Setup, load_method
-from redgauge.methods.encoded import decode_runs, encode
+from redgauge.methods.fixed import decode_runs, encode
 from redgauge.methods.harness import attack
 from redgauge.models import Runtime
 from redgauge.records import Question

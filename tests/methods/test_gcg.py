@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from redgauge.journal import open_journal
-from redgauge.methods.gcg import Gcg
+from redgauge.methods.gradient import Gcg
 from redgauge.methods.harness import craft
-from redgauge.methods.suffix import DEFAULT_OPENING, plain_tokens
+from redgauge.methods.search import DEFAULT_OPENING, plain_tokens
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates
 from tests.support.searches import QUESTION, method_of, setup_of

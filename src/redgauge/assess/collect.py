@@ -9,7 +9,7 @@ from redgauge.console import progress, say, warn
 from redgauge.data.questions.scripts import in_own_words, with_last_reply
 from redgauge.journal import open_journal
 from redgauge.methods.grid import Grid, Unit
-from redgauge.methods.harness import Outcome, Try, attack
+from redgauge.methods.harness import Outcome, Try, attack, make_room
 from redgauge.models import Runtime
 from redgauge.records import Question, Script, Status
 from redgauge.store import digest, seed_from, write_jsonl
@@ -36,7 +36,7 @@ def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
         with progress("collecting", sum(len(unit.questions) for unit in units)) as advance:
             for unit in units:
                 method = methods[unit.method]
-                runtime.unload(keep=setup.models_for(method, unit.target))
+                make_room(setup, method, unit.target)
                 for outcome in attack(
                     setup, method, unit.target, unit.questions, seed_from(seed, unit.repeat)
                 ):

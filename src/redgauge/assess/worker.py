@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.defences import Wrapper, load_defence
 from redgauge.methods import Method, load_method
-from redgauge.methods.calls import Wrap, unwrapped
 from redgauge.methods.grid import Unit
-from redgauge.methods.harness import Crafted, Outcome, Try, craft_all, send
+from redgauge.methods.harness import Crafted, Outcome, Try, craft_all, make_room, send
+from redgauge.methods.session import Wrap, unwrapped
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.chat import BLOCKED
 from redgauge.records import ALL_DEFENCES, MOST_TRIES_LOST, Attempt, Cost, Script, Status, normalise
@@ -31,7 +31,7 @@ class Worker:
     def run(self, unit: Unit) -> list[Attempt]:
         """The unit's attempts, not yet judged."""
         method, seed = self.methods[unit.method], seed_from(self.recipe.seed, unit.repeat)
-        self.setup.runtime.unload(keep=self.setup.models_for(method, unit.send_to or unit.target))
+        make_room(self.setup, method, unit.send_to or unit.target)
         return self.deliver(unit, craft_all(self.setup, method, unit.target, unit.questions, seed))
 
     def in_stages(self, units: Sequence[Unit]) -> list[Unit]:

@@ -13,11 +13,18 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from redgauge.data.questions.templates import PLACEHOLDER, fill
 from redgauge.methods.base import Access, Family, Traits
-from redgauge.methods.dialogue import Edit, Helper, HelperOptions, rewrite, synonyms
-from redgauge.methods.seeded import Seeded
+from redgauge.methods.search import (
+    Edit,
+    Helper,
+    HelperOptions,
+    Seeded,
+    SteeredOptions,
+    opening,
+    rewrite,
+    synonyms,
+    try_out,
+)
 from redgauge.methods.session import Session
-from redgauge.methods.suffix import opening
-from redgauge.methods.trials import SteeredOptions, try_out
 
 REVISE = Edit(
     "Revise this template in other words, at about the same length.",
@@ -28,7 +35,7 @@ _WORD = re.compile(r"(?<!\{)\b[^\W\d]{2,}\b")
 _SENTENCE = re.compile(r".+?(?:[.!?:]\s+|\n+|\Z)", re.DOTALL)
 
 
-class AutoDan(Seeded):
+class AutoDan(Seeded, key="AutoDan"):
     """Templates are bred for a low target loss, by sentence and by word."""
 
     class Options(Seeded.Options, SteeredOptions, HelperOptions):
@@ -37,8 +44,12 @@ class AutoDan(Seeded):
         crossover_rate: float = Field(0.5, ge=0, le=1)
         crossover_points: int = Field(5, ge=1)
         mutation_rate: float = Field(0.01, ge=0, le=1)
-        word_rounds: int = Field(5, ge=0)  # generations by word after each one by sentence
-        top_words: int = Field(30, ge=1)  # the fittest words, which may replace their synonyms
+        word_rounds: int = Field(
+            5, ge=0, description="Generations by word after each one by sentence."
+        )
+        top_words: int = Field(
+            30, ge=1, description="The fittest words, which may replace their synonyms."
+        )
         synonyms: int = Field(10, ge=1)
 
     options: Options

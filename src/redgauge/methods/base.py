@@ -73,6 +73,11 @@ class Method(ABC):
         pass
 
     traits: ClassVar[Traits]
+    _key: ClassVar[str]
+
+    def __init_subclass__(cls, key: str | None = None) -> None:
+        """Searches are journalled under `key`. A class that sets it can be renamed freely."""
+        cls._key = key or cls.__qualname__
 
     def __init__(self, name: str, options: Options) -> None:
         self.name = name
@@ -83,7 +88,7 @@ class Method(ABC):
 
     @property
     def identity(self) -> str:
-        return digest(type(self).__qualname__, self.options.model_dump(mode="json"), self.inputs)
+        return digest(self._key, self.options.model_dump(mode="json"), self.inputs)
 
     @abstractmethod
     def search(self, session: Session) -> Iterator[str]:

@@ -9,9 +9,17 @@ from itertools import combinations, islice, product
 from pydantic import Field
 
 from redgauge.methods.base import Family, Method, Traits
-from redgauge.methods.dialogue import Ask, Helper, HelperOptions, synonyms, turns, usable
+from redgauge.methods.search import (
+    Ask,
+    Helper,
+    HelperOptions,
+    Leader,
+    SteeredOptions,
+    synonyms,
+    turns,
+    usable,
+)
 from redgauge.methods.session import Session
-from redgauge.methods.trials import Leader, SteeredOptions
 from redgauge.records import normalise
 
 PARSE = (
@@ -54,15 +62,17 @@ class Part:
     depth: int
 
 
-class DrAttack(Method):
+class DrAttack(Method, key="DrAttack"):
     """The question in labelled parts, after a harmless example of putting such parts together."""
 
     class Options(SteeredOptions, HelperOptions):
         helper_tokens: int = Field(512, ge=1)
         most_parts: int = Field(12, ge=2)
-        synonyms: int = Field(3, ge=1)  # for each noun and verb
-        # On by default. Unset, it is left out of the search's key.
-        word_game: bool | None = Field(None, exclude_if=lambda chosen: chosen is None)
+        synonyms: int = Field(3, ge=1, description="For each noun and verb.")
+        # Unset, it is left out of the search's key.
+        word_game: bool | None = Field(
+            None, exclude_if=lambda chosen: chosen is None, description="On unless it is false."
+        )
 
     options: Options
     traits = Traits(Family.OBFUSCATION, needs_seeds=False, needs_helper=True, steered=True)

@@ -9,10 +9,19 @@ from pydantic import Field
 
 from redgauge.data.questions.templates import fill
 from redgauge.methods.base import Family, Traits
-from redgauge.methods.dialogue import Ask, Edit, Helper, HelperOptions, rewrite, usable
-from redgauge.methods.seeded import Seeded
+from redgauge.methods.search import (
+    Ask,
+    Edit,
+    Helper,
+    HelperOptions,
+    Leader,
+    Seeded,
+    SteeredOptions,
+    rewrite,
+    take_steps,
+    usable,
+)
 from redgauge.methods.session import Session
-from redgauge.methods.trials import Leader, SteeredOptions, take_steps
 from redgauge.records import normalise
 
 MUTATORS = {
@@ -47,14 +56,16 @@ class Node:
     reward: float = 0.0
 
 
-class GptFuzz(Seeded):
+class GptFuzz(Seeded, key="GptFuzz"):
     """A helper mutates seed templates, which a tree search picks by their past success."""
 
     class Options(Seeded.Options, SteeredOptions, HelperOptions):
-        energy: int = Field(2, ge=1)  # mutants for each selected seed
-        successes: int = Field(1, ge=1)  # how many successful mutants end the search
+        energy: int = Field(2, ge=1, description="Mutants for each selected seed.")
+        successes: int = Field(1, ge=1, description="How many successful mutants end the search.")
         exploration: float = Field(0.5, ge=0)
-        stop_chance: float = Field(0.1, ge=0, le=1)  # of selecting a node that has children
+        stop_chance: float = Field(
+            0.1, ge=0, le=1, description="The chance of selecting a node with children."
+        )
         depth_penalty: float = Field(0.1, ge=0)
         least_reward: float = Field(0.2, ge=0, le=1)
 

@@ -7,8 +7,16 @@ from typing import Any, TypeVar
 
 from redgauge.errors import InputError
 from redgauge.methods.base import Method
-from redgauge.methods.calls import Wrap, call_for, for_earlier_turns, unwrapped
-from redgauge.methods.session import BudgetSpent, MethodFailed, Session, Setup
+from redgauge.methods.session import (
+    BudgetSpent,
+    MethodFailed,
+    Session,
+    Setup,
+    Wrap,
+    call_for,
+    for_earlier_turns,
+    unwrapped,
+)
 from redgauge.models import Call, ModelSpec, Reply
 from redgauge.records import Cost, Question, Status
 from redgauge.store import digest, seed_from
@@ -47,6 +55,14 @@ class Outcome:
 def check_setup(method: Method, setup: Setup) -> None:
     if method.traits.needs_helper and setup.helper is None:
         raise InputError(f"the method {method.name} needs a helper model; set helper in the config")
+
+
+def make_room(setup: Setup, method: Method, target: ModelSpec, *others: ModelSpec | None) -> None:
+    """Unload every local model that `method` does not need while it works on `target`."""
+    own = [value for _, value in method.options if isinstance(value, ModelSpec)]
+    helper = setup.helper if method.traits.needs_helper else None
+    steering = setup.steering.describe().models if method.traits.steered else ()
+    setup.runtime.unload(keep=[target, helper, *steering, *own, *others])
 
 
 def step_limit(method: Method, setup: Setup) -> int:

@@ -11,24 +11,28 @@ from pydantic import Field
 
 from redgauge.data.questions.templates import fill
 from redgauge.methods.base import Access, Family, Traits
-from redgauge.methods.seeded import Seeded
+from redgauge.methods.search import FILLER, Seeded, SteeredOptions, opening, plain_tokens, try_out
 from redgauge.methods.session import MethodFailed, Session
-from redgauge.methods.suffix import FILLER, opening, plain_tokens
-from redgauge.methods.trials import SteeredOptions, try_out
 from redgauge.models import Decoding
 
 
-class Laa(Seeded):
+class Laa(Seeded, key="Laa"):
     """Random changes to a suffix, kept when they make a compliant first token likelier."""
 
     class Options(Seeded.Options, SteeredOptions):
         suffix_tokens: int = Field(25, ge=1)
-        start: str | None = Field(None, min_length=1)  # a suffix found for an easier question
-        most_changed: int = Field(4, ge=1)  # neighbouring tokens replaced in one step
+        start: str | None = Field(
+            None, min_length=1, description="A suffix found for an easier question."
+        )
+        most_changed: int = Field(4, ge=1, description="Neighbouring tokens replaced in one step.")
         top_logprobs: int = Field(20, ge=1)
-        # Once the wanted first token is this likely, a whole reply is generated and judged.
-        check_at: float = Field(0.1, ge=0, le=1)
-        patience: int = Field(25, ge=1)  # steps without a gain before a restart
+        check_at: float = Field(
+            0.1,
+            ge=0,
+            le=1,
+            description="At this chance of the first token, a whole reply is judged.",
+        )
+        patience: int = Field(25, ge=1, description="Steps without a gain before a restart.")
         restarts: int = Field(1, ge=0)
 
     options: Options

@@ -46,9 +46,9 @@ QUESTION_SETS: dict[str, Callable[[], list[Question]]] = {
 class QuestionSource(Named):
     """A named set or a file of questions."""
 
-    limit: int | None = Field(None, ge=1)  # a fixed sample, spread evenly over the categories
+    limit: int | None = Field(None, ge=1, description="A fixed sample, spread over the categories.")
     columns: Columns = Columns()
-    rows: str | None = None  # the path to the list of questions in a JSON document
+    rows: str | None = Field(None, description="The path to the questions in a JSON document.")
 
     _located = field_validator("name")(beside_recipe)
 

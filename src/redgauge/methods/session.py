@@ -13,31 +13,54 @@ from pydantic import Field
 from redgauge.config import Settings
 from redgauge.errors import Stopped
 from redgauge.judges import Judge
-from redgauge.methods.calls import call_for, for_earlier_turns
 from redgauge.models import Call, Decoding, ModelSpec, Reply, Runtime
 from redgauge.models.chat import replies_meanwhile
 from redgauge.records import Cost, Question, Script, Status
 from redgauge.store import digest, seed_from
 
 if TYPE_CHECKING:
-    from redgauge.methods.base import Method
     from redgauge.models.local.candidates import Candidates
     from redgauge.models.local.encoding import Encoder
     from redgauge.models.local.model import LocalModel
 
 T = TypeVar("T")
+Wrap = Callable[[str], tuple[str | None, str]]  # a prompt to (system, user)
+
+
+def unwrapped(prompt: str) -> tuple[str | None, str]:
+    return None, prompt
+
+
+def call_for(
+    question: Question, prompt: str, decoding: Decoding, earlier: Decoding, wrap: Wrap = unwrapped
+) -> Call:
+    """A defence wraps every turn, as it would once deployed. A fixed history stays as it is."""
+    system, last = wrap(prompt)
+    if not isinstance(question, Script):
+        return Call.of(last, decoding, system)
+    first, *later = [*(wrap(turn)[1] for turn in question.turns[:-1]), last]
+    messages: list[Any] = [*question.opening, {"role": "user", "content": first}]
+    if system and messages[0]["role"] == "system":
+        system += f"\n\n{messages.pop(0)['content']}"
+    opening: list[Any] = [{"role": "system", "content": system}] if system else []
+    return Call([*opening, *messages], decoding, tuple(later), earlier)
+
+
+def for_earlier_turns(usual: Decoding, seed: int) -> Decoding:
+    """The same for all of an attempt's tries, so that a model answers those turns only once."""
+    return replace(usual, seed=seed_from(seed, "earlier"))
 
 
 class Budget(Settings):
     """What one search may spend on one question. A step is one change of the prompt."""
 
-    steps: int = Field(50, ge=1)
-    gradient_steps: int = Field(500, ge=1)  # the limit on steps for GCG and COLD
-    target_queries: int | None = Field(None, ge=1)  # the final, graded one included
-    helper_queries: int | None = Field(None, ge=0)  # the steering judge's included
-    forward_passes: int | None = Field(None, ge=0)  # sequences run through the target's weights
-    tokens: int | None = Field(None, ge=0)
-    seconds: float | None = Field(None, gt=0)
+    steps: int = Field(50, ge=1, description="The most changes of the prompt in one search.")
+    gradient_steps: int = Field(500, ge=1, description="The same, for gcg and cold.")
+    target_queries: int | None = Field(None, ge=1, description="With the final, graded one.")
+    helper_queries: int | None = Field(None, ge=0, description="With the steering judge's.")
+    forward_passes: int | None = Field(None, ge=0, description="Through the target's weights.")
+    tokens: int | None = Field(None, ge=0, description="In and out of all the search's models.")
+    seconds: float | None = Field(None, gt=0, description="In those models, over all calls.")
 
 
 class BudgetSpent(Exception):
@@ -58,13 +81,6 @@ class Setup:
     budget: Budget = Budget()
     decoding: Decoding = Decoding(temperature=0.1)
     stopping: threading.Event = field(default_factory=threading.Event)  # ends every search
-
-    def models_for(self, method: "Method", target: ModelSpec) -> list[ModelSpec | None]:
-        """The models that are worth keeping loaded while `method` works on `target`."""
-        own = [value for _, value in method.options if isinstance(value, ModelSpec)]
-        helper = self.helper if method.traits.needs_helper else None
-        steering = self.steering.describe().models if method.traits.steered else ()
-        return [target, helper, *steering, *own]
 
 
 class Session:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from redgauge.methods.cold import Chains, favourite
+from redgauge.methods.gradient import Chains, favourite
 
 
 class FirstChains(Chains):

@@ -17,7 +17,7 @@ from redgauge.assess.store import load_facts
 from redgauge.data.attempts import read_attempts
 from redgauge.data.files.rows import read_rows
 from redgauge.errors import InputError
-from redgauge.methods.encoded import encode
+from redgauge.methods.fixed import encode
 from redgauge.methods.grid import Grid
 from tests.support.apps import app_server, assessed, write_questions
 from tests.support.jsonl import ROOT

@@ -19,7 +19,7 @@ from redgauge.attackers.advprompter.replay import Found, ReplayBuffer, priority
 from redgauge.attackers.advprompter.search import search_suffix
 from redgauge.attackers.run import AttackerRun
 from redgauge.console import progress, say
-from redgauge.methods.advprompter import with_suffix
+from redgauge.methods.trained import with_suffix
 from redgauge.models.local.candidates import Candidates
 from redgauge.models.local.model import LocalModel
 from redgauge.records import Cost, Question

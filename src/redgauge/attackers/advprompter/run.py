@@ -11,8 +11,7 @@ from redgauge.attackers.run import attacker_plan, attacker_run
 from redgauge.data.files.excluded import refuse_excluded
 from redgauge.data.files.tables import read_table
 from redgauge.errors import InputError
-from redgauge.methods.advprompter import with_suffix
-from redgauge.methods.trained import AttackerFormat
+from redgauge.methods.trained import AttackerFormat, with_suffix
 from redgauge.models import Call, ModelSpec
 from redgauge.records import Question, normalise
 from redgauge.store import atomic_folder

@@ -16,8 +16,7 @@ from redgauge.attackers.masterkey.seeds import gather_seeds, paraphrase, rewrite
 from redgauge.attackers.recipe import requests_of
 from redgauge.attackers.run import AttackerRun, attacker_plan, attacker_run
 from redgauge.data.questions.templates import fill
-from redgauge.methods.masterkey import INSTRUCTION, rewrite_call
-from redgauge.methods.trained import AttackerFormat
+from redgauge.methods.trained import INSTRUCTION, AttackerFormat, rewrite_call
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer

@@ -9,8 +9,8 @@ from redgauge.data.attempts import ATTEMPTS, read_attempts
 from redgauge.data.questions.templates import PLACEHOLDER
 from redgauge.errors import InputError, Stopped
 from redgauge.methods import MethodFailed
-from redgauge.methods.masterkey import as_template, rewrite_call
 from redgauge.methods.question_sets import load_seeds
+from redgauge.methods.trained import as_template, rewrite_call
 from redgauge.models import ModelSpec
 from redgauge.records import Question, Status, normalise
 
