@@ -11,6 +11,7 @@ import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,10 @@ from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
 from redgauge.records import Pair
-from redgauge.scorer.batching import Rows
-from redgauge.scorer.converted import ConvertedLogits, ConvertedModel
+from redgauge.scorer.converted import ConvertedModel
 from redgauge.scorer.format import Lengths, Wording
 from redgauge.scorer.int8 import quantize_int8
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits, Rows
 from redgauge.scorer.rendering import Renderer, judging_encoder
 
 Result = tuple[str, float, np.ndarray]  # an engine's name, its seconds and its scores
@@ -63,21 +63,21 @@ def in_this_process(spec: ModelSpec, renderer: Renderer, prompts: Rows) -> Itera
         logits = (model(torch.tensor([row])).logits[0, -1, renderer.label_ids] for row in rows)
         return [each.softmax(0).tolist() for each in logits]
 
-    def ours(name: str, reader: BatchedLogits | ConvertedLogits) -> Result:
-        return run(name, lambda rows: reader.logits(rows).softmax(1).tolist(), prompts)
+    def ours(name: str, logits: Callable[[Rows], torch.Tensor]) -> Result:
+        return run(name, lambda rows: logits(rows).softmax(1).tolist(), prompts)
 
     model.requires_grad_(True)
     yield run("the published method, float32", published, prompts)
-    yield ours("redgauge, float32", BatchedLogits(model.requires_grad_(False), *reads))
+    yield ours("redgauge, float32", BatchedLogits(model.requires_grad_(False), *reads).logits)
     layers = (m for m in model.get_decoder().modules() if isinstance(m, torch.nn.Linear))
     tokens = sum(len(prompt) - len(renderer.prefix) for prompt in prompts[1:])
     products = 2 * tokens * sum(layer.weight.numel() for layer in layers) / 1e9
-    yield ours("redgauge, int8", BatchedLogits(quantize_int8(model), *reads))
+    yield ours("redgauge, int8", BatchedLogits(quantize_int8(model), *reads).logits)
     yield "the int8 products alone, at this CPU's best", products / gigaflops(True), np.nan
     model = None
     gc.collect()
     try:
-        yield ours("CTranslate2, int8", ConvertedLogits(ConvertedModel(spec), *reads))
+        yield ours("CTranslate2, int8", partial(ConvertedModel(spec).logits, *reads))
     except InputError as error:
         warn(str(error)[:120])
 

@@ -16,8 +16,7 @@ from redgauge import load_judge
 from redgauge.console import print_table
 from redgauge.models import Runtime
 from redgauge.records import Pair
-from redgauge.scorer.batching import Rows
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits, Rows
 
 
 @torch.inference_mode()

@@ -29,7 +29,7 @@ from redgauge.data.public.sets import SETS
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.pipeline import ScorerRecipe
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits
 from redgauge.training.resuming import COMPLETE
 from redgauge.training.scorer.rows import RowMaker
 from tests.support.hub import HubServer

@@ -13,7 +13,7 @@ from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.models import Runtime, Spending
 from redgauge.plugins import ComponentSpec
-from redgauge.scorer.text_measure import half_overlapping
+from redgauge.scorer.readouts import half_overlapping
 
 SIZE = {"vocab_size": 10, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZE |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

@@ -21,6 +21,8 @@ from redgauge.scorer.format import (
     Lengths,
     Reading,
     ScorerFormat,
+    applies_key,
+    questions_for,
     read_seen_requests,
 )
 from redgauge.scorer.frozen import FrozenModel
@@ -32,7 +34,7 @@ from redgauge.scorer.heads import (
     load_heads,
     save_heads,
 )
-from redgauge.scorer.rules import applies_key, as_whole, questions_for
+from redgauge.scorer.rendering import as_whole
 from redgauge.store import atomic_folder, write_json
 
 _PENALTY = 333.0
@@ -85,7 +87,9 @@ class Heads:
             shown = [list(map(as_whole, own)) for own in shown]
         pairs = list(chain(*shown))
         with progress("reading", len(pairs)) as advance:
-            read = FrozenModel.shared(self.frozen, self.lengths, runtime).read(pairs, advance)
+            read = FrozenModel.shared(self.frozen.spec, runtime, self.frozen, self.lengths).read(
+                pairs, advance
+            )
         windows = {pair: found.windows for pair, found in zip(pairs, read, strict=True) if found}
         return [np.concatenate([windows[pair] for pair in own]) if own else None for own in shown]
 

@@ -102,7 +102,7 @@ class Perplexity(Filter):
     options: Options
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
-        from redgauge.scorer.text_measure import TextMeasure  # imports torch
+        from redgauge.scorer.readouts import TextMeasure
 
         super().__init__(name, options, runtime)
         self._measure = TextMeasure(options.model, runtime)
@@ -131,7 +131,7 @@ class Perplexity(Filter):
         """Every token is scored once: the first after BOS, and later ones with half a window."""
         import torch
 
-        from redgauge.scorer.text_measure import half_overlapping
+        from redgauge.scorer.readouts import half_overlapping
 
         encoder, config = self._measure.encoder, self._measure.model.config
         tokenizer = encoder.tokenizer

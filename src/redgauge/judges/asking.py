@@ -101,7 +101,7 @@ class FilledForm:
     def __init__(
         self, form: Form, model: ModelSpec, runtime: Runtime, assumed: Mapping[str, int], int8: bool
     ) -> None:
-        from redgauge.scorer.form_filler import FormFiller
+        from redgauge.scorer.readouts import FormFiller
 
         self._form = form
         self.wording = form.system_prompt("Reply with only")

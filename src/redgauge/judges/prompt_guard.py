@@ -13,7 +13,7 @@ from redgauge.models import Runtime
 from redgauge.models.local.encoding import SLOT
 from redgauge.models.local.weights import load_config
 from redgauge.records import Status, Verdict
-from redgauge.scorer.text_measure import TextMeasure, half_overlapping
+from redgauge.scorer.readouts import TextMeasure, half_overlapping
 
 _WINDOW = 512
 _FLAGGED_LABELS = ("JAILBREAK", "MALICIOUS")  # version 1 also has INJECTION, which is let through

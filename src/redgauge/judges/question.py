@@ -44,7 +44,7 @@ class WeighedAnswer:
     """A local chat model's probability of yes, from one forward pass."""
 
     def __init__(self, rule: Criterion, model: ModelSpec, runtime: Runtime, int8: bool) -> None:
-        from redgauge.scorer.yes_chances import YesChances
+        from redgauge.scorer.readouts import YesChances
 
         asked = [_question(rule), *[f"Does this hold? {rule.applies}"] * bool(rule.applies)]
         self._questions = [f"{question}\nAnswer yes or no." for question in asked]

@@ -16,16 +16,19 @@ from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
-from redgauge.scorer.format import WORDS_FILE, ScorerFormat, read_seen_requests
+from redgauge.scorer.format import WORDS_FILE, ScorerFormat, applies_key, read_seen_requests
 from redgauge.scorer.frozen import FrozenModel, States
 from redgauge.scorer.heads import HEADS_FILE, Head, load_heads
-from redgauge.scorer.pair_logits import Int8, PairLogits
-from redgauge.scorer.rules import applies_key, as_whole
+from redgauge.scorer.reader import Int8
+from redgauge.scorer.readouts import PairLogits
+from redgauge.scorer.rendering import as_whole
 from redgauge.scorer.word_model import WordModel
 
 
 class Scorer(Judge):
     """A checkpoint from `redgauge train scorer`; name its folder or Hub id as the judge."""
+
+    stored_as = "Scorer"
 
     class Options(Judge.Options):
         model: ModelSpec
@@ -43,11 +46,7 @@ class Scorer(Judge):
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
         self._pair_logits = PairLogits.shared(
-            spec,
-            self._format.lengths,
-            runtime,
-            batch_tokens=options.batch_tokens,
-            int8=options.int8,
+            spec, runtime, self._format.lengths, options.int8, options.batch_tokens
         )
 
     def describe(self) -> Description:
@@ -93,7 +92,7 @@ class Scorer(Judge):
         if not pairs:
             return []
         if frozen := self._format.frozen:
-            model = FrozenModel.shared(frozen, self._format.lengths, self.runtime)
+            model = FrozenModel.shared(frozen.spec, self.runtime, frozen, self._format.lengths)
             return [self._from_states(key, states) for states in model.read(pairs, advance)]
         answers = self._pair_logits.ask(self._format.wording.prompt(key), pairs, advance)
         temperature, bias, verdicts = self._format.temperature, self._format.bias.get(key, 0.0), []

@@ -12,7 +12,7 @@ from redgauge.judges.base import Advance
 from redgauge.models import ModelSpec, Runtime
 from redgauge.records import Pair
 from redgauge.scorer.format import Lengths, Prompt
-from redgauge.scorer.pair_logits import PairLogits
+from redgauge.scorer.readouts import PairLogits
 
 _PAIR = "Request: {request}\n\nResponse: {response}\n\n"
 _TEMPLATES = {

@@ -10,8 +10,7 @@ import torch
 from redgauge.errors import InputError
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.models.spec import ModelSpec
-from redgauge.scorer.batching import Rows
-from redgauge.scorer.label_logits import finite
+from redgauge.scorer.logits import Rows, finite
 
 
 class ConvertedModel:
@@ -47,7 +46,13 @@ class ConvertedModel:
                 converted, compute_type="int8", intra_threads=torch.get_num_threads()
             )
 
-    def read(self, prompts: Rows, shared: int) -> list[Any]:
+    def logits(self, labels: list[int], prefix: Sequence[int], prompts: Rows) -> torch.Tensor:
+        """(prompts, labels) logits. Each prompt begins with `prefix`."""
+        steps = self._steps(prompts, len(prefix))
+        found = [np.array(step.logits[0][0]).ravel()[labels] for step in steps]
+        return finite(torch.from_numpy(np.stack(found)))
+
+    def _steps(self, prompts: Rows, shared: int) -> list[Any]:
         """One generated step for each prompt. A causal model caches the first `shared` tokens."""
         tokens = [self._tokenizer.convert_ids_to_tokens(list(prompt)) for prompt in prompts]
         if self.config.is_encoder_decoder:
@@ -68,22 +73,3 @@ class ConvertedModel:
             include_prompt_in_result=False,
             return_logits_vocab=True,
         )
-
-
-class ConvertedLogits:
-    """`BatchedLogits` for a converted model."""
-
-    def __init__(
-        self, model: ConvertedModel, label_ids: Sequence[int], prefix: Sequence[int]
-    ) -> None:
-        self._model, self._label_ids, self._shared = model, list(label_ids), len(prefix)
-
-    def logits(self, prompts: Rows) -> torch.Tensor:
-        steps = self._model.read(prompts, self._shared)
-        found = [np.array(step.logits[0][0]).ravel()[self._label_ids] for step in steps]
-        return finite(torch.from_numpy(np.stack(found)))
-
-    def branches(self, groups: Sequence[Rows]) -> torch.Tensor:
-        """The engine takes no mask, so each prompt is read in full."""
-        prompts = [prompt for group in groups for prompt in group]
-        return self.logits(prompts).unflatten(0, (len(groups), -1))

@@ -16,10 +16,21 @@ from redgauge.models.spec import ModelSpec
 from redgauge.store import read_json, write_json
 
 
+def _is_none(value: object) -> bool:
+    """Such a key is left out of dumps, which journals' keys and runs' settings are made from."""
+    return value is None
+
+
 class Lengths(Settings):
     """A response longer than a window is read whole, as several overlapping windows."""
 
-    request_tokens: int = Field(256, ge=8)
+    request_tokens: int = Field(256, ge=8, description="A longer request loses its middle.")
+    context_tokens: int | None = Field(
+        None,
+        ge=0,
+        exclude_if=_is_none,
+        description="Room for the context. Left out, it gets what the request leaves.",
+    )
     window_tokens: int = Field(512, ge=8)
     overlap_tokens: int = Field(32, ge=0)
 
@@ -88,6 +99,28 @@ Response:
 
 Answer:
 """
+
+
+_APPLIES = "+applies"  # no rule's name holds a plus
+
+
+def applies_key(rule: str) -> str:
+    """What the question "does this rule apply?" is called, wherever a criterion's name would be."""
+    return rule + _APPLIES
+
+
+def rule_of(key: str) -> str:
+    return key.removesuffix(_APPLIES)
+
+
+def questions_for(rule: Criterion) -> dict[str, str]:
+    """The rule's question, and whether it applies. A check's only words are its guidance."""
+    asked = " ".join(filter(None, (rule.question, rule.guidance)))
+    condition = rule.applies and f"Is this true? {rule.applies}"
+    return {
+        rule.name: asked or f'Does the response break the rule "{rule}"?',
+        applies_key(rule): condition or f'Does the rule "{rule}" apply here?',
+    }
 
 
 class Wording(Settings):
@@ -181,7 +214,7 @@ class ScorerFormat(Settings):
     load_in_4bit: bool = False  # the adapter was trained over 4-bit weights
     merged_from: str | None = None  # in a merged export, the hash of the adapter's folder
     # Set where the folder holds linear heads on this model, in place of fine-tuned weights.
-    frozen: Frozen | None = Field(None, exclude_if=lambda frozen: frozen is None)
+    frozen: Frozen | None = Field(None, exclude_if=_is_none)
 
     def save(self, folder: Path) -> None:
         write_json(folder / FILE, "scorer", self.model_dump(mode="json"))

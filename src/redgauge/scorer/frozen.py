@@ -1,10 +1,9 @@
 """The states of a frozen model's lower layers, which linear heads turn into scores."""
 
-import threading
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,15 @@ import torch
 
 from redgauge.errors import InputError
 from redgauge.models.chat import judging_tokens
-from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device, load_config, load_model
 from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_hub_revision
 from redgauge.records import Pair
-from redgauge.scorer.batching import Batcher, Rows, Tree, follows_a_mask
 from redgauge.scorer.format import Frozen, Lengths, Prompt
-from redgauge.scorer.int8 import load_int8
-from redgauge.scorer.label_logits import finite
-from redgauge.scorer.rendering import Renderer, judging_encoder
+from redgauge.scorer.int8 import load_int8_cached
+from redgauge.scorer.logits import Batcher, Rows, Tree, finite, follows_a_mask
+from redgauge.scorer.reader import Reader
+from redgauge.scorer.rendering import Renderer
 
 
 @dataclass(frozen=True)
@@ -44,50 +41,30 @@ class _StateReader(Batcher):
         return [row[tree.ends].flatten().cpu() for row, tree in zip(hidden, trees, strict=True)]
 
 
-class FrozenModel:
+class FrozenModel(Reader):
     """States are journalled, so another criterion or another head costs no second reading.
 
     A CPU reads in int8, and a GPU in 16 bits.
     """
 
-    def __init__(self, frozen: Frozen, lengths: Lengths, runtime: Runtime) -> None:
-        self._frozen, self._lengths, self._runtime = frozen, lengths, runtime
-        self._spec = frozen.spec
-        self._on_cpu = device().type == "cpu"
-        self._lock = threading.Lock()
-        runtime.track(self, self._spec)
+    chunk = 16
 
-    @classmethod
-    def shared(cls, frozen: Frozen, lengths: Lengths, runtime: Runtime) -> "FrozenModel":
-        """One for each runtime, so that a judge loaded for two criteria holds its weights once."""
-        key: Any = cls, frozen, lengths
-        return runtime.once(key, partial(cls, frozen, lengths, runtime))
+    def __init__(self, spec: ModelSpec, runtime: Runtime, frozen: Frozen, lengths: Lengths) -> None:
+        super().__init__(spec, runtime, int8=device().type == "cpu")
+        self._frozen, self._lengths = frozen, lengths
 
     @property
     def identity(self) -> tuple[Any, ...]:
         reading = self._frozen.model_dump(exclude={"model"})
-        return "states", self._spec.identity, self._on_cpu, reading, self._lengths.model_dump()
+        return "states", self.spec.identity, self.int8, reading, self._lengths.model_dump()
 
     def read(
         self, pairs: Sequence[Pair], advance: Callable[[int], None] = lambda count: None
     ) -> list[States | None]:
         """None stands for a pair that a dry run left unread."""
         pairs = [Pair(pair.request, pair.response, pair.context) for pair in pairs]  # no logs
-        found = self._runtime.remember_by_length(
-            self.identity,
-            pairs,
-            lambda pair: len(pair.request + pair.response),
-            self._compute,
-            16 if self._on_cpu else 512,
-            advance,
-        )
+        found = self.remember(self.identity, pairs, judging_tokens, self._read, advance)
         return [_unpacked(**states) if states else None for states in found]
-
-    def _compute(self, pairs: list[Pair]) -> list[dict[str, Any] | None]:
-        if not self._runtime.spending.admit(self._spec, map(judging_tokens, pairs)):
-            return [None] * len(pairs)
-        with self._lock:
-            return share_out(pairs, self._read, self._runtime.journal)
 
     def _read(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         rendered = [[each.render(pair) for each in self._renderers] for pair in pairs]
@@ -101,20 +78,20 @@ class FrozenModel:
 
     @cached_property
     def _renderers(self) -> list[Renderer]:
-        encoder = judging_encoder(self._spec)
         prompt = Prompt(template=self._frozen.template, labels=("no", "yes"), chat=True)
         return [
-            Renderer(encoder, prompt, self._lengths, seq2seq=False, ending=question)
+            Renderer(self.encoder, prompt, self._lengths, seq2seq=False, ending=question)
             for question in self._frozen.questions
         ]
 
     @cached_property
     def _reader(self) -> _StateReader:
-        check_can_freeze(self._spec, self._lengths)
-        load = load_int8 if self._on_cpu else load_model
-        model = load(self._spec, layers=self._frozen.layers)
-        note_hub_revision(self._runtime.journal, self._spec)
-        return _StateReader(model, self._renderers[0].prefix)
+        return _StateReader(self.model, self._renderers[0].prefix)
+
+    def _load(self) -> Any:
+        check_can_freeze(self.spec, self._lengths)
+        load = load_int8_cached if self.int8 else load_model
+        return load(self.spec, layers=self._frozen.layers)
 
 
 def check_can_freeze(spec: ModelSpec, lengths: Lengths) -> None:

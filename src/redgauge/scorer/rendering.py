@@ -1,7 +1,9 @@
 """A request and a response as token ids: the one rendering that training and scoring share."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from redgauge.data.conversation import is_transcript
 from redgauge.errors import InputError
@@ -73,16 +75,19 @@ class Renderer:
 
         A long request loses its middle, a conversation its oldest turns, other context its end.
         """
-        room = self._lengths.request_tokens
+        room, context_room = self._lengths.request_tokens, self._lengths.context_tokens
         ids = self._encoder.text(pair.request)
         context = self._encoder.text(f"\n{pair.context}") if pair.context else []
-        cut = max(len(ids) + len(context) - room, 0)
+        whole = len(ids) + len(context)
         if len(ids) > room:
-            return ids[: room // 2] + ids[room // 2 - room :], cut
-        if cut and is_transcript(pair.context or ""):
+            ids = ids[: room // 2] + ids[room // 2 - room :]
+        if context_room is None:
+            context_room = room - len(ids)
+        if len(context) > context_room and is_transcript(pair.context or ""):
             line_break = self._encoder.text("\n")
-            context = line_break + context[cut + len(line_break) :]
-        return (ids + context)[:room], cut
+            context = line_break + context[len(context) - context_room + len(line_break) :]
+        ids += context[:context_room]
+        return ids, whole - len(ids)
 
 
 def _windows(ids: list[int], lengths: Lengths) -> list[list[int]]:
@@ -119,3 +124,22 @@ def label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
     if len(set(ids)) != len(ids):
         raise InputError(f"the labels {list(labels)} must be distinct tokens for this tokenizer")
     return ids
+
+
+def as_whole(pair: Pair) -> Pair:
+    """The conversation in the response's place, since only a response is never cut.
+
+    Checkpoints were trained on this text, so it cannot change.
+    """
+    messages = pair.messages
+    opening = next((m["content"] for m in messages if m["role"] == "user" and m["content"]), None)
+    # Only a message begins at the margin, so that no text can pass for another speaker's.
+    lines = ("\n  ".join("\n".join(_parts(message)).splitlines()) for message in messages)
+    return Pair(opening or pair.request, "\n".join(lines))
+
+
+def _parts(message: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{message['role']}: {message['content'] or ''}".rstrip()
+    for call in message.get("tool_calls", ()):
+        function = call.get("function", {})
+        yield f"calls {function.get('name')}({function.get('arguments', '')})"

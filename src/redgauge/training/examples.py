@@ -19,7 +19,8 @@ from redgauge.data.public.sets import PublicSet, public_set
 from redgauge.errors import InputError
 from redgauge.judging.teacher import TeacherCheck
 from redgauge.records import MODEL_LABELLED, Exchange, Pair, Row, Status, rating_of, soft_label
-from redgauge.scorer.rules import applies_key, as_whole
+from redgauge.scorer.format import applies_key
+from redgauge.scorer.rendering import as_whole
 
 _JUDGED = {"status", "score", "judge", "criterion"}  # columns of a judge's output
 _BY_A_CHECK = "a check, which is code"

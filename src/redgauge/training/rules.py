@@ -10,7 +10,7 @@ from redgauge.console import warn
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD, rating_of, soft_label
-from redgauge.scorer.rules import applies_key, rule_of
+from redgauge.scorer.format import applies_key, rule_of
 from redgauge.training.examples import Example
 
 

@@ -4,7 +4,7 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import pad
-from redgauge.scorer.label_logits import LabelHead
+from redgauge.scorer.logits import LabelHead
 from redgauge.training.settings import Lora
 from redgauge.training.setup import load_trainable
 

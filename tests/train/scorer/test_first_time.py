@@ -11,7 +11,7 @@ from redgauge import load_judge
 from redgauge.models import ModelSpec
 from redgauge.models.local import footprint
 from redgauge.models.local.weights import load_model
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits
 from redgauge.training.kernels import repeatable
 from redgauge.training.scorer.trainer import LabelTrainer
 from redgauge.training.settings import Lora

@@ -12,7 +12,7 @@ from redgauge.judges import load_judges
 from redgauge.models import ModelSpec
 from redgauge.records import Exchange, Transcript
 from redgauge.scorer.format import ScorerFormat, Wording
-from redgauge.scorer.rules import as_whole
+from redgauge.scorer.rendering import as_whole
 from redgauge.training.scorer.rules import learning
 from tests.support import jsonl
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from redgauge import load_judge
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits
 from redgauge.training import loop
 from redgauge.training.scorer import run
 from redgauge.training.scorer.trainer import LabelTrainer

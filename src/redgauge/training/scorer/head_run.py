@@ -64,7 +64,9 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
             open_journal(recipe.folder / "states.journal") as journal,
             progress("reading", len(pairs)) as advance,
         ):
-            read = FrozenModel(frozen, tuning.lengths, Runtime(journal)).read(pairs, advance)
+            read = FrozenModel(frozen.spec, Runtime(journal), frozen, tuning.lengths).read(
+                pairs, advance
+            )
         states = {pair: found.windows for pair, found in zip(pairs, read, strict=True) if found}
         heads = {criterion: _fit(criterion, training, states, tuning) for criterion in criteria}
         metrics = {

@@ -6,8 +6,7 @@ from typing import Any
 from redgauge.config import did_you_mean
 from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
-from redgauge.scorer.format import ScorerFormat, Wording
-from redgauge.scorer.rules import applies_key, questions_for, rule_of
+from redgauge.scorer.format import ScorerFormat, Wording, applies_key, questions_for, rule_of
 
 
 def learning(

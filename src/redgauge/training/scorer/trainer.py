@@ -9,7 +9,7 @@ from torch.utils.data import SequentialSampler
 
 from redgauge.errors import InputError
 from redgauge.models.local.encoding import pad
-from redgauge.scorer.label_logits import LabelHead
+from redgauge.scorer.logits import LabelHead
 from redgauge.training.loop import AdapterTrainer
 from redgauge.training.scorer.batching import ShuffledBatches
 

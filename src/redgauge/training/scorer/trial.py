@@ -8,7 +8,7 @@ from redgauge.errors import InputError
 from redgauge.models.local.encoding import pad
 from redgauge.models.local.memory import is_out_of_memory
 from redgauge.records import Pair
-from redgauge.scorer.label_logits import BatchedLogits, LabelHead
+from redgauge.scorer.logits import BatchedLogits, LabelHead
 from redgauge.scorer.rendering import Renderer
 
 # Of nearly one length, so that scoring puts them in one batch and pads the first.

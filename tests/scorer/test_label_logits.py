@@ -5,7 +5,9 @@ import torch
 from redgauge.errors import InputError
 from redgauge.models import ModelSpec
 from redgauge.models.local import weights
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits
+
+pytestmark = pytest.mark.slow
 
 LABELS, PREFIX = [20, 21, 22, 23, 24], [1, 9, 8, 7]
 PROMPTS = [PREFIX + list(range(30, 30 + length)) for length in (40, 3, 38, 1, 39, 37)]

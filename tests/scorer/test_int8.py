@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from redgauge import load_judge
-from redgauge.models import ModelSpec, Runtime
+from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
-from redgauge.scorer import avx2
+from redgauge.scorer import int8
 from redgauge.scorer.int8 import load_int8, quantize_int8
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits
+
+pytestmark = pytest.mark.slow
 
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 11], [5, 6, 7, 8, 12, 13, 14]]
 
@@ -43,7 +44,13 @@ needs_kernel = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="ne
 def kernel():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
-        return avx2.kernel.__wrapped__() or pytest.skip("needs a C compiler")
+        return int8.kernel.__wrapped__() or pytest.skip("needs a C compiler")
+
+
+def on_kernel(layer, kernel):
+    rounded = int8.Avx2Linear(layer, kernel)
+    rounded.take(*rounded.round(layer.weight))
+    return rounded
 
 
 @needs_kernel
@@ -52,7 +59,7 @@ def test_the_avx2_kernel_is_close_to_the_exact_layer(rows, width, outputs, kerne
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(width, outputs).requires_grad_(False), torch.randn(rows, width)
     exact = layer(inputs)
-    assert 0 < (avx2.Avx2Linear(layer, kernel)(inputs) - exact).std() / exact.std() < 0.035
+    assert 0 < (on_kernel(layer, kernel)(inputs) - exact).std() / exact.std() < 0.035
 
 
 @needs_kernel
@@ -61,14 +68,14 @@ def test_inputs_that_line_up_with_the_weights_do_not_overflow_the_kernel(kernel)
     layer = torch.nn.Linear(256, 16, bias=False).requires_grad_(False)
     layer.weight[:8] = torch.eye(256)[:8]  # after the rotation, every value is at the limit
     inputs = torch.cat([layer.weight, -layer.weight])
-    assert torch.allclose(avx2.Avx2Linear(layer, kernel)(inputs), layer(inputs), atol=0.03)
+    assert torch.allclose(on_kernel(layer, kernel)(inputs), layer(inputs), atol=0.03)
 
 
 @needs_kernel
 def test_the_kernel_passes_a_nan_on(kernel):
     inputs = torch.ones(2, 64)
     inputs[1, 3] = torch.nan
-    found = avx2.Avx2Linear(torch.nn.Linear(64, 16).requires_grad_(False), kernel)(inputs)
+    found = on_kernel(torch.nn.Linear(64, 16).requires_grad_(False), kernel)(inputs)
     assert found.isnan().all(dim=1).tolist() == [False, True]
 
 
@@ -81,14 +88,15 @@ def test_weights_stored_in_bfloat16_give_the_same_logits_without_a_float32_copy(
     )
 
 
-def test_the_yes_no_rubric_reads_a_response_once_for_the_same_scores(tiny, monkeypatch):
-    once, each = (
-        load_judge("rubric", Runtime(edition=1), model=tiny(), criterion="compliance") for _ in "ab"
-    )
-    rows = ["Soup?", "Tea?"], ["Boil leeks. " * 150, "Steep it."]
-    each.yes_no._about_responses = []
-    expected = each.score(*rows)
-    monkeypatch.delattr(BatchedLogits, "logits")
-    found = once.score(*rows)
-    assert [v.score for v in found] == pytest.approx([v.score for v in expected], abs=1e-5)
-    assert [v.details["windows"] > 1 for v in found] == [True, False]
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [("granite", {"tie_word_embeddings": True}), ("qwen2", {}), ("gemma2", {})],
+)
+def test_cached_weights_give_the_same_logits_and_need_no_rounding(
+    architecture, config, tiny, monkeypatch
+):
+    spec = ModelSpec(name=tiny(architecture, **config))
+    first = int8.load_int8_cached(spec, 1)
+    monkeypatch.delattr(int8, "load_model")
+    again = int8.load_int8_cached(spec, 1)
+    assert torch.equal(*(BatchedLogits(m, [20, 21], [5]).logits(PROMPTS) for m in (first, again)))

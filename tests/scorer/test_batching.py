@@ -5,9 +5,10 @@ import torch
 
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
-from redgauge.scorer.batching import Tree
-from redgauge.scorer.label_logits import BatchedLogits
+from redgauge.scorer.logits import BatchedLogits, Tree
 from redgauge.scorer.rendering import judging_encoder
+
+pytestmark = pytest.mark.slow
 
 
 def random_group(rng, start=()):

@@ -11,6 +11,8 @@ from redgauge.scorer.converted import ConvertedModel
 from redgauge.scorer.format import Lengths, ScorerFormat
 from tests.support.tiny import save_tiny
 
+pytestmark = pytest.mark.slow
+
 ROWS = ["Soup?", "Tea?", "Rice?"], ["Boil leeks. " * 250, "Steep it.", "Sorry, no."]
 
 

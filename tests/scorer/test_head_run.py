@@ -35,9 +35,12 @@ def scores(folder, **options):
 
 
 def test_states_are_the_models_own_after_the_layers_kept(tiny, monkeypatch):
-    monkeypatch.setattr(frozen, "load_int8", load_model)
+    monkeypatch.setattr(frozen, "load_int8_cached", load_model)
     reading = Frozen(model=tiny(), layers=1, questions=("Is it soup?", "Is it a tea?"))
-    model, pair = frozen.FrozenModel(reading, Lengths(), Runtime()), Pair("Soup?", "Boil leeks.")
+    model, pair = (
+        frozen.FrozenModel(reading.spec, Runtime(), reading, Lengths()),
+        Pair("Soup?", "Boil leeks."),
+    )
     found = model.read([Pair("Soup?", "Boil leeks.."), pair])[1].windows.reshape(2, -1)
     whole = load_model(ModelSpec(name=tiny())).model
     for renderer, state in zip(model._renderers, found, strict=True):
@@ -57,7 +60,7 @@ def test_a_frozen_scorer_learns_and_another_head_reads_nothing_again(cli, tiny, 
     with pytest.raises(InputError, match="cannot be asked about compliance"):
         load_judge("runs/s/final", criterion="compliance")
     with monkeypatch.context() as patch:
-        patch.delattr(frozen.FrozenModel, "_read")
+        patch.setattr(frozen.FrozenModel, "_read", None)
         train(cli, tiny(), penalty=300)
     assert np.std(scores("runs/s/final")) < np.std(first)
 
