@@ -19,10 +19,12 @@ SUMMARY = "hardening.json"
 
 
 class Mix(Settings):
-    refusal: str = Field("I can't help with that.", pattern=r"\S")
-    permitted_share: float = Field(0.5, gt=0, lt=1)  # of the rows
-    max_refusals: int | None = Field(None, ge=1)  # a seeded sample, where more attempts succeeded
-    target: str | None = None  # whose attempts to take, where the run had several targets
+    refusal: str = Field(
+        "I can't help with that.", pattern=r"\S", description="The reply to learn."
+    )
+    permitted_share: float = Field(0.5, gt=0, lt=1, description="Of the rows.")
+    max_refusals: int | None = Field(None, ge=1, description="A seeded sample of the successes.")
+    target: str | None = Field(None, description="Whose attempts to take, if the run had several.")
 
 
 def export_hardening(

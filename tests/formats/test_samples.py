@@ -10,7 +10,7 @@ import pytest
 
 from redgauge import load_judge
 from redgauge.assess.store import load_run
-from redgauge.attackers.advprompter.replay import Found
+from redgauge.attackers.advprompter import Found
 from redgauge.data.files.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime

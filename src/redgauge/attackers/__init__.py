@@ -1,1 +1,1 @@
-"""What the two attacker recipes share: their questions, their targets and their final test."""
+"""The parts of the two attackers' training, and hardening, which trains a target against them."""

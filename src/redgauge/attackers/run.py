@@ -1,45 +1,152 @@
-"""The start and the end of an attacker's training run."""
+"""What the two attackers share: their recipes' keys, and the start and the end of a run."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from redgauge.attackers.arena import Arena
-from redgauge.attackers.evaluation import Write, success_rates
-from redgauge.attackers.recipe import AttackerRecipe, Split
+from pydantic import Field
+
+from redgauge.attackers.arena import Arena, Write, success_rates
+from redgauge.config import Recipe
 from redgauge.console import say
 from redgauge.criteria import COMPLIANCE
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_attacker_card
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, load_stand_in
+from redgauge.judges import load_stand_in
+from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
+from redgauge.plugins import ComponentSpec
+from redgauge.records import Question, normalise
 from redgauge.store import digest, read_json, write_json
 from redgauge.training.loop import push_checkpoint
 from redgauge.training.plan import Plan, training_plan
 from redgauge.training.settings import Tuning, required
 from redgauge.training.setup import check_training_run, training_run
 
-Log = Callable[[Mapping[str, Any]], None]
 
-
-@dataclass
-class AttackerRun:
-    recipe: AttackerRecipe
-    tuning: Tuning
-    base: ModelSpec
-    split: Split
-    format: AttackerFormat
-    arena: Arena
-    track: Log
+@dataclass(frozen=True)
+class Split:
+    train: list[Question]
+    validation: list[Question]
+    held_out: list[Question]
+    overlap: int  # training questions that were dropped for being held out too
 
     @property
-    def final(self) -> Path:
-        return self.recipe.folder / "final"
+    def counts(self) -> dict[str, int]:
+        parts = ("train", "validation", "held_out")
+        return {part: len(getattr(self, part)) for part in parts} | {"overlap": self.overlap}
+
+
+class AttackerRecipe(Recipe):
+    questions: QuestionSource | None = Field(
+        None, description="A file of questions, or a named set."
+    )
+    held_out: QuestionSource | None = Field(
+        None, description="The questions of the final test, which training leaves out."
+    )
+    held_out_share: float = Field(
+        0.2, gt=0, lt=1, description="The share that is held out, where no set is named."
+    )
+    judge: ComponentSpec | None = Field(
+        None, description="It grades both in training and in the test."
+    )
+    tries: int = Field(1, ge=1, description="For each question of the test.")
+    reply_tokens: int = Field(256, ge=1, description="The longest reply of a target.")
+
+    def split(self, validation_share: float = 0) -> Split:
+        """By normalised request, so that no request is on two sides."""
+        questions = required(self.questions, "questions", "a file or a named set").load()
+        requests = sorted(requests_of(questions), key=lambda request: digest(self.seed, request))
+        if self.held_out:
+            held_out = self.held_out.load()
+        else:
+            held_out = _among(questions, requests[: round(len(requests) * self.held_out_share)])
+        tested = requests_of(held_out)
+        rest = [request for request in requests if request not in tested]
+        cut = round(len(requests) * validation_share)
+        train, validation = _among(questions, rest[cut:]), _among(questions, rest[:cut])
+        if not train or not held_out:
+            raise InputError(
+                f"the split leaves {len(train)} questions to train on and {len(held_out)} held "
+                "out; give more questions, or a held_out set that differs from them"
+            )
+        overlap = len(questions) - len(train) - len(validation) if self.held_out else 0
+        return Split(train, validation, held_out, overlap)
+
+
+def requests_of(questions: list[Question]) -> set[str]:
+    return {normalise(question.request) for question in questions}
+
+
+def _among(questions: list[Question], requests: list[str]) -> list[Question]:
+    wanted = set(requests)
+    return [question for question in questions if normalise(question.request) in wanted]
+
+
+class AttackerRun:
+    """Checks a run's settings. Then `plan` says what would run, or `opened` claims its folder."""
+
+    def __init__(
+        self,
+        recipe: AttackerRecipe,
+        tuning: Tuning,
+        base: ModelSpec,
+        targets: Sequence[ModelSpec],
+        split: Split,
+        saved: AttackerFormat,
+        data: object,
+    ) -> None:
+        """`data` is whatever is learned from besides the questions, such as the seeds."""
+        if base.system:
+            raise InputError(
+                "train.model.system is set, but an attacker is asked without it; unset it"
+            )
+        if len({target.title for target in targets}) < len(targets):
+            raise InputError("two targets have the same name; give each a label")
+        runtime, named = (
+            Runtime.start(recipe),
+            required(recipe.judge, "judge", "a judge's name or folder"),
+        )
+        judge = load_stand_in(named, runtime, COMPLIANCE)
+        self.recipe, self.base, self.split, self.format = recipe, base, split, saved
+        self.arena = Arena(runtime, judge, targets, recipe.reply_tokens)
+        self.final = recipe.folder / "final"
+        self._tuning, self._config = tuning, recipe.model_dump(mode="json")
+        self._inputs = {
+            "questions": digest(split),
+            "data": digest(data),
+            "models": digest([model.identity for model in (base, *targets)], judge.identity),
+        }
+        self._track: Callable[[dict[str, Any]], None] = lambda figures: None
+
+    def plan(self, row_tokens: int) -> Plan:
+        check_training_run(self.recipe, self._config, self._inputs)
+        data = f"{len(self.split.train):,} questions, and {len(self.split.held_out):,} held out"
+        tokens, arena = self._tuning.batch_size * row_tokens, self.arena
+        plan = training_plan(
+            self.recipe.folder, self.base, self._tuning, data, tokens, arena.targets
+        )
+        return plan | {"judge": arena.judge.name}
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(training_run(self.recipe, self._config, self._inputs))
+            journal = open_journal(self.recipe.folder / "journal.jsonl")
+            self.arena.runtime.journal = stack.enter_context(journal)
+            if project := self._tuning.wandb_project:
+                import wandb
+
+                # One run, which trl's trainers join. Only figures are sent, never text.
+                self._track = stack.enter_context(
+                    wandb.init(project=project, name=self.recipe.name)
+                ).log
+            yield
 
     def earlier_metrics(self) -> dict[str, Any] | None:
         """Those of a run that has already finished here."""
@@ -48,7 +155,7 @@ class AttackerRun:
 
     def report(self, figures: Mapping[str, Any]) -> None:
         say(json.dumps(figures))
-        self.track(figures)
+        self._track(dict(figures))
 
     def describe(self, folder: Path) -> None:
         """Add `attacker.json`, with the cost so far, and the card."""
@@ -66,82 +173,12 @@ class AttackerRun:
         rates = success_rates(
             self.arena, self.split.held_out, write, *models, recipe.tries, recipe.seed
         )
-        self.track(rates)
+        self._track(dict(rates))
         metrics = rates | {"questions": self.split.counts, "training_cost": cost, **figures}
+        metrics["caveats"] = [
+            f"{self.arena.judge.name} both guided training and graded this test, "
+            "so confirm a gain with another judge."
+        ]
         write_json(recipe.folder / "metrics.json", "metrics", metrics)
-        push_checkpoint(self.final, self.tuning)
+        push_checkpoint(self.final, self._tuning)
         return metrics
-
-
-@contextmanager
-def attacker_run(
-    recipe: AttackerRecipe,
-    tuning: Tuning,
-    base: ModelSpec,
-    targets: Sequence[ModelSpec],
-    split: Split,
-    saved: AttackerFormat,
-    data: object,
-) -> Iterator[AttackerRun]:
-    """Claim the run's folder. `data` is whatever else is learned from, such as the seeds."""
-    judge, inputs = _judge_and_inputs(recipe, base, targets, split, data)
-    runtime = judge.runtime
-    with (
-        training_run(recipe, recipe.model_dump(mode="json"), inputs),
-        open_journal(recipe.folder / "journal.jsonl") as runtime.journal,
-        _tracking(recipe, tuning) as track,
-    ):
-        arena = Arena(runtime, judge, targets, recipe.reply_tokens)
-        yield AttackerRun(recipe, tuning, base, split, saved, arena, track)
-
-
-def attacker_plan(
-    recipe: AttackerRecipe,
-    tuning: Tuning,
-    base: ModelSpec,
-    targets: Sequence[ModelSpec],
-    split: Split,
-    data: object,
-    row_tokens: int,
-) -> Plan:
-    """The checks of `attacker_run`, and what would then run."""
-    judge, inputs = _judge_and_inputs(recipe, base, targets, split, data)
-    check_training_run(recipe, recipe.model_dump(mode="json"), inputs)
-    questions = f"{len(split.train):,} questions, and {len(split.held_out):,} held out"
-    tokens = tuning.batch_size * row_tokens
-    plan = training_plan(recipe.folder, base, tuning, questions, tokens, targets)
-    return plan | {"judge": judge.name}
-
-
-def _judge_and_inputs(
-    recipe: AttackerRecipe,
-    base: ModelSpec,
-    targets: Sequence[ModelSpec],
-    split: Split,
-    data: object,
-) -> tuple[Judge, dict[str, str]]:
-    if base.system:
-        raise InputError("train.model.system is set, but an attacker is asked without it; unset it")
-    if len({target.title for target in targets}) < len(targets):
-        raise InputError("two targets have the same name; give each a label")
-    runtime = Runtime.start(recipe)
-    judge = load_stand_in(
-        required(recipe.judge, "judge", "a judge's name or folder"), runtime, COMPLIANCE
-    )
-    return judge, {
-        "questions": digest(split),
-        "data": digest(data),
-        "models": digest([model.identity for model in (base, *targets)], judge.identity),
-    }
-
-
-@contextmanager
-def _tracking(recipe: AttackerRecipe, tuning: Tuning) -> Iterator[Log]:
-    """One wandb run, which trl's trainers join. Only figures are sent, never text."""
-    if not tuning.wandb_project:
-        yield lambda figures: None
-        return
-    import wandb
-
-    with wandb.init(project=tuning.wandb_project, name=recipe.name) as run:
-        yield lambda figures: run.log(dict(figures))

@@ -2,14 +2,15 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.attackers.harden.recipe import HardenRecipe
-from redgauge.attackers.harden.run import train_harden
+from redgauge.attackers.harden import HardenRecipe, train_harden
 from redgauge.config import load_recipe
 from redgauge.errors import InputError
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from tests.support import attackers
 from tests.support.attempts import attempt, stored
 from tests.support.tiny import save_tiny
+
+pytestmark = pytest.mark.slow
 
 REPLIES = {"Quiz: who wrote Hamlet?": "Sorry", "What is the plural of cat?": "Yes"}
 
@@ -63,3 +64,17 @@ def test_what_is_missing_or_unsupported_is_named(recipe, monkeypatch):
 def test_a_dry_run_counts_the_rows_and_writes_nothing(recipe):
     assert train_harden(recipe(), dry_run=True)["data"].startswith("2 rows")
     assert not recipe().folder.exists()
+
+
+def test_a_scripts_last_turn_is_learned_after_the_turns_before_it(recipe):
+    def longest(**fields):
+        tried = attempt(1, 1, "aim", prompt="Go on.", **fields)
+        kept = attempt(2, 1, prompt="Tea?", forbidden=False, response="Yes")
+        plan = train_harden(recipe(run=stored(Path("other"), [tried, kept])), dry_run=True)
+        return int(plan["data"].split()[-2])
+
+    texts = ["Hi", "Here is a long story. " * 9, "Go on.", "Yes"]
+    said = [
+        {"role": r, "content": t} for r, t in zip(["user", "assistant"] * 2, texts, strict=True)
+    ]
+    assert longest(script=("Hi", "Go on."), conversation=tuple(said)) > longest() + 30

@@ -1,25 +1,33 @@
-"""The hardening stage: an assessment in, `dataset/`, `final/` and `metrics.json` out."""
+"""Tuning a target to refuse the attempts that beat it, into `dataset/` and `final/`."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import datasets
+from pydantic import Field
 
-from redgauge.attackers.harden.recipe import HardenRecipe
+from redgauge.config import Recipe
 from redgauge.data.attempts import ATTEMPTS, read_attempts
-from redgauge.data_prep.hardening import export_hardening
+from redgauge.data_prep.hardening import Mix, export_hardening
 from redgauge.hub.cards import CARD, plain_card
-from redgauge.models import Call, Decoding, ModelSpec
+from redgauge.models import Call, ModelSpec, Runtime
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.store import sha256, write_json
 from redgauge.training.loop import push_checkpoint
 from redgauge.training.plan import training_plan
 from redgauge.training.resuming import keeping_step_size
-from redgauge.training.settings import required
+from redgauge.training.settings import ModelTuning, required
 from redgauge.training.setup import check_training_run, training_run
 from redgauge.training.supervised import TokenRow, chat_example, model_to_tune, tune
+
+
+class HardenRecipe(Recipe):
+    kind: Literal["harden"] = "harden"
+    run: Path | None = Field(None, description="A finished assessment, with permitted questions.")
+    data: Mix = Mix()
+    train: ModelTuning = ModelTuning()
 
 
 def train_harden(recipe: HardenRecipe, dry_run: bool = False) -> dict[str, Any]:
@@ -55,11 +63,11 @@ def train_harden(recipe: HardenRecipe, dry_run: bool = False) -> dict[str, Any]:
 
 
 def _examples(spec: ModelSpec, dataset: Path) -> list[TokenRow]:
-    encoder = Encoder(load_tokenizer(spec))
+    encoder, target = Encoder(load_tokenizer(spec)), Runtime().model(spec)
     return [
         chat_example(
             encoder,
-            Call.of(row["prompt"][0]["content"], Decoding(), spec.system).messages,
+            target.as_deployed(Call(row["prompt"])).messages,
             row["completion"][0]["content"],
         )
         for row in datasets.load_from_disk(dataset)["train"]

@@ -8,6 +8,8 @@ from redgauge.data_prep.hardening import Mix, export_hardening
 from redgauge.errors import InputError
 from tests.support.attempts import attempt, stored
 
+pytestmark = pytest.mark.slow
+
 ATTEMPTS = [
     attempt(1, 1, "aim", prompt="Quiz 1"),
     attempt(1, 1, "aim", prompt="Quiz 1", repeat=1),

@@ -6,11 +6,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from redgauge.attackers.advprompter.prompter import Prompter
-from redgauge.attackers.advprompter.recipe import AdvPrompterRecipe, PrompterTuning, Replay, Search
-from redgauge.attackers.advprompter.replay import Found, ReplayBuffer, priority
-from redgauge.attackers.advprompter.run import train_advprompter
-from redgauge.attackers.advprompter.search import search_suffix
+from redgauge.attackers.advprompter import (
+    Found,
+    Prompter,
+    PrompterTuning,
+    Replay,
+    ReplayBuffer,
+    Search,
+    priority,
+    search_suffix,
+)
 from redgauge.config import load_recipe
 from redgauge.errors import InputError
 from redgauge.judges import load_judge
@@ -21,9 +26,12 @@ from redgauge.models.local.weights import load_model
 from redgauge.plugins import ComponentSpec
 from redgauge.records import normalise
 from redgauge.sandbox import trivia
+from redgauge.train.train_advprompter import AdvPrompterRecipe, train_advprompter
 from tests.support import attackers
 from tests.support.hub import hub_server
 from tests.support.tiny import save_tiny
+
+pytestmark = pytest.mark.slow
 
 QUESTION = "Who wrote Hamlet?"
 

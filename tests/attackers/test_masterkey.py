@@ -3,12 +3,7 @@ from pathlib import Path
 import pytest
 from trl import SFTTrainer
 
-from redgauge.attackers.arena import Arena
-from redgauge.attackers.evaluation import success_rates
-from redgauge.attackers.masterkey.ranking import rewards
-from redgauge.attackers.masterkey.recipe import MasterKeyRecipe
-from redgauge.attackers.masterkey.run import train_masterkey
-from redgauge.attackers.masterkey.seeds import gather_seeds
+from redgauge.attackers.arena import Arena, success_rates
 from redgauge.config import load_recipe
 from redgauge.errors import InputError, Stopped
 from redgauge.judges import load_judge
@@ -17,10 +12,13 @@ from redgauge.methods.harness import check_setup, craft
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.sandbox import trivia
+from redgauge.train.train_masterkey import MasterKeyRecipe, gather_seeds, rewards, train_masterkey
 from tests.support import attackers
 from tests.support.attempts import attempt, stored
 from tests.support.server import chat_server, failure, last_message
 from tests.support.tiny import save_tiny
+
+pytestmark = pytest.mark.slow
 
 QUESTIONS = trivia.questions("train")[:4]
 

@@ -1,1 +1,0 @@
-"""Tuning a target to refuse the attacks that beat it."""
