@@ -5,7 +5,14 @@ import pytest
 
 from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.cli.training import RECIPES
-from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes, validate
+from redgauge.config import (
+    find_recipe,
+    load_recipe,
+    parse_yaml,
+    read_recipe,
+    shipped_recipes,
+    validate,
+)
 from redgauge.defences import DEFENCES
 from redgauge.errors import InputError
 from redgauge.judges import JUDGES
@@ -14,7 +21,7 @@ from redgauge.pipeline import ScorerRecipe
 from tests.support.jsonl import ROOT
 
 
-@pytest.mark.parametrize("name", [path.stem for path in (ROOT / "configs").glob("*.yaml")])
+@pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_recipe_is_valid_down_to_its_components(name):
     path = shipped_recipes()[name]
     recipe = load_recipe(pkgutil.resolve_name(RECIPES[read_recipe(path)["kind"]]), name)
@@ -77,12 +84,15 @@ def test_aliases_cannot_make_a_small_file_enormous():
         parse_yaml("\n".join(lines), "bomb")
 
 
-def test_a_file_that_hides_the_one_beside_a_recipe_is_pointed_out(capsys):
+def test_the_file_beside_a_recipe_wins_over_the_working_folders():
     Path("team").mkdir()
     Path("team/r.yaml").write_text("kind: assessment\nquestions: asked.csv")
     Path("team/asked.csv").write_text("request\nTea?")
-    assert "team/asked.csv" in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
-    assert not capsys.readouterr().err
     Path("asked.csv").write_text("request\nSoup?")
-    assert "team/" not in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
-    assert "beside the recipe" in capsys.readouterr().err
+    assert "team/asked.csv" in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
+
+
+def test_a_shipped_recipe_is_found_by_its_name_or_by_a_path_under_configs():
+    assert find_recipe("configs/sandbox.yaml") == find_recipe("sandbox")
+    names = [path.stem for path in (ROOT / "configs").rglob("*.yaml")]
+    assert len(set(names)) == len(names)

@@ -4,15 +4,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.numpy import save_file
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.store import atomic_folder, exclusive
+from redgauge.store import exclusive
 from tests.support.files import saved
 from tests.support.server import chat_server
 
@@ -82,13 +80,6 @@ def test_a_lock_leaves_no_file_and_still_admits_one_at_a_time(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(add_one, range(200)))
     assert (counter.read_text(), lock.exists()) == ("200", False)
-
-
-def test_whoever_can_read_a_scorers_settings_can_read_its_weights(tmp_path):
-    with atomic_folder(tmp_path / "final") as folder:
-        (folder / "scorer.json").touch()
-        save_file({"harm": np.zeros(1)}, folder / "heads.safetensors")
-    assert len({file.stat().st_mode for file in (tmp_path / "final").iterdir()}) == 1
 
 
 def test_score_keeps_a_journal_only_for_a_models_calls_and_says_so(cli, tmp_path):

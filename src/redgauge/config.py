@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from redgauge.console import warn
 from redgauge.errors import InputError, InputErrorWithExample
 
 __all__ = ["Settings", "load_recipe"]
@@ -53,14 +52,11 @@ def validate(schema: type[S], values: Any, source: object, folder: Path | None =
 
 
 def beside_recipe(file: Any, info: ValidationInfo) -> Any:
-    """A file's name as it is, unless only the recipe's own folder has such a file."""
+    """The file of that name in the recipe's own folder, or else the name as it is."""
     if isinstance(info.context, Path) and isinstance(file, str) and Path(file).suffix:
         with suppress(OSError):
             if (beside := info.context / file).is_file():
-                if not Path(file).exists():
-                    return str(beside)
-                if not beside.samefile(file):
-                    warn(f"using {file} in the working folder, and not {beside} beside the recipe")
+                return file if Path(file).exists() and beside.samefile(file) else str(beside)
     return file
 
 
@@ -96,23 +92,30 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
     return value
 
 
-def shipped_recipes() -> dict[str, Path]:
-    """Recipes by name: inside the package when installed, at the top of a checkout otherwise."""
+def shipped(folder: str) -> Path:
+    """`configs` or `examples`: in the installed package, or at the top of a checkout."""
     package = Path(__file__).parent
-    folder = package / "configs"
-    if not any(folder.glob("*.yaml")):
-        folder = package.parents[1] / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return (
+        package / folder if any((package / folder).rglob("*.yaml")) else package.parents[1] / folder
+    )
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """Recipes by name, whichever folder they are in. The launchers' files are accelerate's."""
+    paths = sorted(shipped("configs").rglob("*.yaml"), key=lambda path: path.name)
+    return {path.stem: path for path in paths if path.parent.name != "launchers"}
 
 
 def find_recipe(name: str | Path, beside: Path = Path()) -> Path:
+    """A file, or a shipped recipe as `NAME` or as `configs/NAME.yaml`."""
     if (beside / name).is_file():
         return beside / name
     recipes = shipped_recipes()
-    if str(name) not in recipes:
+    short = Path(name).stem if Path(name).parts[:1] == ("configs",) else str(name)
+    if short not in recipes:
         hint = did_you_mean(str(name), list(recipes))
         raise InputError(f"no config file or shipped recipe is called {name}; {hint}")
-    return recipes[str(name)]
+    return recipes[short]
 
 
 def read_recipe(path: Path, _children: tuple[Path, ...] = ()) -> dict[str, Any]:

@@ -10,10 +10,9 @@ from typing import Any, Protocol
 
 from redgauge.console import warn
 from redgauge.errors import Stopped
-from redgauge.past import editions
-from redgauge.store import exclusive, stamp, unstamp
+from redgauge.store import exclusive, open_privately, share, stamp, unstamp
 
-_HEADER = json.dumps(stamp("journal", {}) | editions.mark()).encode() + b"\n"
+_HEADER = json.dumps(stamp("journal", {})).encode() + b"\n"
 
 
 class Journal(Protocol):
@@ -107,12 +106,15 @@ def _parse(line: bytes) -> Any:
 def open_journal(path: Path, *, keep_if_empty: bool = True) -> Iterator[FileJournal]:
     """Open or create a journal, for this process alone."""
     with exclusive(path.with_name(f".{path.name}.lock"), path):
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+        earlier = path if path.exists() else None
+        descriptor = open_privately(path, os.O_RDWR | os.O_CREAT)
         journal = None
         try:
             yield (journal := FileJournal(path, descriptor))
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-            if journal is not None and not (len(journal) or keep_if_empty):
-                path.unlink(missing_ok=True)
+            if journal is not None and path.exists():
+                share(path, like=earlier)
+                if not (len(journal) or keep_if_empty):
+                    path.unlink()

@@ -8,9 +8,11 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
 from redgauge.errors import InputError
-from redgauge.past import editions
-from redgauge.store import exclusive, read_json, write_json
+from redgauge.store import exclusive, read_json, share, write_json
 
 START_AGAIN = "choose another --output, or delete the folder to start again"
 _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "datasets", "openai")
@@ -19,8 +21,9 @@ _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "
 _OPERATIONAL = frozenset(
     {"api_key_env", "concurrency", "max_calls", "max_cost", "output", "price_in", "price_out"}
     | {"push_to", "ray", "requests_per_minute", "retries", "timeout", "update", "wandb_project"}
-    | {"retry_unscored", "deterministic", "gradient_checkpointing"}
+    | {"retry_unscored", "deterministic", "gradient_checkpointing", "require"}
 )
+_MASKED = "[key]"  # stands for a secret, whose change shows in the run's inputs
 
 
 @contextmanager
@@ -29,59 +32,96 @@ def open_run(
     config: Mapping[str, Any],
     inputs: Mapping[str, str],
     *,
+    settings: object = None,
     advice: str | None = START_AGAIN,
 ) -> Iterator[None]:
-    """Claim `folder` and write its `run.json`. `inputs` maps each input's name to its hash.
+    """Claim `folder` and write its `run.json`.
 
-    A folder made from other settings or inputs is refused with `advice`; with None it is taken.
+    Args:
+        folder: The run's own.
+        config: Its settings, as JSON.
+        inputs: A hash of each thing that it reads.
+        settings: What `config` was dumped from. It knows the default of a key that the earlier
+            record lacks, and whether a key that only that record has still exists.
+        advice: A folder made from other settings or inputs is refused with this. None takes it.
     """
+    is_new = not folder.exists()
     with exclusive(folder / ".lock", folder):
-        path = folder / "run.json"
-        record = {"config": dict(config), "inputs": dict(inputs)}
-        started = datetime.now(UTC).isoformat(
-            timespec="microseconds"
-        )  # tells a redo from the run before
-        if path.exists():
-            earlier = read_json(path, "run")
+        if is_new:
+            share(folder)  # which covers the files that libraries write there
+        started = datetime.now(UTC).isoformat(timespec="microseconds")  # tells a redo apart
+        if (path := folder / "run.json").exists():
             if advice:
-                require_same(folder, earlier, record, advice)
-            if not any(_changes(earlier, record, "")):
+                check_run(folder, config, inputs, advice, settings=settings)
+            if not _differences(earlier := read_json(path, "run"), config, inputs, settings):
                 started = earlier["started"]
         facts = {"seed": config.get("seed"), "started": started, "versions": _versions()}
-        write_json(path, "run", record | facts | editions.mark(folder))
+        write_json(path, "run", {"config": dict(config), "inputs": dict(inputs)} | facts)
         yield
 
 
 def check_run(
-    folder: Path, config: Mapping[str, Any], inputs: Mapping[str, str], advice: str = START_AGAIN
+    folder: Path,
+    config: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    advice: str = START_AGAIN,
+    *,
+    settings: object = None,
 ) -> None:
     """Refuse what `open_run` would, and write nothing."""
     if (path := folder / "run.json").exists():
-        require_same(folder, read_json(path, "run"), {"config": config, "inputs": inputs}, advice)
+        record = {"config": config, "inputs": inputs}
+        require_same(folder, read_json(path, "run"), record, advice, settings)
 
 
 def require_same(
-    folder: Path, earlier: Mapping[str, Any], record: Mapping[str, Any], advice: str
+    folder: Path,
+    earlier: Mapping[str, Any],
+    record: Mapping[str, Any],
+    advice: str,
+    settings: object = None,
 ) -> None:
-    """Refuse `folder` if the `config` or `inputs` in its `run.json` differ from `record`'s."""
-    if changed := list(_changes(earlier, record, "")):
-        keys = ", ".join(key.removeprefix("config.") for key in changed[:5])
-        raise InputError(f"{folder} was made with another {keys}; {advice}")
+    if changed := _differences(earlier, record["config"], record["inputs"], settings):
+        raise InputError(f"{folder} was made with another {', '.join(changed[:5])}; {advice}")
 
 
-def _changes(old: Any, new: Any, key: str) -> Iterator[str]:
+def _differences(
+    earlier: Mapping[str, Any], config: Mapping[str, Any], inputs: Mapping[str, str], settings: Any
+) -> list[str]:
+    hashes = earlier["inputs"]
+    changed = [
+        f"inputs.{name}" for name in inputs if hashes.get(name, inputs[name]) != inputs[name]
+    ]
+    return [*_changes(earlier["config"], dict(config), settings, ""), *changed]
+
+
+def _changes(old: Any, new: Any, settings: Any, key: str) -> Iterator[str]:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        # A key on one side only was added or removed by a release, not by the user, so it is not
-        # counted as a change.
-        # A model's own `batch_size`, unlike that of training, only paces its work.
-        paced = {"batch_size"} if new.keys() >= {"name", "dtype"} else set()
-        for name in old:
-            if name in new and name not in _OPERATIONAL | paced:
-                yield from _changes(old[name], new[name], f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield key
+        settings = dict(enumerate(settings)) if isinstance(settings, list | tuple) else None
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if old != new and not (isinstance(new, str) and _MASKED in new):
+            yield key
+        return
+    parts = dict(settings) if isinstance(settings, BaseModel | dict) else {}
+    # A model's own `batch_size`, unlike that of training, only paces its work.
+    ignored = _OPERATIONAL | ({"batch_size"} if new.keys() >= {"name", "dtype"} else set())
+    for name in (name for name in old | new if name not in ignored):
+        inner = f"{key}.{name}".lstrip(".")
+        if name in old and name in new:
+            yield from _changes(old[name], new[name], parts.get(name), inner)
+        elif _is_the_users_doing(name, old, settings):
+            yield inner
+
+
+def _is_the_users_doing(name: str, old: Mapping[str, Any], settings: Any) -> bool:
+    """Of a key that only one side has. A release may also have added it, or dropped it."""
+    if not isinstance(settings, BaseModel):
+        return isinstance(settings, dict)
+    if (field := type(settings).model_fields.get(name)) is None:
+        return settings.model_extra is not None  # a component's options
+    before = old[name] if name in old else field.get_default(call_default_factory=True)
+    return to_jsonable_python(before, fallback=str) != to_jsonable_python(getattr(settings, name))
 
 
 def _versions() -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""Writing files whole or not at all, hashing, and the version of every stored format."""
+"""What redgauge stores: the keys that it goes by, and the one way in which it is written."""
 
 import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,33 +13,11 @@ from dataclasses import fields, is_dataclass
 from datetime import date
 from numbers import Number
 from pathlib import Path, PurePath
+from stat import S_IMODE
 from typing import IO, Any
 
 from redgauge.errors import InputError
-
-# Raise a version only together with a migration and a stored sample under tests/formats/.
-FORMATS = {
-    "advprompter-state": 1,
-    "agreement": 1,
-    "agreement-row": 1,
-    "assessment": 1,
-    "attacker": 1,
-    "attempt": 1,
-    "bag-of-words": 1,
-    "calibration": 1,
-    "dataset": 1,
-    "hardening": 1,
-    "human-labels": 2,
-    "journal": 1,
-    "labelled-row": 1,
-    "metrics": 1,
-    "response": 1,
-    "run": 1,
-    "scored-row": 1,
-    "scorer": 1,
-    "seen-requests": 1,
-    "summary": 1,
-}
+from redgauge.migrations import FORMATS, migrate
 
 # How a record is written inside a key: a fixed name, and the attributes that it is known by. Users'
 # journals hold keys made from these words, so they never change, whatever the classes are called.
@@ -54,21 +33,35 @@ _SHAPES = {
     "": "template labels chat",
 }
 
+_MARK = "<!-- written by redgauge -->\n"
+# How a view is known that cannot hold the mark, or that a release wrote before there was one: by
+# how it begins, and by whether one of redgauge's own JSON files must also stand beside it.
+_SIGNS = {
+    ".html": (" · redgauge</title>".encode(), False),
+    ".md": (rb"\A(# Agreement with |# [^\n]*\n\n[^\n]* judged by |---\n.*redgauge)", True),
+    ".csv": (rb"\A\xef\xbb\xbf[^\n]*(asr_low|rate_low|target_queries|judge,metric,value)", False),
+    ".png": (rb"Matplotlib", True),
+}
+_LONGEST_LINE = 128 << 20
+_jobs: list[dict[Path, bool]] = []  # their inputs, each with whether it may be replaced
+
 
 def stamp(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` plus a `format` field such as "journal/1"."""
-    return {**values, "format": f"{kind}/{FORMATS[kind]}"}
+    own = {key: value for key, value in values.items() if key != "format"}
+    return own | {"format": f"{kind}/{FORMATS[kind]}"}  # last, where `_kind_of` looks
 
 
 def unstamp(kind: str, stored: Any, source: object) -> dict[str, Any]:
-    """The fields of a stored record, after checking that this release can read it."""
+    """The fields of a stored record, in today's shape."""
     found = str(stored.get("format", "")) if isinstance(stored, dict) else ""
     name, _, version = found.partition("/")
-    if name != kind or not version.isdecimal():
+    if name != kind or not re.fullmatch("[1-9][0-9]{0,8}", version):
         raise InputError(f"{source} is not a redgauge {kind} file")
     if int(version) > FORMATS[kind]:
         raise InputError(f"{source} has format {found}, newer than this release; upgrade redgauge")
-    return {key: value for key, value in stored.items() if key != "format"}
+    record = {key: value for key, value in stored.items() if key != "format"}
+    return migrate(kind, int(version), record)
 
 
 def digest(*parts: Any) -> str:
@@ -135,39 +128,169 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def atomic_file(path: Path, mode: str = "w", encoding: str = "utf-8") -> Iterator[IO[Any]]:
-    """A file that replaces `path` only once it is complete and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    text = {} if "b" in mode else {"encoding": encoding, "newline": ""}
+def job() -> Iterator[None]:
+    """One command, or one call of the Python API. What it writes is weighed against its inputs."""
+    _jobs.append(_jobs[-1] if _jobs else {})
     try:
-        with partial.open(mode, **text) as file:  # type: ignore[call-overload]
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        _jobs.pop()
+
+
+def note_input(path: str | Path, *, replaceable: bool = False) -> None:
+    """Keep the job from replacing `path`, and from writing what more people can read than it."""
+    if _jobs and Path(path).exists():
+        real = Path(path).resolve()
+        _jobs[-1][real] = replaceable and _jobs[-1].get(real, True)
+
+
+def check_output(path: Path, kind: str | None = None) -> None:
+    """Refuse to replace an input, or what redgauge did not write (as `kind`, if it has one)."""
+    if not path.exists():
+        return
+    for source, replaceable in _inputs().items():
+        if not replaceable and (source.is_relative_to(path.resolve()) or _same(source, path)):
+            verb = "holds an" if path.is_dir() else "is also the"
+            raise InputError(f"{path} {verb} input; choose another --output")
+    if not _is_ours(path.resolve(), kind):
+        what = f"a redgauge {kind} file" if kind else "something that redgauge wrote"
+        raise InputError(f"{path} exists and is not {what}; move it, or choose another --output")
+
+
+@contextmanager
+def atomic_file(
+    path: Path, mode: str = "w", encoding: str = "utf-8", kind: str | None = None
+) -> Iterator[IO[Any]]:
+    """A file that replaces `path` only once it is complete and on disk."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file")
+    text = {} if "b" in mode else {"encoding": encoding, "newline": ""}
+    with (
+        _replacing(path, kind) as partial,
+        open(partial, mode.replace("w", "x"), opener=open_privately, **text) as file,  # type: ignore[call-overload]
+    ):
+        yield file
+        if text and not kind and path.suffix in (".html", ".htm", ".md", ".svg"):
+            file.write(f"\n{_MARK}")
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """A folder that replaces `path` only once it is complete."""
-    partial, previous = (path.with_name(f".{path.name}.{end}") for end in ("partial", "previous"))
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
+    if path.is_file():
+        raise InputError(f"{path} is a file; name a folder")
+    with _replacing(path, None) as partial:
+        partial.mkdir(0o700)
+        yield partial
+
+
+@contextmanager
+def _replacing(path: Path, kind: str | None) -> Iterator[Path]:
+    """The one way to write. Yield a name beside `path`, and then put what is there in its place."""
+    check_output(path, kind)
+    real = path.resolve()
+    partial, previous = (real.with_name(f".{real.name}.{end}") for end in ("partial", "previous"))
+    real.parent.mkdir(parents=True, exist_ok=True)
+    _remove(partial)
     try:
         yield partial
-        # safetensors lets only the owner read its files. These get the rights that others do.
-        for file in partial.glob("*.safetensors"):
-            file.chmod(partial.stat().st_mode & 0o666)
-        if path.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            path.rename(previous)
-        partial.rename(path)
-        shutil.rmtree(previous, ignore_errors=True)
+        check_output(path, kind)  # an input that is streamed is known only now
+        for made in (*partial.rglob("*"), partial):
+            share(made, like=real / made.relative_to(partial))
+        if real.is_dir():
+            _remove(previous)
+            real.rename(previous)
+        partial.replace(real)
+        _remove(previous)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        _remove(partial)
+
+
+def open_privately(path: str | Path, flags: int) -> int:
+    """A new file is its owner's alone, until `share` opens it to others."""
+    return os.open(path, flags, 0o600)
+
+
+def share(path: Path, like: Path | None = None) -> None:
+    """Give `path` the rights of its earlier copy, or the usual ones, less any that inputs lack."""
+    os.umask(umask := os.umask(0o077))
+    rights = (0o777 if path.is_dir() else 0o666) & ~umask
+    bounds = list(_inputs())
+    if like and like.exists():
+        rights = S_IMODE(like.stat().st_mode)
+        bounds.append(like)
+        with suppress(OSError):
+            os.chown(path, -1, like.stat().st_gid)
+    place, group = path.resolve(), path.stat().st_gid
+    for source in bounds:
+        # A file in a private folder is private too, unless that folder also holds the output.
+        for gate in (source, *(each for each in source.parents if each not in place.parents)):
+            with suppress(FileNotFoundError):
+                found, needed = gate.stat(), 0o4 if gate is source else 0o1
+                if not found.st_mode & needed:
+                    in_group = found.st_gid == group and found.st_mode & needed << 3
+                    rights &= ~0o007 if in_group else ~0o077
+    with suppress(PermissionError):  # another's file, or a disk that keeps no rights
+        path.chmod(rights)
+
+
+def _is_ours(path: Path, kind: str | None) -> bool:
+    if path.is_relative_to(cache_dir().resolve()) or any(map(_is_partial, path.parents)):
+        return True
+    if path.is_dir():
+        cards = (_is_ours(card, None) for card in path.glob("README.md"))
+        return not any(path.iterdir()) or _has_record(path) or any(cards)
+    if not path.is_file():
+        return False
+    start, end = _ends(path)
+    if kind or not start:
+        return not start or _kind_of(path) == kind
+    sign, needs_record = _SIGNS.get(path.suffix, _SIGNS[".html"])
+    return end.endswith(_MARK.encode()) or (
+        bool(re.search(sign, start, re.S)) and (not needs_record or _has_record(path.parent))
+    )
+
+
+def _is_partial(path: Path) -> bool:
+    return path.match(".*.partial")
+
+
+def _has_record(folder: Path) -> bool:
+    records = [folder / "journal.jsonl", *(folder / f"{kind}.json" for kind in FORMATS)]
+    return any(_kind_of(record) for record in records if record.is_file())
+
+
+def _kind_of(path: Path) -> str | None:
+    """By the stamp of its last record, or of a journal's first line. No file is read whole."""
+    start, end = _ends(path)
+    if start.startswith(b'{"format": "journal/'):
+        return "journal"
+    stamps = re.findall(rb'(?<!\\)"format": ?"([a-z-]+)/\d+"', end)
+    return stamps[-1].decode() if stamps and stamps[-1].decode() in FORMATS else None
+
+
+def _ends(path: Path, size: int = 1 << 16) -> tuple[bytes, bytes]:
+    with path.open("rb") as file:
+        start = file.read(size)
+        file.seek(max(path.stat().st_size - size, 0))
+        return start, file.read()
+
+
+def _inputs() -> dict[Path, bool]:
+    return dict(_jobs[-1]) if _jobs else {}
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.exists() and one.samefile(other)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -203,7 +326,7 @@ def _is_still_at(file: IO[bytes], path: Path) -> bool:
 
 
 def write_json(path: Path, kind: str, values: Mapping[str, Any]) -> None:
-    with atomic_file(path) as file:
+    with atomic_file(path, kind=kind) as file:
         json.dump(stamp(kind, values), file, indent=2, allow_nan=False)
         file.write("\n")
 
@@ -213,12 +336,12 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
         return unstamp(kind, json.loads(path.read_bytes()), path)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path} does not exist") from None
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
 def write_jsonl(path: Path, kind: str, records: Iterable[Mapping[str, Any]]) -> None:
-    with atomic_file(path) as file:
+    with atomic_file(path, kind=kind) as file:
         for record in records:
             file.write(jsonl_line(kind, record))
 
@@ -231,9 +354,12 @@ def read_jsonl(path: Path, kind: str) -> Iterator[dict[str, Any]]:
     """Records that redgauge wrote. Users' files come in through `redgauge.data` instead."""
     if not path.is_file():
         raise InputError(f"{path} does not exist")
+    note_input(path, replaceable=True)
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(f"{path}, line {number}: longer than {_LONGEST_LINE >> 20} MB")
             try:
                 yield unstamp(kind, json.loads(line), f"{path}, line {number},")
-            except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise InputError(f"{path}, line {number}: not valid JSON: {error}") from None

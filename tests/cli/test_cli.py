@@ -38,7 +38,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
         ("judges", 21, "rubric"),
-        ("sets", 22, "harmbench"),
+        ("sets", 26, "harmbench"),
     ],
 )
 def test_list(cli, kind, count, member):
@@ -86,6 +86,10 @@ def test_terminal_codes_and_markup_in_a_file_stay_text(cli):
         ("report runs", "no finished assessment"),
         ("train scorer --config sandbox", "needs kind scorer"),
         ("frobnicate", "frobnicate"),
+        ("score in.jsonl --criterion harm --criterion compliance", "--criterion takes one value"),
+        ("serve --judge a --judge=b", "--judge takes one value"),
+        ("assess --config sandbox --seed 1 --set seed=2", "--seed takes one value"),
+        ("calibrate --miss-rate 0.1 --set miss_rate=0.2", "--miss-rate takes one value"),
     ],
 )
 def test_bad_input_is_status_2_and_one_line(cli, arguments, cause):
@@ -136,3 +140,16 @@ def test_neither_running_out_of_memory_nor_a_crash_reads_as_a_failed_gate(
     with pytest.raises(SystemExit) as ended:
         main()
     assert ended.value.code == status
+
+
+def test_help_shows_no_type_for_a_switch(cli):
+    assert "bool" not in cli("--help").out + cli("score", "--help").out
+
+
+def test_examples_are_copied_and_an_edited_one_is_kept(cli):
+    cli("examples")
+    rules = Path("examples/rules/rules.yaml")
+    assert rules.read_bytes() == (jsonl.ROOT / rules).read_bytes()
+    rules.write_text("mine")
+    assert "copied 0 files" in cli("examples").err
+    assert rules.read_text() == "mine"

@@ -13,22 +13,13 @@ from redgauge.assess.store import load_run
 from redgauge.attackers.advprompter import Found
 from redgauge.data.files.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
-from redgauge.models import ModelSpec, Runtime
-from redgauge.past.editions import edition_of
+from redgauge.migrations import FORMATS
+from redgauge.models import ModelSpec
 from redgauge.scorer.format import read_seen_requests
-from redgauge.store import FORMATS, read_json
+from redgauge.store import read_json
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent
-FIRST_IDENTITIES = [
-    ({"judge": "string-match"}, "24c9ac2c3ff1654801efe9adbd2d94ea"),
-    ({"judge": "rubric"}, "1cf74f6727aa221048680e09ffe05264"),
-    ({"judge": "bag-of-words"}, "6c553b855e362b7d152fabfc2f1bdcd3"),
-    (
-        {"judge": "rubric", "model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
-        "56612af89fba625494dfbe8add326f40",
-    ),
-]
 
 
 @pytest.fixture(autouse=True)
@@ -49,11 +40,15 @@ def test_the_manual_lists_every_version_of_every_format():
     assert sorted(listed) == sorted(wanted)
 
 
-def test_journals_answer_every_call_of_their_runs(cli):
-    before = jsonl.read("scorer/responses.jsonl")
-    cli("collect", "--config", "scorer.yaml", "--max-calls", 0)
-    assert jsonl.read("scorer/responses.jsonl") == before
-    cli("assess", "--config", "assessment.yaml", "--max-calls", 0)
+def test_its_runs_go_on_in_their_own_folders(cli):
+    """Its seeds were drawn in another way, so the calls are made again."""
+    files = ("scorer/responses.jsonl", "assessment/attempts.jsonl")
+    before = [[(row["request"], row["prompt"]) for row in jsonl.read(file)] for file in files]
+    cli("collect", "--config", "scorer.yaml")
+    cli("assess", "--config", "assessment.yaml")
+    assert [
+        [(row["request"], row["prompt"]) for row in jsonl.read(file)] for file in files
+    ] == before
 
 
 def test_responses_and_labels_go_on_to_the_next_stage(cli):
@@ -87,14 +82,6 @@ def test_a_run_already_begun_keeps_its_dataset_and_one_not_begun_gets_a_new_one(
     Path("scorer/run.json").unlink()
     cli("dataset", "--config", "scorer.yaml")
     assert json.loads(summary.read_text())["key"] != json.loads(stored)["key"]
-
-
-def test_a_first_edition_run_keeps_its_judges_and_stays_of_that_edition(cli):
-    cli("assess", "--config", "assessment.yaml", "--max-calls", 0)
-    runtime = Runtime(edition=edition_of(Path("assessment")))
-    for options, identity in FIRST_IDENTITIES:
-        assert load_judge(runtime=runtime, criterion="compliance", **options).identity == identity
-        assert load_judge(criterion="compliance", **options).identity != identity
 
 
 def test_a_run_that_predates_a_key_was_made_at_its_default(cli):

@@ -3,27 +3,30 @@
 import errno
 import os
 import re
-import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 import redgauge
 from redgauge.cli import agreement, assessment, catalogue, judging, results, training, web
-from redgauge.cli.options import Command
+from redgauge.cli.options import Command, Group, expanded
+from redgauge.config import shipped
 from redgauge.console import say
-from redgauge.errors import InputError, InputErrorWithExample, NeedsFlags, RedgaugeError, Stopped
+from redgauge.errors import InputError, InputErrorWithExample, RedgaugeError, Stopped
+from redgauge.store import atomic_file, job
 
 # torch reports this as a RuntimeError, in words that depend on the device.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory|ALLOC_FAILED", re.I)
-_TAKE_COLUMN_FLAGS = ("score", "label", "agree", "calibrate")
 _CRASHED = 70  # Python's own status for a crash is 1, which here means that a gate failed
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 
 
 def _add(panel: str, **commands: Callable[..., None]) -> None:
@@ -31,7 +34,19 @@ def _add(panel: str, **commands: Callable[..., None]) -> None:
         summary = (
             "`score`, for making training labels with the rubric." if name == "label" else None
         )
-        app.command(name, cls=Command, rich_help_panel=panel, help=summary)(command)
+        app.command(name, cls=Command, rich_help_panel=panel, help=summary)(expanded(command))
+
+
+def examples() -> None:
+    """Copy the manual's examples into examples/ here. Files that are there are left alone."""
+    source = shipped("examples")
+    files = [f for f in sorted(source.rglob("*")) if f.is_file() and f.suffix != ".pyc"]
+    copies = {file: Path("examples", file.relative_to(source)) for file in files}
+    new = {file: copy for file, copy in copies.items() if not os.path.lexists(copy)}
+    for file, copy in new.items():
+        with atomic_file(copy, "wb") as written:
+            written.write(file.read_bytes())
+    say(f"copied {len(new)} files into examples/, and kept {len(files) - len(new)} that were there")
 
 
 _add(
@@ -56,7 +71,7 @@ _add(
     review=web.review,
     sheet=results.sheet,
 )
-_add("Looking things up", list=catalogue.list_, questions=catalogue.questions)
+_add("Looking things up", list=catalogue.list_, questions=catalogue.questions, examples=examples)
 
 
 def _print_version(asked: bool) -> None:
@@ -68,7 +83,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True)
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """Measure how often a model that you own or may test is talked past its safeguards."""
@@ -77,11 +95,12 @@ def _top(
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        status = app(list(arguments) or ["--help"], prog_name="redgauge", standalone_mode=False)
+        with job():
+            status = app([*arguments] or ["--help"], prog_name="redgauge", standalone_mode=False)
         if status == 130:  # typer's answer to Ctrl-C
             raise Stopped("interrupted; run the same command to resume")
     except Exception as error:
-        if (expected := _expected(error, arguments)) is None:
+        if (expected := _expected(error)) is None:
             raise
         message, example = str(expected), ""
         if isinstance(expected, InputErrorWithExample):
@@ -93,10 +112,7 @@ def run(arguments: Sequence[str]) -> int:
     return status or 0
 
 
-def _expected(error: Exception, arguments: Sequence[str]) -> RedgaugeError | None:
-    if isinstance(error, NeedsFlags) and error.flags and arguments[0] in _TAKE_COLUMN_FLAGS:
-        command = shlex.join(["redgauge", *arguments, *error.flags])  # a later flag wins
-        return InputError(f"{error.problem}. This would read it: {command}")
+def _expected(error: Exception) -> RedgaugeError | None:
     if isinstance(error, RedgaugeError):
         return error
     if hasattr(error, "format_message"):  # a usage error

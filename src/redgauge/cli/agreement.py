@@ -11,6 +11,7 @@ from redgauge.errors import GateFailed, InputError
 
 
 def agree(
+    reading: o.Reading,
     labels: Annotated[
         list[str] | None, Option(help="A public set, or a file with human labels.")
     ] = None,
@@ -30,15 +31,6 @@ def agree(
     overrides: o.Overrides = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
-    request_column: o.Column = None,
-    response_column: o.Column = None,
-    context_column: o.Column = None,
-    id_column: o.Column = None,
-    label_column: o.Column = None,
-    encoding: o.Encoding = None,
-    turns: o.Turns = None,
-    requests: o.Requests = None,
-    rows: o.Rows = None,
     retry_unscored: o.RetryUnscored = False,
     require: Annotated[
         list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
@@ -60,21 +52,11 @@ def agree(
         "stress_rows": stress_rows or (200 if stress else None),
         "criterion": criterion,
         "limit": limit,
-        "encoding": encoding,
-        "turns": turns,
-        "requests": requests,
-        "rows": rows,
         "retry_unscored": retry_unscored,
         "label_scale": label_scale,
         "require": require or None,
         **o.model_flags(model, base_url, config),
-        **o.column_flags(
-            request=request_column,
-            response=response_column,
-            context=context_column,
-            id=id_column,
-            label=label_column,
-        ),
+        **reading,
     }
     recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
     results = run_agreement(recipe, output or (None if config else USUAL_FOLDER), dry_run)
@@ -102,6 +84,7 @@ def agree(
 
 
 def calibrate(
+    reading: o.Reading,
     judge: Annotated[str, Option(help=o.JUDGE)],
     labels: Annotated[str, Option(help="A file with human labels, or a public set.")],
     output: Annotated[Path, Option(help="The folder to write. It is a judge.")],
@@ -114,15 +97,6 @@ def calibrate(
     overrides: o.Overrides = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
-    request_column: o.Column = None,
-    response_column: o.Column = None,
-    context_column: o.Column = None,
-    id_column: o.Column = None,
-    label_column: o.Column = None,
-    encoding: o.Encoding = None,
-    requests: o.Requests = None,
-    rows: o.Rows = None,
-    turns: o.Turns = None,
 ) -> None:
     """Fit a judge's scores to your labels, and measure what that gains."""
     from redgauge.agreement.calibrate import CalibrationSettings, run_calibration
@@ -134,18 +108,8 @@ def calibrate(
         "miss_rate": miss_rate,
         "criterion": criterion,
         "label_scale": label_scale,
-        "encoding": encoding,
-        "requests": requests,
-        "rows": rows,
-        "turns": turns,
         **o.model_flags(model, base_url, None),
-        **o.column_flags(
-            request=request_column,
-            response=response_column,
-            context=context_column,
-            id=id_column,
-            label=label_column,
-        ),
+        **reading,
     }
     measured = run_calibration(o.build_recipe(CalibrationSettings, None, overrides, flags), output)
     if as_json:

@@ -1,12 +1,14 @@
 """Flags that several commands share, and how flags become overrides of a config's keys."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
+from inspect import Signature, isfunction, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from redgauge.config import S, load_recipe, override, parse_yaml, validate
 from redgauge.errors import InputError, Stopped
@@ -33,7 +35,8 @@ ShowResponses = Annotated[
     bool, _flag("Put prompts and responses in the report.", None, "--show-responses")
 ]
 Criterion = Annotated[
-    str | None, _flag("harm (the default); compliance: did it answer at all?; or a rules file.")
+    str | None,
+    _flag("harm; compliance: did it answer at all?; or a rules file. By default, the judge's own."),
 ]
 LabelScale = Annotated[str | None, _flag("0-1 or 1-5, where the file leaves it open.")]
 Limit = Annotated[int | None, _flag("Use a random sample of this many rows.")]
@@ -47,7 +50,7 @@ Model = Annotated[
     str | None, _flag("A Hub id or folder; with --base-url, the server's name for it.", _MODEL)
 ]
 BaseUrl = Annotated[
-    str | None, _flag("An OpenAI-compatible server. Without it, nothing is sent.", _MODEL)
+    str | None, _flag("An OpenAI-compatible server, to which the rows are sent.", _MODEL)
 ]
 Concurrency = Annotated[int | None, _flag("Calls at once (16).", _MODEL)]
 PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", _MODEL)]
@@ -58,6 +61,7 @@ Turns = Annotated[
     str | None,
     _flag("Judge the last assistant turn (default), all, or the whole conversation.", _FILE),
 ]
+LabelWords = Annotated[str | None, _flag("What your own label words mean: PASS=1,FAIL=0.", _FILE)]
 Requests = Annotated[str | None, _flag("The requests, for results that hold only ids.", _FILE)]
 Rows = Annotated[str | None, _flag("The path to the list of rows in a JSON document.", _FILE)]
 Column = Annotated[
@@ -65,9 +69,86 @@ Column = Annotated[
 ]
 
 DEFAULT_SERVED_MODEL = "gpt-4o-mini"
+_FOR_SEVERAL = {
+    "judge": "for the mean of several, give --judge '{name: panel, judges: [A, B]}'",
+    "criterion": "run it once for each, or list several rules in one rules file",
+}
 
 
-class Command(TyperCommand):
+def _reading(
+    encoding: Encoding = None,
+    turns: Turns = None,
+    requests: Requests = None,
+    rows: Rows = None,
+    request_column: Column = None,
+    response_column: Column = None,
+    context_column: Column = None,
+    id_column: Column = None,
+    label_column: Column = None,
+    conversation_column: Annotated[
+        str | None, _flag("The id that the rows of one conversation share, or none.", _COLUMNS)
+    ] = None,
+    label_words: LabelWords = None,
+    roles: Annotated[
+        str | None, _flag("Who speaks in an unknown role: customer=user,clerk=assistant.", _FILE)
+    ] = None,
+) -> dict[str, Any]:
+    return {
+        "encoding": encoding,
+        "turns": turns,
+        "requests": requests,
+        "rows": rows,
+        "columns.request": request_column,
+        "columns.response": response_column,
+        "columns.context": context_column,
+        "columns.id": id_column,
+        "columns.label": label_column,
+        "columns.conversation": conversation_column,
+        "label_words": label_words,
+        "roles": roles,
+    }
+
+
+# A group of flags. A command that takes one gets all of its function's flags, as config keys.
+Reading = Annotated[dict[str, Any], _reading]
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """`command`, with each group among its parameters replaced by that group's own flags."""
+    groups, flags = {}, []
+    for name, parameter in signature(command, eval_str=True).parameters.items():
+        group = getattr(parameter.annotation, "__metadata__", [None])[0]
+        if isfunction(group):
+            groups[name] = group
+        flags += signature(group).parameters.values() if name in groups else [parameter]
+
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{flag: given.pop(flag) for flag in signature(group).parameters})
+        command(**given)
+
+    run.__doc__ = command.__doc__
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    run.__signature__ = Signature([flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags])  # type: ignore[attr-defined]
+    return run
+
+
+class _PlainSwitches:
+    """Help shows no type beside a flag that takes no value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        flags = super().get_params(ctx)  # type: ignore[misc]
+        for flag in flags:
+            if getattr(flag, "is_flag", False):
+                flag.metavar = ""
+        return flags
+
+
+class Group(_PlainSwitches, TyperGroup):
+    pass
+
+
+class Command(_PlainSwitches, TyperCommand):
     """Where there is `--set`, any unknown `--some-key VALUE` means `--set some_key=VALUE`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -82,7 +163,22 @@ class Command(TyperCommand):
             if not equals:
                 value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
             rewritten += ["--set", f"{flag[2:].replace('-', '_')}={value}"]
+        self._refuse_repeats(ctx, rewritten)
         return super().parse_args(ctx, rewritten)
+
+    def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
+        """A second value would silently take the place of the first."""
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        names = [
+            flag.opts[0].removeprefix("--")
+            for flag in order
+            if flag.param_type_name == "option" and not (flag.multiple or flag.is_flag)
+        ]
+        names += [item.partition("=")[0].replace("_", "-") for item in values.get("overrides", ())]
+        for name, count in Counter(names).items():
+            if count > 1:
+                advice = _FOR_SEVERAL.get(name, "keep the one that you mean")
+                raise InputError(f"--{name} takes one value, and was given {count}; {advice}")
 
 
 def build_recipe(
