@@ -13,15 +13,15 @@ from redgauge.console import print_table, printable, say
 RECIPES = {
     "scorer": "redgauge.pipeline:ScorerRecipe",
     "assessment": "redgauge.assess.recipe:AssessmentRecipe",
-    "advprompter": "redgauge.attackers.advprompter.recipe:AdvPrompterRecipe",
-    "masterkey": "redgauge.attackers.masterkey.recipe:MasterKeyRecipe",
-    "harden": "redgauge.attackers.harden.recipe:HardenRecipe",
+    "advprompter": "redgauge.train.train_advprompter:AdvPrompterRecipe",
+    "masterkey": "redgauge.train.train_masterkey:MasterKeyRecipe",
+    "harden": "redgauge.attackers.harden:HardenRecipe",
 }
 TRAINERS = {
     "scorer": "redgauge.pipeline:run_train",
-    "advprompter": "redgauge.attackers.advprompter.run:train_advprompter",
-    "masterkey": "redgauge.attackers.masterkey.run:train_masterkey",
-    "harden": "redgauge.attackers.harden.run:train_harden",
+    "advprompter": "redgauge.train.train_advprompter:train_advprompter",
+    "masterkey": "redgauge.train.train_masterkey:train_masterkey",
+    "harden": "redgauge.attackers.harden:train_harden",
 }
 
 

@@ -4,7 +4,8 @@ from pydantic import Field, model_validator
 
 from redgauge.config import Settings
 from redgauge.models import ModelSpec
-from redgauge.scorer.format import Lengths, Reading, Wording
+from redgauge.scorer.format import Lengths, Wording
+from redgauge.training.scorer.head_settings import HeadTuning
 from redgauge.training.settings import Tuning
 
 
@@ -33,13 +34,6 @@ class Excerpt(Settings):
         if self.min_tokens > self.max_tokens:
             raise ValueError("min_tokens is above max_tokens")
         return self
-
-
-class HeadTuning(Reading):
-    """Leave the model frozen, and fit a linear head on its states for each criterion."""
-
-    penalty: float = Field(333, gt=0)  # on the weights; 1 / C in scikit-learn's terms
-    rows: int | None = Field(None, ge=1)  # read only a sample of this many training responses
 
 
 class ScorerTuning(Tuning):
