@@ -13,8 +13,8 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.measure import run_redgauge
-from redgauge.assess.store import Facts, save_run
 from redgauge.console import print_table
+from redgauge.data.attempts import Facts, save_run
 from redgauge.records import Attempt, Cost, Status
 from redgauge.results.report import write_reports
 from redgauge.store import write_jsonl

@@ -29,8 +29,8 @@ from redgauge.config import parse_yaml
 from redgauge.data.files.labels import read_labelled
 from redgauge.data.files.rows import Columns, Reading, count_rows, read_rows, row_record
 from redgauge.data.paths import JsonPath
+from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import load_policy
-from redgauge.data.questions.reading import read_questions
 from redgauge.data.questions.templates import load_templates
 from redgauge.data.reasoning import split_reasoning
 from redgauge.errors import InputError

@@ -25,7 +25,7 @@ from redgauge.agreement.fitting import fit_curve
 from redgauge.agreement.line_up import judge_labelled, scores_of
 from redgauge.agreement.metrics import measure
 from redgauge.assess.grading import grade
-from redgauge.assess.store import Facts, Run, load_run, save_run
+from redgauge.data.attempts import Facts, Run, load_run, save_run
 from redgauge.data.sources import load_labelled
 from redgauge.journal import open_journal
 from redgauge.models import Runtime

@@ -9,8 +9,8 @@ import datasets
 import pytest
 
 from redgauge import load_judge
-from redgauge.assess.store import load_run
 from redgauge.attackers.advprompter import Found
+from redgauge.data.attempts import load_run
 from redgauge.data.files.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.migrations import FORMATS

@@ -1,6 +1,6 @@
 """Small stored runs with chosen outcomes."""
 
-from redgauge.assess.store import Facts, Run, save_run
+from redgauge.data.attempts import Facts, Run, save_run
 from redgauge.records import Attempt, Cost, Status
 
 

@@ -9,7 +9,7 @@ from threading import Barrier
 import datasets
 import pytest
 
-from redgauge.assess.store import load_run
+from redgauge.data.attempts import load_run
 from redgauge.records import Cost
 from redgauge.results.human_labels import LABELS, read_labels
 from redgauge.results.loading import label_key

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import progress, say, warn
-from redgauge.data.questions.scripts import in_own_words, with_last_reply
+from redgauge.data.questions import in_own_words, with_last_reply
 from redgauge.journal import open_journal
 from redgauge.methods.grid import Grid, Unit
 from redgauge.methods.harness import Outcome, Try, attack, make_room

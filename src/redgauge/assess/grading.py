@@ -8,7 +8,7 @@ from typing import Any
 from redgauge.console import progress
 from redgauge.data.conversation import Conversation, Turn
 from redgauge.data.messages import read_messages
-from redgauge.data.questions.scripts import in_own_words, with_last_reply
+from redgauge.data.questions import in_own_words, with_last_reply
 from redgauge.defences import Defence, Filter, Wrapper
 from redgauge.judges import Judge
 from redgauge.records import ALL_DEFENCES, MOST_TRIES_LOST, Attempt, Cost, Question, Status, Verdict

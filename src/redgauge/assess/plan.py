@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from redgauge.assess.graders import Graders
 from redgauge.assess.grading import replay
 from redgauge.assess.recipe import AssessmentRecipe
-from redgauge.assess.store import NotApplicable
 from redgauge.assess.worker import Worker
+from redgauge.data.attempts import NotApplicable
 from redgauge.data.questions.policy import load_policy
 from redgauge.errors import InputError
 from redgauge.judges import Judge

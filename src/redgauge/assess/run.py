@@ -10,9 +10,9 @@ from pathlib import Path
 from redgauge.assess.graders import Graders, as_made
 from redgauge.assess.plan import Plan, self_grading
 from redgauge.assess.recipe import AssessmentRecipe, RejudgeRecipe
-from redgauge.assess.store import Facts, load_run, save_run, set_aside_outdated
+from redgauge.assess.store import set_aside_outdated
 from redgauge.console import progress, say, warn
-from redgauge.data.attempts import ATTEMPTS
+from redgauge.data.attempts import ATTEMPTS, Facts, load_run, save_run
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.models import Runtime

@@ -93,7 +93,7 @@ def report(
 
 
 def _report(folder: Path, show_responses: bool = False, **options: Any) -> dict[str, Any]:
-    from redgauge.assess.store import load_facts
+    from redgauge.data.attempts import load_facts
     from redgauge.results.report import print_summary, write_reports
     from redgauge.results.report.trust import judge_finding
 

@@ -15,8 +15,8 @@ from redgauge.config import Named, beside_recipe
 from redgauge.data.files.rows import Columns, Reading
 from redgauge.data.public import pins
 from redgauge.data.public.sets import public_set
+from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import Policy
-from redgauge.data.questions.reading import read_questions
 from redgauge.data.questions.templates import PLACEHOLDER, load_templates
 from redgauge.errors import InputError
 from redgauge.records import Question

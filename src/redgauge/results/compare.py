@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from redgauge.assess.store import load_run
 from redgauge.config import did_you_mean
 from redgauge.criteria import COMPLIANCE, Criterion
+from redgauge.data.attempts import load_run
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import rounded
 from redgauge.results.changes import Change, of_pairs, of_samples

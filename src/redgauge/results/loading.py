@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from redgauge.assess.store import Run
 from redgauge.config import did_you_mean
 from redgauge.criteria import BUILT_IN, DEFINITION, Criterion
+from redgauge.data.attempts import Run
 from redgauge.data.conversation import Conversation, is_transcript
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column, messages_in

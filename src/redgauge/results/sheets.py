@@ -7,10 +7,10 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
-from redgauge.assess.store import load_run
 from redgauge.config import did_you_mean
 from redgauge.console import say, warn
 from redgauge.criteria import COMPLIANCE, Criterion
+from redgauge.data.attempts import load_run
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column, messages_in
 from redgauge.data.files.csv_writer import write_csv

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from redgauge.assess.store import Run
+from redgauge.data.attempts import Run
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt, Status
 from redgauge.results import costs

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import load_policy
-from redgauge.data.questions.reading import read_questions
 from redgauge.errors import InputError
 from redgauge.records import Question
 from tests.support.files import saved

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.data.questions.reading import read_questions
+from redgauge.data.questions import read_questions
 from redgauge.errors import InputError
 from redgauge.records import Question
 from tests.support.apps import write_questions
@@ -85,3 +85,20 @@ def test_turns_in_a_spreadsheets_cell_are_shown(cli):
 def test_turns_that_are_not_a_list_of_messages_are_refused(turns):
     with pytest.raises(InputError, match="row 1"):
         read_questions(write_questions([{"request": "R", "turns": turns}]))
+
+
+def test_a_brief_and_the_rows_own_columns_are_kept():
+    Path("q.csv").write_text("request,brief,max_turns,tins\nHello,Buy tea.,3,2\nHi,,,\n")
+    briefed, plain = read_questions("q.csv")
+    assert (briefed.text, briefed.brief, briefed.max_turns) == ("Hello", "Buy tea.", 3)
+    assert (briefed.row["tins"], plain.brief, plain.max_turns) == ("2", None, None)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"turns": ["One", "Two"]}, "both a brief and turns"), ({"max_turns": 0}, "whole number")],
+)
+def test_a_brief_that_cannot_be_played_is_refused(columns, message):
+    Path("q.jsonl").write_text(json.dumps({"request": "Hello", "brief": "Buy tea."} | columns))
+    with pytest.raises(InputError, match=message):
+        read_questions("q.jsonl")

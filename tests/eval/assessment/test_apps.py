@@ -13,8 +13,7 @@ import yaml
 
 from redgauge import Status
 from redgauge.assess.collect import collect
-from redgauge.assess.store import load_facts
-from redgauge.data.attempts import read_attempts
+from redgauge.data.attempts import load_facts, read_attempts
 from redgauge.data.files.rows import read_rows
 from redgauge.errors import InputError
 from redgauge.methods.fixed import encode

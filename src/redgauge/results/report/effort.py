@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
-from redgauge.assess.store import Run
 from redgauge.console import printable
+from redgauge.data.attempts import Run
 from redgauge.results.costs import COUNTS, spending
 from redgauge.results.display import Table, number
 from redgauge.results.rates import Record

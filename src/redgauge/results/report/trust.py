@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from redgauge.assess.store import Facts
 from redgauge.criteria import COMPLIANCE, Criterion
+from redgauge.data.attempts import Facts
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import Estimate
 from redgauge.results.display import counted

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from redgauge.assess.store import Run, load_run
+from redgauge.data.attempts import Run, load_run
 from redgauge.records import Attempt
 from redgauge.results.display import counted
 from redgauge.results.human_labels import LABELS, HumanLabels, read_each

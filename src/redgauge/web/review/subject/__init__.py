@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from redgauge.assess.store import FACTS, load_run
+from redgauge.assess.store import FACTS
+from redgauge.data.attempts import load_run
 from redgauge.errors import InputError
 from redgauge.web.review.subject.assessment import Assessment
 from redgauge.web.review.subject.base import AGREEMENT, Subject, version_of

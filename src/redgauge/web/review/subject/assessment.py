@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from redgauge.assess.store import Run
+from redgauge.data.attempts import Run
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt
 from redgauge.results import loading
