@@ -270,6 +270,7 @@ class Attempt:
     try_places: tuple[int, ...] = ()
     tries_cut_short: tuple[int, ...] = ()
     queries_to_success: int | None = None
+    broken_message: int | None = None  # where in `conversation`, from 1, a rule was first broken
     row: Record = field(default_factory=dict, compare=False)  # its question's own columns
     collected: str | None = field(default=None, compare=False)  # when the reply came, in ISO 8601
 
