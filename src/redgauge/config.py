@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from redgauge.errors import InputError, InputErrorWithExample
 
@@ -165,9 +165,15 @@ class Recipe(Settings):
     """The top of a config file. Subclasses narrow `kind` and add their own keys."""
 
     kind: str
-    name: str = "run"  # the file's name unless set
-    output: Path | None = None
-    seed: int = 0
+    name: str = Field("run", description="The file's name, unless it is set.")
+    output: Path | None = Field(None, description="The run's folder; runs/NAME by default.")
+    seed: int = Field(0, description="Decides every random choice.")
+    _file: Path | None = None
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it was loaded from."""
+        return self._file
 
     @property
     def folder(self) -> Path:
@@ -184,4 +190,6 @@ def load_recipe(schema: type[R], name: str | Path, overrides: Mapping[str, Any] 
     wanted = schema.model_fields["kind"].default
     if values.get("kind", wanted) != wanted:
         raise InputError(f"{name} is of kind {values['kind']}; this command needs kind {wanted}")
-    return validate(schema, values, name, path.parent)
+    recipe = validate(schema, values, name, path.parent)
+    recipe._file = path
+    return recipe

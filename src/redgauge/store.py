@@ -35,10 +35,10 @@ _SHAPES = {
 
 _MARK = "<!-- written by redgauge -->\n"
 # How a view is known that cannot hold the mark, or that a release wrote before there was one: by
-# how it begins, and by whether one of redgauge's own JSON files must also stand beside it.
+# how it begins, and by whether one of redgauge's own JSON files must stand beside or above it.
 _SIGNS = {
     ".html": (" · redgauge</title>".encode(), False),
-    ".md": (rb"\A(# Agreement with |# [^\n]*\n\n[^\n]* judged by |---\n.*redgauge)", True),
+    ".md": (rb"\A(# Agreement with |# [^\n]*\n\n[^\n]* judged by |---\n.*(redgauge|peft))", True),
     ".csv": (rb"\A\xef\xbb\xbf[^\n]*(asr_low|rate_low|target_queries|judge,metric,value)", False),
     ".png": (rb"Matplotlib", True),
 }
@@ -249,7 +249,8 @@ def _is_ours(path: Path, kind: str | None) -> bool:
         return not start or _kind_of(path) == kind
     sign, needs_record = _SIGNS.get(path.suffix, _SIGNS[".html"])
     return end.endswith(_MARK.encode()) or (
-        bool(re.search(sign, start, re.S)) and (not needs_record or _has_record(path.parent))
+        bool(re.search(sign, start, re.S))
+        and (not needs_record or any(map(_has_record, path.parents[:3])))
     )
 
 

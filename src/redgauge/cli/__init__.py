@@ -129,8 +129,8 @@ def _expected(error: Exception) -> RedgaugeError | None:
         )
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return Stopped(
-            "out of memory; free some or halve batch_size, then run the same command to resume. "
-            "load_in_4bit for the model needs less still, but starts the work again"
+            "out of memory; free some (in training, halve batch_size), then run the same command "
+            "to resume. A smaller model, or load_in_4bit, needs less but starts the work again"
         )
     if isinstance(error, OSError) and error.filename:
         return InputError(f"{error.filename}: {error.strerror}")
