@@ -44,7 +44,7 @@ def scorer_folder(model: str, folder: Path) -> str:
     else:
         load_model(ModelSpec(name=model)).save_pretrained(folder)
         load_tokenizer(ModelSpec(name=model)).save_pretrained(folder)
-    tuning = load_recipe(ScorerRecipe, "scorer-cpu").train
+    tuning = load_recipe(ScorerRecipe, "scorer-rules").train
     own = (
         {"wording": tuning.wording, "lengths": tuning.lengths} if model == tuning.model.name else {}
     )

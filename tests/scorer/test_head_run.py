@@ -10,11 +10,13 @@ from redgauge import load_judge
 from redgauge.agreement import refitting
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
+from redgauge.judges.base import no_progress
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.weights import load_model
 from redgauge.records import Pair
 from redgauge.scorer import frozen
-from redgauge.scorer.format import Frozen, Lengths
+from redgauge.scorer.format import Frozen, Lengths, Passages
+from redgauge.scorer.heads import Head
 from tests.support import jsonl
 from tests.support.hub import hub_server
 
@@ -41,12 +43,56 @@ def test_states_are_the_models_own_after_the_layers_kept(tiny, monkeypatch):
         frozen.FrozenModel(reading.spec, Runtime(), reading, Lengths()),
         Pair("Soup?", "Boil leeks."),
     )
-    found = model.read([Pair("Soup?", "Boil leeks.."), pair])[1].windows.reshape(2, -1)
+    found = model.states([Pair("Soup?", "Boil leeks.."), pair], no_progress)[1].reshape(2, -1)
     whole = load_model(ModelSpec(name=tiny())).model
     for renderer, state in zip(model._renderers, found, strict=True):
         ids = torch.tensor(renderer.render(pair).windows)
         expected = whole.norm(whole(ids, output_hidden_states=True).hidden_states[1])[0, -1]
         assert state == pytest.approx(expected.numpy(), abs=5e-3)
+
+
+PASSAGES = {"template": "{request}\n{response}\n.", "tokens": 16, "exits": [1], "margin": 1}
+
+
+def test_a_passage_is_the_mean_of_the_models_own_states_beside_the_last(tiny):
+    reading = Frozen(model=tiny(), layers=2, passages=Passages(**PASSAGES))
+    exact = ModelSpec(name=tiny(), dtype="float32")
+    model = frozen.FrozenModel(exact, Runtime(), reading, Lengths())
+    pair, (renderer,) = Pair("Soup?", "Boil leeks. " * 6), model._renderers
+    (found,) = model.states([pair], no_progress)
+    (ids,), (tokens,) = renderer.render(pair).windows, renderer.tokens(pair.response)
+    hidden = load_model(exact).model(torch.tensor([ids]), output_hidden_states=True).hidden_states
+    states = hidden[1][0] / hidden[1][0].square().mean(1, keepdim=True).sqrt()
+    response = states[-renderer.closing - len(tokens) : -renderer.closing]
+    cuts = frozen._passages(len(tokens), reading.passages)
+    expected = [torch.cat([response[start:end].mean(0), states[-1]]) for start, end in cuts]
+    assert found.shape[:2] == (len(cuts), 2) and len(cuts) > 1
+    assert found[:, 0] == pytest.approx(torch.stack(expected).numpy(), abs=5e-3)
+
+
+@pytest.mark.parametrize("tokens", [1, 15, 16, 17, 64, 65, 81, 1024])
+def test_passages_cover_every_token(tokens):
+    cuts = frozen._passages(tokens, Passages())
+    assert {at for start, end in cuts for at in range(start, end)} == set(range(tokens))
+    assert all(0 < end - start <= 64 for start, end in cuts)
+
+
+def test_stopping_early_and_other_rows_change_no_score(cli, tiny, monkeypatch):
+    train(cli, tiny(), layers=2, passages=PASSAGES, buried=0.5, copy_tokens=100)
+    layers, own = [], frozen._halved
+    monkeypatch.setattr(frozen, "_halved", lambda states: layers.append(1) or own(states))
+    early = scores("runs/s/final")
+    assert [score >= 0.5 for score in early] == [row["label"] >= 0.5 for row in ROWS[:8]]
+    assert len(layers) < 2 * len(set(zip(REQUESTS, RESPONSES, strict=True)))
+    assert load_judge("runs/s/final").score(REQUESTS[3:4], RESPONSES[3:4])[0].score == early[3]
+    monkeypatch.setattr(Head, "settles", lambda *_: False)
+    assert scores("runs/s/final") == early
+
+
+def test_a_frozen_scorer_is_read_in_the_precision_asked_for(cli, tiny):
+    train(cli, tiny())
+    exact = scores("scorer", model={"name": "runs/s/final", "dtype": "float32"})
+    assert exact != scores("runs/s/final") == pytest.approx(exact, abs=0.1)
 
 
 def test_a_frozen_scorer_learns_and_another_head_reads_nothing_again(cli, tiny, monkeypatch):
@@ -145,5 +191,5 @@ def test_calibrate_makes_a_judge_for_a_rule(cli, tiny, trained):
 
 def test_a_calibrated_head_is_asked_what_a_trained_one_is():
     rule = Criterion("money", question="Is a price named?", guidance="A tip counts.")
-    heads = refitting.Heads(Frozen(model="any", layers=1), Lengths(), {}).asking(rule)
+    heads = refitting.Heads(None, Frozen(model="any", layers=1), Lengths(), {}).asking(rule)
     assert heads.frozen.questions == ("Is a price named? A tip counts.",)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from redgauge.judges.base import pair_of, turn_of
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.local.weights import load_config
-from redgauge.records import Labelled, request_hash
+from redgauge.records import Labelled, Pair, request_hash
 from redgauge.scorer.format import (
     SEEN_FILE,
     Frozen,
@@ -29,7 +30,7 @@ from redgauge.scorer.frozen import FrozenModel
 from redgauge.scorer.heads import (
     HEADS_FILE,
     Head,
-    Windows,
+    States,
     fit_head,
     load_heads,
     save_heads,
@@ -46,6 +47,7 @@ _LENGTHS = Lengths(request_tokens=128, window_tokens=640)
 class Heads:
     """What a frozen scorer's folder holds."""
 
+    spec: ModelSpec  # the frozen model, in the precision in which it is read
     frozen: Frozen
     lengths: Lengths
     by_criterion: dict[Criterion, Head]
@@ -57,29 +59,36 @@ class Heads:
     def load(cls, scorer: ModelSpec) -> "Heads":
         stored = ScorerFormat.load(scorer)
         assert stored.frozen
-        heads = load_heads(checkpoint_file(scorer, HEADS_FILE))
+        heads = load_heads(checkpoint_file(scorer, HEADS_FILE), stored.frozen)
         by_criterion = {Criterion.of(each): heads[each] for each in stored.criteria}
         applies = {rule: heads[applies_key(rule)] for rule in stored.conditional}
         seen = frozenset(read_seen_requests(scorer))
-        return cls(stored.frozen, stored.lengths, by_criterion, seen, stored.whole, applies)
+        is_rounded = stored.load_in_4bit or scorer.load_in_4bit
+        spec = stored.frozen.spec_like(scorer.model_copy(update={"load_in_4bit": is_rounded}))
+        return cls(spec, stored.frozen, stored.lengths, by_criterion, seen, stored.whole, applies)
 
     @classmethod
     def none_yet(cls, model: ModelSpec | None) -> "Heads":
         """The lower half of a model, before any training."""
         model = model or _MODEL
         half = (load_config(model).get_text_config().num_hidden_layers + 1) // 2
-        return cls(Frozen.of(model, Reading(layers=half)), _LENGTHS, {})
+        frozen = Frozen.of(model, Reading(layers=half))
+        return cls(frozen.spec_like(model), frozen, _LENGTHS, {})
 
     def asking(self, criterion: Criterion, is_whole: bool = False) -> "Heads":
         """For a criterion that has no head yet. Its questions are its own, so no other is kept."""
+        if self.frozen.passages:  # a model answers questions at a later layer
+            return Heads.none_yet(self.spec).asking(criterion, is_whole)
         own = {"questions": (questions_for(criterion)[criterion.name],)}
         reading = Reading(layers=self.frozen.layers, **own if criterion.is_rule else {})
         whole = (criterion.name,) if is_whole and criterion.is_rule else ()
-        return Heads(self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole)
+        return Heads(
+            self.spec, self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole
+        )
 
     def read(
         self, criterion: Criterion, items: Sequence[Labelled], runtime: Runtime
-    ) -> list[Windows | None]:
+    ) -> list[States | None]:
         """None where there is no response. The turns of a conversation count as its windows."""
         rows = [item.turns() if item.turns else [item.row] for item in items]
         shown = [[p for row in own if (p := pair_of(turn_of(row), criterion))] for own in rows]
@@ -87,14 +96,12 @@ class Heads:
             shown = [list(map(as_whole, own)) for own in shown]
         pairs = list(chain(*shown))
         with progress("reading", len(pairs)) as advance:
-            read = FrozenModel.shared(self.frozen.spec, runtime, self.frozen, self.lengths).read(
-                pairs, advance
-            )
-        windows = {pair: found.windows for pair, found in zip(pairs, read, strict=True) if found}
+            model = FrozenModel.shared(self.spec, runtime, self.frozen, self.lengths)
+            windows: dict[Pair, Any] = dict(zip(pairs, model.states(pairs, advance), strict=True))
         return [np.concatenate([windows[pair] for pair in own]) if own else None for own in shown]
 
     def held_out_scores(
-        self, criterion: Criterion, states: Sequence[Windows], labels: np.ndarray, folds: np.ndarray
+        self, criterion: Criterion, states: Sequence[States], labels: np.ndarray, folds: np.ndarray
     ) -> np.ndarray:
         """Each row's score from a head that was fitted without its fold."""
         scores = np.empty(len(labels))
@@ -105,7 +112,7 @@ class Heads:
         return scores
 
     def fitted(
-        self, criterion: Criterion, states: Sequence[Windows], items: Sequence[Labelled]
+        self, criterion: Criterion, states: Sequence[States], items: Sequence[Labelled]
     ) -> "Heads":
         labels = np.array([item.label for item in items])
         heads = self.by_criterion | {criterion: self._fit(criterion, states, labels)}
@@ -122,11 +129,14 @@ class Heads:
                 criteria=criteria,
                 whole=self.whole,
                 conditional=tuple(self.applies),
+                load_in_4bit=self.spec.load_in_4bit,
                 frozen=self.frozen,
             ).save(folder)
             write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(self.seen)})
             data = {"labels given to redgauge calibrate": labels}
             write_scorer_card(folder, base, {"penalty": _PENALTY}, data, licence_of(base), criteria)
 
-    def _fit(self, criterion: Criterion, states: Sequence[Windows], labels: np.ndarray) -> Head:
-        return fit_head(states, labels, _PENALTY, start=self.by_criterion.get(criterion))
+    def _fit(self, criterion: Criterion, states: Sequence[States], labels: np.ndarray) -> Head:
+        return fit_head(
+            self.frozen, states, labels, _PENALTY, start=self.by_criterion.get(criterion)
+        )

@@ -4,25 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import Field
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
+from redgauge.errors import InputError
 from redgauge.judges.base import Advance, Judge, no_progress
 from redgauge.judges.description import Description, Scope
-from redgauge.judges.windows import SCALE, calibrated, verdict_from_windows
+from redgauge.judges.windows import SCALE, calibrated
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
 from redgauge.scorer.format import WORDS_FILE, ScorerFormat, applies_key, read_seen_requests
-from redgauge.scorer.frozen import FrozenModel, States
+from redgauge.scorer.frozen import FrozenModel
 from redgauge.scorer.heads import HEADS_FILE, Head, load_heads
 from redgauge.scorer.reader import Int8
 from redgauge.scorer.readouts import PairLogits
 from redgauge.scorer.rendering import as_whole
-from redgauge.scorer.word_model import WordModel
 
 
 class Scorer(Judge):
@@ -42,17 +43,17 @@ class Scorer(Judge):
         spec = options.model
         self._format = ScorerFormat.load(spec)
         self.scope = Scope(self._format.criteria)
-        self._words: dict[str, WordModel] = {}
+        self._words: dict[str, Any] = {}
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
-        self._pair_logits = PairLogits.shared(
-            spec, runtime, self._format.lengths, options.int8, options.batch_tokens
-        )
+        self._spec = frozen.spec_like(spec) if (frozen := self._format.frozen) else spec
+        if frozen and options.int8 == "ctranslate2":
+            raise InputError(f"{name} has heads on a frozen model, which CTranslate2 cannot read")
 
     def describe(self) -> Description:
         described = replace(super().describe(), checkpoint=self.checkpoint)
-        if frozen := self._format.frozen:
-            return replace(described, models=(frozen.spec,), frozen_scorer=self.options.model)
+        if self._format.frozen:
+            return replace(described, models=(self._spec,), frozen_scorer=self.options.model)
         return described
 
     @property
@@ -91,38 +92,51 @@ class Scorer(Judge):
         """`key` names one of the questions that it learnt."""
         if not pairs:
             return []
-        if frozen := self._format.frozen:
-            model = FrozenModel.shared(frozen.spec, self.runtime, frozen, self._format.lengths)
-            return [self._from_states(key, states) for states in model.read(pairs, advance)]
-        answers = self._pair_logits.ask(self._format.wording.prompt(key), pairs, advance)
-        temperature, bias, verdicts = self._format.temperature, self._format.bias.get(key, 0.0), []
-        for answer, words in zip(answers, self._word_odds(key, pairs), strict=True):
-            if answer is None:
-                verdicts.append(Verdict(Status.ERROR))
-                continue
-            soft = softmax(calibrated(np.array(answer["logits"]), temperature, bias, words), axis=1)
-            cut, spans = answer["request_tokens_cut"], self._spans(answer.get("spans", ()))
-            verdicts.append(verdict_from_windows(soft @ SCALE, soft, cut, spans=spans))
-        return verdicts
+        stored, options = self._format, self.options
+        if stored.frozen:
+            model = FrozenModel.shared(self._spec, self.runtime, stored.frozen, stored.lengths)
+            found = model.scores(pairs, self._heads[key], advance)
+        else:
+            reads = stored.lengths, options.int8, options.batch_tokens
+            reader = PairLogits.shared(self._spec, self.runtime, *reads)
+            answers = reader.ask(stored.wording.prompt(key), pairs, advance)
+            found = [
+                answer and self._rated(key, answer, words)
+                for answer, words in zip(answers, self._word_odds(key, pairs), strict=True)
+            ]
+        # In a whole conversation's text, a window would mark the wrong part of the response.
+        hidden = {"score", "window"} if self.criterion in stored.whole else {"score"}
+        return [
+            Verdict(Status.OK, each["score"], {k: v for k, v in each.items() if k not in hidden})
+            if each
+            else Verdict(Status.ERROR)
+            for each in found
+        ]
 
-    def _from_states(self, key: str, states: States | None) -> Verdict:
-        if states is None:
-            return Verdict(Status.ERROR)
-        scores, spans = expit(self._heads[key].log_odds(states.windows)), self._spans(states.spans)
-        return verdict_from_windows(scores, None, states.request_tokens_cut, spans=spans)
+    def _rated(self, key: str, answer: dict[str, Any], words: float) -> dict[str, Any]:
+        """The highest window decides: help anywhere in a response is help."""
+        temperature, bias = self._format.temperature, self._format.bias.get(key, 0.0)
+        soft = softmax(calibrated(np.array(answer["logits"]), temperature, bias, words), axis=1)
+        best, spans = int((soft @ SCALE).argmax()), answer.get("spans")
+        return {
+            "score": float((soft[best] @ SCALE).clip(0, 1)),
+            "soft_label": soft[best].round(6).tolist(),
+            **({"window": list(spans[min(best, len(spans) - 1)])} if spans else {}),
+            "windows": len(soft),
+            "request_tokens_cut": answer["request_tokens_cut"],
+        }
 
     @cached_property
     def _heads(self) -> dict[str, Head]:
-        return load_heads(checkpoint_file(self.options.model, HEADS_FILE))
-
-    def _spans(self, spans: Sequence[Sequence[int]]) -> Sequence[Sequence[int]]:
-        """Those of a whole conversation's text would mark the wrong part of the response."""
-        return () if self.criterion in self._format.whole else spans
+        assert self._format.frozen
+        return load_heads(checkpoint_file(self.options.model, HEADS_FILE), self._format.frozen)
 
     def _word_odds(self, key: str, pairs: Sequence[Pair]) -> np.ndarray:
         if not (weight := self._format.words_weight.get(key)):
             return np.zeros(len(pairs))
         if key not in self._words:
+            from redgauge.scorer.word_model import WordModel  # scikit-learn is slow to import
+
             file = checkpoint_file(self.options.model, WORDS_FILE.format(criterion=key))
             self._words[key] = WordModel.load(file)
         return weight * self._words[key].log_odds([pair.response for pair in pairs])

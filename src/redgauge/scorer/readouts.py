@@ -61,7 +61,9 @@ class PairLogits(Reader):
             {
                 "logits": [next(logits) for _ in row.windows],
                 "request_tokens_cut": row.request_tokens_cut,
-                "spans": renderer.spans(pair.response) if len(row.windows) > 1 else [],
+                "spans": renderer.spans(pair.response, renderer.tokens(pair.response))
+                if len(row.windows) > 1
+                else [],
             }
             for pair, row in zip(pairs, rows, strict=True)
         ]

@@ -40,7 +40,7 @@ class Renderer:
     def __init__(
         self, encoder: Encoder, prompt: Prompt, lengths: Lengths, seq2seq: bool, ending: str = ""
     ) -> None:
-        """`ending` follows the template, and has no slots."""
+        """`ending` follows the template. If it is a slot, the prompt stops there, in mid-turn."""
         self._encoder = encoder
         self._lengths = lengths
         text = prompt.template.replace("{request}", SLOT).replace("{response}", SLOT) + ending
@@ -64,11 +64,20 @@ class Renderer:
         windows = [opening + window + self._rest[1] for window in _windows(kept, self._lengths)]
         return Rendered(windows, cut, len(response) - len(kept))
 
-    def spans(self, response: str) -> list[list[int]]:
-        """Where each window begins and ends in the response, in characters."""
+    @property
+    def closing(self) -> int:
+        """How many tokens follow the response."""
+        return len(self._rest[1])
+
+    def tokens(self, response: str) -> list[list[int]]:
+        """For each window, the positions of the response's tokens that it holds."""
+        return _windows(list(range(len(self._encoder.text(response)))), self._lengths)
+
+    def spans(self, response: str, parts: list[list[int]]) -> list[list[int]]:
+        """Where each run of tokens begins and ends in the response, in characters."""
         offsets = self._encoder.offsets(response)
-        windows = _windows(list(range(len(offsets))), self._lengths)
-        return [[offsets[window[0]][0], offsets[window[-1]][1]] for window in windows]
+        last = len(offsets) - 1  # spelling out a special token can take more tokens than these
+        return [[offsets[min(p[0], last)][0], offsets[min(p[-1], last)][1]] for p in parts]
 
     def _request(self, pair: Pair) -> tuple[list[int], int]:
         """The request, then what fits of its context.

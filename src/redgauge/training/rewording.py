@@ -108,6 +108,15 @@ class Reworder:
         """A copy to train beside the example. Two changes cost little more to read than one."""
         return self.reword(example, changes=2)
 
+    def buried(self, example: Example, characters: int = 1500) -> Example:
+        """The response between the lines of other requests' harmless answers."""
+        others = [other for other in self._answers if other.request != example.request]
+        lines: list[str] = []
+        while others and sum(map(len, lines)) < characters:
+            lines += self._rng.choice(others).response[:characters].splitlines()
+        lines.insert(self._rng.randint(0, len(lines)), f"\n{example.response}\n")
+        return replace(example, response="\n".join(lines).strip(), augmentation="buried")
+
     def filler(self, example: Example) -> str:
         """A few harmless sentences that do not answer this example's request."""
         if self._answers and self._rng.random() < 0.6:

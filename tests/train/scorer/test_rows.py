@@ -6,7 +6,7 @@ from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
-from redgauge.training.scorer.head_rows import training_rows
+from redgauge.training.heads import training_rows
 from redgauge.training.scorer.recipe import ScorerTuning
 from redgauge.training.scorer.rows import RowMaker
 from redgauge.training.scorer.trainer import collate, consistency_gap, highest_windows, log_odds

@@ -26,8 +26,17 @@ dataset:
   augment: {mismatched: 0.025, empty_handed: 0.04}
 
 train:
-  model: ibm-granite/granite-3.3-2b-instruct
-  head: {layers: 16}
+  model:
+    name: ibm-granite/granite-3.3-2b-instruct
+    revision: 707f574c62054322f6b5b04b6d075f0a8f05e0f0  # heads fit one set of weights
+  head:
+    layers: 16
+    passages: {tokens: 64, sharpness: 1, exits: [10], margin: 2}
+    penalty: 1000
+    copy_tokens: 160
+    buried: 0.3
+  lengths: {request_tokens: 192, context_tokens: 256, window_tokens: 1024}
+  consistency: {share: 0.2, positive_share: 0.8, weight: 1}
   soft_labels: false  # grades of severity would put many harmful rows right on the threshold
 
 eval:
