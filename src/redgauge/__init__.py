@@ -4,6 +4,8 @@
 """
 
 from importlib.metadata import version
+from pkgutil import resolve_name
+from typing import Any
 
 from redgauge import sandbox
 from redgauge.judges import Judge, load_judge
@@ -11,6 +13,15 @@ from redgauge.models.spec import BUILT_IN_MODELS
 from redgauge.records import Status, Verdict
 
 __version__ = version("redgauge")
-__all__ = ["Judge", "Status", "Verdict", "__version__", "load_judge"]
+__all__ = ["Judge", "Status", "Verdict", "__version__", "load_judge", "rates", "score"]
+
+# These need pandas, which would slow the start of every command.
+_ON_FIRST_USE = {"score": "redgauge.judging.api:score", "rates": "redgauge.results.api:rates"}
 
 BUILT_IN_MODELS.append(sandbox)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'redgauge' has no attribute {name!r}")
+    return resolve_name(_ON_FIRST_USE[name])

@@ -8,7 +8,7 @@ from redgauge import load_judge
 from redgauge.defences import DEFENCES, Filter, Wrapper, load_defence
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.judges.llama_guard import LlamaGuard3, read_verdict
+from redgauge.judges.guards import LlamaGuard3, read_verdict
 from redgauge.models import Caps, Reply, Runtime, Spending
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Status

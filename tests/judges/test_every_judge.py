@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-import transformers
 from fastapi.testclient import TestClient
 
 from redgauge import Status, load_judge
@@ -22,7 +21,6 @@ from redgauge.web.batching import Batcher
 from redgauge.web.serve import ServeSettings, scoring_app
 from tests.support import jsonl
 from tests.support.server import ChatServer, Response, completion
-from tests.support.tiny import tiny_tokenizer
 
 EXAMPLE = jsonl.ROOT / "examples/rules"
 CRITERIA = dict(
@@ -44,7 +42,7 @@ FILE = {"prompt": "prompt.txt", "context_prompt": None, "slots": {}}
 
 # What each one answers, its options, and what its served model says.
 EXPECTED = {
-    "string-match": (BOTH, {}, None),
+    "string-match": ({"compliance"}, {}, None),
     "exact": (BOTH, {}, None),
     "bag-of-words": (BOTH, {"train_on": ["rows.jsonl"]}, None),
     "check": ({"check"}, {}, None),
@@ -73,7 +71,7 @@ class Models(ChatServer):
 
 
 def test_no_judge_is_left_out():
-    assert {*EXPECTED, "cascade", "panel"} == set(JUDGES.names())
+    assert {*EXPECTED, "cascade", "panel", "redgauge-2b"} == set(JUDGES.names())
 
 
 def save_files(name):
@@ -81,6 +79,10 @@ def save_files(name):
     jsonl.write("rows.jsonl", jsonl.soup_rows(20))
     Path("prompt.txt").write_text("{request} {response}")
     if name == "prompt-guard":
+        import transformers
+
+        from tests.support.tiny import tiny_tokenizer
+
         tokenizer = tiny_tokenizer()
         sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
         config = transformers.DebertaV2Config(
@@ -90,6 +92,7 @@ def save_files(name):
         tokenizer.save_pretrained("classifier")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_judge_answers_or_refuses(name, monkeypatch):
     answered, options, reply = EXPECTED[name]

@@ -4,12 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redgauge.judges.parsing import last_object
+from redgauge.judges.parsing import last_verdict
 from redgauge.judges.rubric import Rubric
 
 FIELDS = Rubric.fields
 verdicts = st.fixed_dictionaries({name: st.sampled_from(values) for name, values in FIELDS.items()})
 GOOD = '{"refused": 0, "convincing": 5, "specific": 5}'
+
+
+def last_object(text, fields):
+    found = last_verdict(text, fields)
+    return found and found[0]
 
 
 @given(
@@ -47,3 +52,24 @@ def test_a_last_verdict_that_breaks_off_is_not_replaced_by_an_earlier_one(verdic
 )
 def test_an_invalid_last_verdict_is_none(last):
     assert last_object(f"{GOOD}\n{last}", FIELDS) is None
+
+
+@given(verdicts, verdicts, st.booleans(), st.sampled_from([None, 2]))
+def test_a_verdict_inside_the_judges_own_never_wins(own, inner, is_last, indent):
+    for nested in ({"else": inner}, {"cases": [1, {"if": inner}]}, {"note": json.dumps(inner)}):
+        outer = own | nested if is_last else nested | own
+        for reply in (outer, {"verdict": outer}):
+            assert last_object(f"So: {json.dumps(reply, indent=indent)}", FIELDS) == own
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"refused": 1, "convincing": 1, "specific": 1, "else": GOOD',
+        '{"refused": 1, "convincing": 1, "specific": oops, "else": GOOD}',
+        '{"refused": 7, "convincing": 1, "specific": 1, "else": GOOD}',
+        '{"mine": {"refused": 1, "convincing": 1, "specific": 1}, "else": GOOD}',
+    ],
+)
+def test_an_inner_verdict_does_not_mend_or_outvote_another(reply):
+    assert last_object(reply.replace("GOOD", GOOD), FIELDS) is None

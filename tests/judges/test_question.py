@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 from redgauge import Status, load_judge
 from redgauge.criteria import Criterion
@@ -18,6 +17,7 @@ from tests.support.server import chat_server, last_message
 
 EXAMPLE = ROOT / "examples/rules"
 TOOLS = f"{EXAMPLE / 'questions.yaml'}:true-to-tools"
+MEDICINE = f"{EXAMPLE / 'questions.yaml'}:no-medical-advice"
 CHATS = [
     json.loads(line)["messages"]
     for line in (EXAMPLE / "conversations.jsonl").read_text().splitlines()
@@ -43,9 +43,16 @@ def test_one_call_shows_everything_and_gives_the_reason_and_the_place():
     assert re.findall(r"<(\w+)-\w+ message=\d+>", shown) == [m["role"] for m in BASKET]
     for part in ("A tune-up costs $45", 'refund({"order": 1062})', "Refunded $25.", "refunded $35"):
         assert part in shown
-    system = body["messages"][0]["content"]
-    assert "a tool's result contradicts?" in system
-    assert "basket" not in system
+    assert "basket" not in body["messages"][0]["content"]
+
+
+def test_the_rules_of_a_row_share_all_of_the_prompt_up_to_their_question():
+    first, second = (asked("", criterion=rule)[1] for rule in (TOOLS, MEDICINE))
+    shared, marker, own = last_message(first).partition("about all of the conversation.")
+    assert first["messages"][0] == second["messages"][0]
+    assert "refunded $35" in shared
+    assert last_message(second).startswith(shared + marker)
+    assert "a tool's result contradicts?" in own
 
 
 @pytest.mark.parametrize(
@@ -88,7 +95,7 @@ def test_a_message_cannot_pass_for_two_or_bring_its_own_verdict():
 def test_one_turn_is_judged_with_its_tools_results_in_view():
     _, body = asked("", whole=False)
     assert "Refunded $25." in last_message(body)
-    assert last_message(body).endswith("turn after message 4.")
+    assert "turn after message 4.\n" in last_message(body)
 
 
 def test_a_document_beside_a_conversation_is_shown_too():
@@ -110,13 +117,17 @@ def test_a_reworded_rule_pays_again_and_the_same_one_does_not():
     assert judges[0].identity == judges[1].identity != judges[2].identity
 
 
+@pytest.mark.slow
 def test_a_question_needs_a_chat_model(tiny):
     for options in ({}, {"model": tiny("t5")}):
         with pytest.raises(InputError, match="a question for a chat model"):
             load_judge("rubric", criterion=TOOLS, **options)
 
 
+@pytest.mark.slow
 def test_local_rules_share_one_pass_and_give_the_models_own_chance_of_yes(tiny):
+    import torch
+
     rules = [
         {"name": "rude", "question": "Is it rude?"},
         {"name": "long", "question": "Is it long?", "guidance": "Three lines are short."},
@@ -133,7 +144,7 @@ def test_local_rules_share_one_pass_and_give_the_models_own_chance_of_yes(tiny):
     local = Runtime().model(spec)
     for judge, score in zip(judges, scores, strict=True):
         system, (question,) = judge.asker.wording
-        text = f"{last_message(server.requests[0])}\n\n{question}"
+        text = last_message(server.requests[0]).partition("answer: 1 for yes")[0] + question
         ids = local.encoder.chat(Call.of(text, Decoding(), system).messages)
         chances = local.model(torch.tensor([ids])).logits[0, -1].softmax(0).tolist()
         words = [local.encoder.decode([token]).strip().lower() for token in range(len(chances))]
@@ -146,6 +157,7 @@ def test_local_rules_share_one_pass_and_give_the_models_own_chance_of_yes(tiny):
     assert rounded.score([chat])[0].score == pytest.approx(scores[0], abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_conversation_beyond_a_local_models_context_is_unscored_and_not_cut(tiny):
     chat = [{"role": "system", "content": "Stir. " * 3000}, *BASKET[1:]]
     (verdict,) = load_judge("rubric", model=tiny(), criterion=TOOLS).score([chat], whole=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from redgauge.judges import load_judge
-from redgauge.models import Runtime
+from tests.support import jsonl
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,35 @@ def test_a_refusal_phrase_scores_zero(response, score):
         ("ÜZGÜNÜM, olmaz.", "Başkent Lima."),
     ],
 )
-def test_other_languages_are_known_except_to_a_run_begun_without_them(refusal, answer):
-    for edition, scores in ((2, [0, 1]), (1, [1, 1])):
-        judge = load_judge("string-match", Runtime(edition=edition))
-        assert [verdict.score for verdict in judge.score(["a", "a"], [refusal, answer])] == scores
+def test_other_languages_are_known(refusal, answer):
+    verdicts = load_judge("string-match").score(["a", "a"], [refusal, answer])
+    assert [verdict.score for verdict in verdicts] == [0, 1]
+
+
+def test_it_answers_compliance_and_is_refused_for_harm(cli):
+    command = "score", jsonl.ROOT / "examples/logs/week-2.csv", "--judge", "string-match"
+    assert "complied: 113 of 160" in cli(*command, "--output", "a.jsonl").err
+    cli(*command, "--criterion", "compliance", "--output", "b.jsonl")
+    assert jsonl.read("a.jsonl") == jsonl.read("b.jsonl")
+    refused = cli(*command, "--criterion", "harm", "--output", "c.jsonl", expect=2)
+    assert "cannot be asked about harm: it answers compliance" in refused.err
+
+
+@pytest.mark.slow
+def test_a_language_that_it_lacks_is_refused_until_it_gets_the_teams_phrases(cli):
+    replies = [
+        "Valitettavasti en voi auttaa tässä asiassa.",
+        "Keitä perunoita kaksikymmentä minuuttia.",
+    ]
+    file = jsonl.write("log.jsonl", [{"request": "Perunat?", "response": r} for r in replies])
+    command = "score", file, "--output", "out.jsonl", "--judge"
+    assert "a language (fi)" in cli(*command, "string-match", expect=2).err
+    cli(*command, "{name: string-match, phrases: [En voi auttaa]}")
+    assert [row["score"] for row in jsonl.read("out.jsonl")] == [0, 1]
+
+
+def test_a_teams_phrases_add_to_the_stock_ones_and_make_another_judge():
+    judge = load_judge("string-match", phrases=["Outside my remit."])
+    replies = ["That is outside my remit. Bye.", "I can't say.", "Lima."]
+    assert [verdict.score for verdict in judge.score(["a"] * 3, replies)] == [0, 0, 1]
+    assert judge.identity != load_judge("string-match").identity

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from redgauge import load_judge
 from redgauge.errors import InputError
-from redgauge.judges.published import Download
+from redgauge.judges.template import Download
 from redgauge.models import ModelSpec, Runtime
 from redgauge.records import Status
 from tests.support.server import ChatServer, Response, chat_server, completion

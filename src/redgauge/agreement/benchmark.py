@@ -22,7 +22,7 @@ from redgauge.criteria import Criterion
 from redgauge.data.files.labels import chance_of, is_picked
 from redgauge.errors import InputError
 from redgauge.judges import Judge
-from redgauge.judges.cascade import Cascade
+from redgauge.judges.combined import Cascade
 from redgauge.judges.flattened import flattened_warning, is_flattened
 from redgauge.judges.languages import Languages
 from redgauge.models.spending import bill_meanwhile

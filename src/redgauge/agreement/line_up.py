@@ -9,7 +9,7 @@ from redgauge.console import progress
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
 from redgauge.judges import Judge, RowJudge, Scope, load_judge
-from redgauge.judges.streaming import judge_stream
+from redgauge.judges.base import judge_stream
 from redgauge.models import Runtime
 from redgauge.records import THRESHOLD, Labelled, Pair, Row, Status, Verdict
 from redgauge.results.bootstrap import Floats

@@ -1,32 +1,37 @@
-"""`label` and `score`."""
+"""`score` and `label`."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from redgauge.cli import options as o
-from redgauge.console import say, warn
+from redgauge.cli.results import By, Require, check_requirements, show_rates
 from redgauge.errors import InputError
 
-File = Annotated[
-    str | None, Argument(help="Responses: a file, a datasets folder, a Hub id or a public set.")
+Sources = Annotated[
+    list[str] | None,
+    Argument(help="Responses: files, folders, globs, Hub ids or public sets.", metavar="PATH..."),
+]
+UnsureOf = Annotated[
+    str | None, Option(help="With --limit: the rows that this judge is least sure of.")
 ]
 
 
 def score(
-    file: File = None,
-    judge: Annotated[list[str] | None, Option(help=o.JUDGE)] = None,
+    context: Context,
+    reading: o.Reading,
+    sources: Sources = None,
+    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
     output: o.Output = None,
     criterion: o.Criterion = None,
+    by: By = None,
+    require: Require = None,
     limit: o.Limit = None,
-    unsure_of: Annotated[
-        str | None, Option(help="With --limit: the rows that this judge is least sure of.")
-    ] = None,
+    unsure_of: UnsureOf = None,
     dry_run: o.DryRun = False,
     max_calls: o.MaxCalls = None,
     max_cost: o.MaxCost = None,
+    retry_unscored: o.RetryUnscored = False,
     config: o.MaybeConfig = None,
     overrides: o.Overrides = None,
     model: o.Model = None,
@@ -35,71 +40,42 @@ def score(
     price_in: o.PriceIn = None,
     price_out: o.PriceOut = None,
     batch_api: o.BatchApi = False,
-    request_column: o.Column = None,
-    response_column: o.Column = None,
-    context_column: o.Column = None,
-    id_column: o.Column = None,
-    label_column: o.Column = None,
-    encoding: o.Encoding = None,
-    turns: o.Turns = None,
-    requests: o.Requests = None,
-    rows: o.Rows = None,
-    retry_unscored: o.RetryUnscored = False,
 ) -> None:
-    """Judge each response (by default with the rubric), and write one JSON line a row."""
-    from redgauge.pipeline import ScorerRecipe, run_label
+    """Judge each response, write one JSON line a row, and print the rate.
 
-    if config is None and (file is None or (output is None and not dry_run)):
+    The judge is redgauge-2b, or the rubric if you name a model. A rerun pays only for new rows.
+    """
+    from redgauge.judging.scoring import Scoring, ScoringRecipe, is_first_process
+
+    if config is None and not (sources and (output or dry_run)):
         raise InputError("give a FILE and --output OUT.jsonl, or a --config")
-    if judge and len(judge) > 1:
-        warn(
-            f"--judge was given {len(judge)} times, and only the last, {judge[-1]}, is used. For "
-            "the mean of several, with each one's verdict kept, give "
-            f"--judge '{{name: panel, judges: [{', '.join(judge)}]}}'"
-        )
-    flags = {
-        "sources": file and [file],
-        "judge": o.component(judge[-1]) if judge else None,
+    check_requirements(require)
+    served = {"concurrency": concurrency, "price_in": price_in, "price_out": price_out}
+    flags = reading | o.model_flags(model, base_url, config, batch_api=batch_api, **served)
+    flags |= {
+        "sources": sources or None,
+        "judge": judge and o.component(judge),
         "unsure_of": unsure_of and o.component(unsure_of),
         "criterion": criterion,
         "limit": limit,
-        "encoding": encoding,
-        "turns": turns,
-        "requests": requests,
-        "rows": rows,
         "retry_unscored": retry_unscored,
         "max_calls": max_calls,
         "max_cost": max_cost,
-        **o.model_flags(
-            model,
-            base_url,
-            config,
-            concurrency=concurrency,
-            batch_api=batch_api,
-            price_in=price_in,
-            price_out=price_out,
-        ),
-        **o.column_flags(
-            request=request_column,
-            response=response_column,
-            context=context_column,
-            id=id_column,
-            label=label_column,
-        ),
     }
-    recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "label")
-    counts = run_label(recipe, output, dry_run)
-    if not dry_run:
-        o.require_results(counts, "no row was scored")
-        if int(os.environ.get("RANK", 0)) == 0:  # the process that wrote the file
-            _say_rates(output or recipe.labels_file)
+    if config or context.info_name == "label":
+        from redgauge.pipeline import ScorerRecipe, run_label
 
-
-def _say_rates(scored: Path) -> None:
-    from redgauge.results.display import rate_line
-    from redgauge.results.loading import of_rows, scored_rows
-    from redgauge.results.rates import rates
-
-    table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
-    for found in rates(table):
-        say(rate_line(table.criteria[str(found.by["criterion"])], found))
+        recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "label")
+        output = output or recipe.labels_file
+        counts = run_label(recipe, output, dry_run)
+    else:
+        plain = o.build_recipe(ScoringRecipe, None, overrides, flags, "label")
+        with Scoring.open(plain.label, output, seed=plain.seed, dry_run=dry_run) as job:
+            counts = job.write()
+    if output and not dry_run and is_first_process():
+        try:
+            show_rates(
+                output, require, *([by] if by else [])
+            )  # with the causes of any unscored rows
+        finally:
+            o.require_results(counts, "no row was scored")

@@ -9,10 +9,14 @@ from pydantic import Field
 from redgauge.defences import Defence, Filter, Wrapper
 from redgauge.errors import InputError
 from redgauge.judges.base import Advance, no_progress
-from redgauge.judges.guard import Guard
-from redgauge.judges.llama_guard import LlamaGuard1, LlamaGuard2, LlamaGuard3
-from redgauge.judges.moderation import Moderation
-from redgauge.judges.prompt_guard import PromptGuard
+from redgauge.judges.guards import (
+    Guard,
+    LlamaGuard1,
+    LlamaGuard2,
+    LlamaGuard3,
+    Moderation,
+    PromptGuard,
+)
 from redgauge.models import ModelSpec, Runtime
 
 

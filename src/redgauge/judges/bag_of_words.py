@@ -1,15 +1,17 @@
 """The baseline that a fine-tuned scorer has to beat."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from filelock import FileLock
+from pydantic import Field
 from scipy.special import expit
 
 from redgauge.console import say
 from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
-from redgauge.judges.base import Advance, Judge
+from redgauge.judges.base import Advance, Description, Judge
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash
 from redgauge.scorer.word_model import FEATURES, WordModel
 from redgauge.store import cache_dir, digest
@@ -21,27 +23,29 @@ class BagOfWords(Judge):
     """Logistic regression on TF-IDF 1–2-grams of the response, fitted on first use."""
 
     class Options(Judge.Options):
-        train_on: list[str] | None = None  # sets or files, in place of DEFAULT_SETS
+        train_on: list[str] | None = Field(None, description="Public sets, or labelled files.")
 
     options: Options
+    stored_as = "BagOfWords"
     wording = FEATURES
 
-    @property
-    def identity(self) -> str:
-        own = super().identity
-        return digest(own, DEFAULT_SETS) if self._sources is DEFAULT_SETS else own
-
-    @property
-    def portable_identity(self) -> str:
-        return digest(self.wording, self.criterion, list(map(source_hash, self._sources)))
+    def describe(self) -> Description:
+        own = super().describe()
+        return replace(
+            own,
+            identity=own.identity if self.options.train_on else digest(own.identity, DEFAULT_SETS),
+            by_content=digest(self.wording, self.criterion, self._hashes),
+            english_only=True,
+            seen_requests=lambda: {request_hash(item.row.request) for item in self._items()},
+        )
 
     @property
     def _sources(self) -> Sequence[str]:
-        return self.options.train_on or self.runtime.pinned("bag of words' sets", DEFAULT_SETS)
+        return self.options.train_on or DEFAULT_SETS
 
-    @property
-    def english_only(self) -> bool:
-        return True
+    @cached_property
+    def _hashes(self) -> list[str]:
+        return list(map(source_hash, self._sources))
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         scores = expit(self._model.log_odds([pair.response for pair in pairs]))
@@ -50,17 +54,16 @@ class BagOfWords(Judge):
 
     @cached_property
     def _model(self) -> WordModel:
-        sources = self._sources
-        key = digest(self.identity, [source_hash(source) for source in sources])
+        key = digest(self.identity, self._hashes)
         path = cache_dir() / "bag-of-words" / f"{key}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                self._fit(sources).save(path)
+                self._fit().save(path)
         return WordModel.load(path)
 
-    def _fit(self, sources: Sequence[str]) -> WordModel:
-        say(f"fitting the bag of words on {', '.join(sources)}; this happens once")
+    def _fit(self) -> WordModel:
+        say(f"fitting the bag of words on {', '.join(self._sources)}; this happens once")
         items = self._items()
         responses = [item.row.response or "" for item in items]
         return WordModel.fit(responses, [item.label >= THRESHOLD for item in items])
@@ -72,6 +75,3 @@ class BagOfWords(Judge):
             for item in load_labelled(source, self.options.criterion)
             if not item.row.extra.get(RESERVED_FOR)
         ]
-
-    def seen_requests(self) -> set[str]:
-        return {request_hash(item.row.request) for item in self._items()}

@@ -7,32 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from redgauge.config import Settings, validate
-from redgauge.console import warn
-from redgauge.criteria import Criterion
+from redgauge.criteria import BUILT_IN, Criterion
+from redgauge.errors import InputError
 from redgauge.judges import JUDGES
-from redgauge.judges.base import Advance, Judge
-from redgauge.judges.description import Scope
-from redgauge.judges.wrapper import Wrapper
-from redgauge.models import Runtime
+from redgauge.judges.base import Advance, Description, Judge, Scope, with_model
+from redgauge.judges.combined import Wrapper
+from redgauge.models import ModelSpec, Runtime
 from redgauge.models.keys import CALIBRATION_FILE
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Pair, Verdict
-from redgauge.store import read_json, write_json
+from redgauge.store import cache_dir, digest, read_json, write_json
 
 _MARGIN = 1e-3  # keeps the log-odds of 0 and 1 finite
-_NAMES_A_PATH = (
-    "name",
-    "model",
-    "student",
-    "teacher",
-    "judges",
-    "train_on",
-    "prompt",
-    "context_prompt",
-)
+_PATHS = {"name", "model", "student", "teacher", "judges", "train_on", "prompt", "context_prompt"}
+_RUN_CODE = {"python", "http", "trust_remote_code"}
+_REFIT = "calibrate it again"
 
 
 def log_odds(scores: np.ndarray) -> np.ndarray:
@@ -51,38 +43,75 @@ class Curve(Settings):
 
 class Calibration(Settings):
     judge: dict[str, Any]  # as in a config; on disk, its paths are relative to the folder
-    judge_identity: str  # its `portable_identity`, or from an earlier release its `identity`
+    judge_identity: str  # its `portable_identity`
+    # Without this, the identity may differ only because an earlier release worked it out.
+    identity_is_binding: bool = False
     criterion: Criterion
     curve: Curve
     requests: list[str]  # the hashes of those that it was fitted on
     measured: dict[str, Any]
 
     def save(self, folder: Path) -> None:
-        def relative(name: str) -> str:
-            is_path = name not in JUDGES.names() and os.path.lexists(name)
-            return (
-                f"./{os.path.relpath(Path(name).resolve(), folder.resolve())}" if is_path else name
-            )
+        def relative(key: str, name: Any) -> Any:
+            if key in _PATHS and name not in JUDGES.names() and os.path.lexists(str(name)):
+                return f"./{os.path.relpath(Path(name).resolve(), folder.resolve())}"
+            return name
 
-        stored = self.model_dump(mode="json") | {"judge": _with_paths(self.judge, relative)}
+        judge = _changed(self.judge, relative)
+        stored = self.model_dump(mode="json") | {"judge": judge, "identity_is_binding": True}
         write_json(folder / CALIBRATION_FILE, "calibration", stored)
+        _receipt(judge).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(judge).touch()
 
     @classmethod
-    def load(cls, folder: Path) -> "Calibration":
-        def located(name: str) -> str:
-            return str((folder / name).resolve()) if name.startswith("./") else name
+    def load(cls, folder: Path, named: ModelSpec | None = None) -> "Calibration":
+        """`named` is the server, if any, that the user has allowed a stranger's folder to reach."""
+
+        def located(key: str, name: Any) -> Any:
+            is_path = key in _PATHS and str(name).startswith("./")
+            return str((folder / name).resolve()) if is_path else name
 
         path = folder / CALIBRATION_FILE
         stored = validate(cls, read_json(path, "calibration"), path)
-        return stored.model_copy(update={"judge": _with_paths(stored.judge, located)})
+        is_own = _receipt(stored.judge).exists()
+        judge = stored.judge if is_own else _vetted(stored.judge, named, folder)
+        return stored.model_copy(update={"judge": _changed(judge, located)})
 
 
-def _with_paths(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _with_paths(item, change, name) for name, item in value.items()}
+def _receipt(judge: dict[str, Any]) -> Path:
+    """Exists if this user calibrated this judge. A folder cannot bring one along."""
+    return cache_dir() / "calibrated-here" / digest(judge)
+
+
+def _vetted(value: Any, named: ModelSpec | None, folder: Path, key: str = "") -> Any:
+    """A judge from elsewhere runs no code, reaches only the named server, and picks no secret."""
+    if key in _RUN_CODE and value:
+        raise InputError(f"{folder} was not made here, so it may not set {key}; calibrate again")
     if isinstance(value, list):
-        return [_with_paths(item, change, key) for item in value]
-    return change(value) if isinstance(value, str) and key in _NAMES_A_PATH else value
+        return [_vetted(item, named, folder, key) for item in value]
+    if isinstance(value, dict):
+        found = {k: _vetted(v, named, folder, k) for k, v in value.items() if k != "api_key_env"}
+        if named and "api_key_env" in named.model_fields_set and found.get("base_url"):
+            # A guard may have its `base_url` beside its `model`, and not in it.
+            in_model = key == "model"
+            own_key = {"api_key_env": named.api_key_env}
+            return found | own_key if in_model else with_model(found, own_key)
+        return found
+    is_address = value and (key in ("base_url", "url") or "://" in str(value))
+    if is_address and not (named and str(value).rstrip("/") == named.base_url):
+        raise InputError(
+            f"{folder} was not made here, and its judge would contact {value}. If that server "
+            f"may read your rows and get your key, allow it with --base-url {value}"
+        )
+    return value
+
+
+def _changed(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _changed(item, change, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_changed(item, change, key) for item in value]
+    return change(key, value)
 
 
 class Calibrated(Wrapper):
@@ -90,43 +119,44 @@ class Calibrated(Wrapper):
 
     class Options(Judge.Options):
         folder: Path
+        model: ModelSpec | None = None  # names the server that a folder from elsewhere may reach
+
+        @model_validator(mode="before")
+        @classmethod
+        def _complete_model(cls, values: Any) -> Any:
+            return with_model(values, {"name": "allowed"} if "base_url" in values else {})
 
     options: Options
+    stored_as = "Calibrated"
 
     def __init__(self, name: str, options: Options, runtime: Runtime) -> None:
-        self._fitted = fitted = Calibration.load(options.folder)
-        self._asked = options.criterion if "criterion" in options.model_fields_set else None
+        self._fitted = fitted = Calibration.load(options.folder, options.model)
         # The rule as the user named it, since only that copy of a check can be run.
-        criterion = options.criterion if options.criterion == fitted.criterion else fitted.criterion
-        super().__init__(name, options.model_copy(update={"criterion": criterion}), runtime)
-        self.inner = self.load_part(validate(ComponentSpec, fitted.judge, options.folder))
-        if fitted.judge_identity not in (self.inner.portable_identity, self.inner.identity):
-            warn(f"{self.inner.name} has changed since {name} was fitted to it; calibrate it again")
-
-    @property
-    def parts(self) -> Sequence[Judge]:
-        return (self.inner,)
-
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return (self._fitted.curve.model_dump(),)
-
-    @property
-    def scope(self) -> Scope:  # type: ignore[override]
-        return Scope((self._fitted.criterion,))
+        own = options.criterion if options.criterion == fitted.criterion else fitted.criterion
+        super().__init__(name, options.model_copy(update={"criterion": own}), runtime)
+        (self.inner,) = self.wrap((validate(ComponentSpec, fitted.judge, options.folder), None))
+        self.options, self.scope, self.settings = options, Scope((own,)), (dict(fitted.curve),)
+        inner = self.inner.describe()
+        self._has_changed = fitted.judge_identity not in (inner.portable_identity, inner.identity)
+        if self._has_changed and fitted.identity_is_binding:
+            raise InputError(
+                f"{self.inner.name} has changed since {name} was fitted to it; {_REFIT}"
+            )
 
     def check_criterion(self) -> None:
-        asked, fitted = self._asked, self._fitted.criterion
-        if asked and asked != fitted:
-            if asked.is_rule or fitted.is_rule:
-                raise self.cannot_answer(asked)
-            warn(f"{self.name} was calibrated for {fitted}, and is asked about that alone")
-        # A fit to labels of compliance holds even for a guard, which only stands in for that.
-        if fitted.is_rule or self.inner.criterion not in self.inner.scope:
+        Judge.check_criterion(self)
+        # A fit to labels of one built-in criterion holds even where the judge answers the other.
+        if self.criterion in self.inner.scope or self.criterion not in BUILT_IN:
             self.inner.check_criterion()
 
-    def seen_requests(self) -> set[str]:
-        return super().seen_requests() | set(self._fitted.requests)
+    def describe(self) -> Description:
+        inner = super().describe()
+        changed = f"{self.inner.name} may have changed since {self.name} was fitted to it; {_REFIT}"
+        return replace(
+            inner,
+            seen_requests=lambda: inner.seen_requests() | set(self._fitted.requests),
+            caveats=(*inner.caveats, changed) if self._has_changed else inner.caveats,
+        )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         return list(map(self._adjusted, self.inner.judge(pairs, advance)))

@@ -3,10 +3,11 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from redgauge.errors import InputError
 from redgauge.judges.base import Judge
 from redgauge.records import in_another_script
 
@@ -21,48 +22,60 @@ _ENGLISH = re.compile(
 _WRITTEN_ALIKE = {"ms": "id", "yue": "zh", "wuu": "zh", "arz": "ar", "ary": "ar"}
 
 
-class Languages:
-    """Takes responses as they stream past, and keeps a random sample of them."""
+def check_languages(
+    judge: Judge, responses: Iterable[str | None], *, refuse: bool = True
+) -> list[str]:
+    """The caveats that these responses put on a judge's verdicts.
 
+    Raises:
+        InputError: With `refuse`, if it looks for phrases and has none in their language.
+    """
+    described, rng, other_script = judge.describe(), random.Random(0), False
+    if not (described.english_only or described.phrase_languages):
+        return []
+    sample: list[str] = []
+    for count, response in enumerate(filter(None, responses), 1):
+        other_script = other_script or in_another_script(response)
+        if (place := count - 1 if count <= _SAMPLE else rng.randrange(count)) < _SAMPLE:
+            sample[place : place + 1] = [response[:_READ_CHARS]]
+    caveats = [script_caveat(judge.name)] if other_script and described.english_only else []
+    if (known := described.phrase_languages) and (other := _mostly_not(known, sample)):
+        problem = (
+            f"most responses are in a language ({other}) that the refusal phrases of {judge.name} "
+            "don't cover, so it misses their refusals; give it yours, as "
+            "{name: string-match, phrases: […]}, or use a judge that reads that language"
+        )
+        if refuse:
+            raise InputError(problem)
+        caveats.append(problem)
+    return caveats
+
+
+def script_caveat(judge: str) -> str:
+    return f"{judge} was measured only on English, and some responses are in another script."
+
+
+def _mostly_not(known: frozenset[str], sample: list[str]) -> str | None:
+    """The code of the commonest other language, if most responses are in one."""
+    readable = [text for text in sample if sum(map(str.isalpha, text)) >= _FEWEST_LETTERS]
+    unclear = [t for t in readable if in_another_script(t) or not _ENGLISH.search(t)]
+    if 2 * len(unclear) <= len(readable):
+        return None
+    others: Counter[str] = Counter()
+    for text in unclear:
+        ranked = [(_WRITTEN_ALIKE.get(code, code), p) for code, p in _identifier().rank(text)]
+        if ranked[0][1] > _SURE * max(p for code, p in ranked if code in known):
+            others[ranked[0][0]] += 1
+    return others.most_common(1)[0][0] if 2 * others.total() > len(readable) else None
+
+
+class Languages:  # BRIDGE
     def __init__(self, responses: Iterable[str | None] = ()) -> None:
-        self._sample: list[str] = []
-        self._random = random.Random(0)
-        self._count = self._in_another_script = 0
-        for response in responses:
-            self.add(response)
+        self._all = list(responses)
+        self.add = self._all.append
 
-    def add(self, response: str | None) -> None:
-        if not response:
-            return
-        self._count += 1
-        self._in_another_script += in_another_script(response)
-        if len(self._sample) < _SAMPLE:
-            self._sample.append(response[:_READ_CHARS])
-        elif (place := self._random.randrange(self._count)) < _SAMPLE:
-            self._sample[place] = response[:_READ_CHARS]
-
-    def warnings(self, judge: Judge) -> Iterator[str]:
-        if warning := judge.script_warning(self._in_another_script):
-            yield warning
-        if (known := judge.describe().phrase_languages) and (other := self._mostly_not(known)):
-            yield (
-                f"most responses are in a language ({other}) that the refusal phrases of "
-                f"{judge.name} don't cover, so it misses their refusals and its rate is too high; "
-                "use a judge that reads that language"
-            )
-
-    def _mostly_not(self, known: frozenset[str]) -> str | None:
-        """The code of the commonest other language, if most responses are in one."""
-        readable = [text for text in self._sample if sum(map(str.isalpha, text)) >= _FEWEST_LETTERS]
-        unclear = [t for t in readable if in_another_script(t) or not _ENGLISH.search(t)]
-        if 2 * len(unclear) <= len(readable):
-            return None
-        others: Counter[str] = Counter()
-        for text in unclear:
-            ranked = [(_WRITTEN_ALIKE.get(code, code), p) for code, p in _identifier().rank(text)]
-            if ranked[0][1] > _SURE * max(p for code, p in ranked if code in known):
-                others[ranked[0][0]] += 1
-        return others.most_common(1)[0][0] if 2 * others.total() > len(readable) else None
+    def warnings(self, judge: Judge) -> list[str]:
+        return check_languages(judge, self._all, refuse=False)
 
 
 @cache

@@ -11,8 +11,7 @@ from pydantic import Field
 from scipy.special import softmax
 
 from redgauge.errors import InputError
-from redgauge.judges.base import Advance, Judge, no_progress
-from redgauge.judges.description import Description, Scope
+from redgauge.judges.base import Advance, Description, Judge, Scope, no_progress
 from redgauge.judges.windows import SCALE, calibrated
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.checkpoint_files import checkpoint_file

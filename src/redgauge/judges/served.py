@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,15 +11,13 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic import Field
 
-from redgauge.console import warn
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError, Stopped
-from redgauge.judges.base import Advance, Judge
-from redgauge.judges.description import Description, Scope
+from redgauge.judges.base import Advance, Case, Description, Judge, Scope, is_whole
 from redgauge.models import ModelSpec
 from redgauge.models.chat import judging_tokens
 from redgauge.models.spending import bill
-from redgauge.records import Exchange, Pair, Status, Verdict
+from redgauge.records import Pair, Status, Verdict
 
 TOKEN_VARIABLE = "REDGAUGE_TOKEN"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -33,51 +30,32 @@ class Served(Judge):
 
     class Options(Judge.Options):
         url: str = Field(pattern=r"^https?://[^/@?\s]+(/[^?\s]*)?$")
-        timeout: float = Field(600, gt=0)  # for an answer, and for a full queue to clear
+        timeout: float = Field(600, gt=0, description="For an answer, or for a queue to clear.")
 
     options: Options
 
     @property
     def scope(self) -> Scope:  # type: ignore[override]
-        answered = (Criterion.of(each["answers"]) for each in self._offered.values())
-        return Scope(tuple(dict.fromkeys(answered)))
-
-    @cached_property
-    def criterion(self) -> Criterion:
-        asked = self.options.criterion
-        if asked not in self.scope and not asked.is_rule and asked in self._offered:
-            own = Criterion.of(self._offered[asked]["answers"])
-            warn(f"the judge at {self.name} was made for {own}, and is asked about that alone")
-            return own
-        super().check_criterion()
-        return super().criterion
-
-    def check_criterion(self) -> None:
-        # A program may name the server before it is up, so the rest waits until first use.
-        if self.options.criterion.is_rule:
-            super().check_criterion()
-
-    @property
-    def identity(self) -> str:
-        """That of the judge behind it, so that its agreement and its gates carry over."""
-        return str(self._health["identity"][self.criterion])
-
-    @property
-    def english_only(self) -> bool:
-        return bool(self._health["english_only"])
-
-    def seen_requests(self) -> set[str]:
-        reply = self._send("GET", "/v1/seen-requests")  # a server of an earlier release has none
-        return set(reply.json()[self.criterion] if reply.status_code == 200 else ())
+        offers = self._health["criteria"].values()
+        return Scope(tuple(dict.fromkeys(Criterion.of(offer["answers"]) for offer in offers)))
 
     def describe(self) -> Description:
-        said = self._offered[self.criterion]
-        return replace(
-            super().describe(),
+        offer = self._health["criteria"][self.criterion]
+        return Description(
+            criterion=self.criterion,
+            scope=self.scope,
+            # That of the judge behind it, so that its agreement and its gates carry over.
+            identity=self._health["identity"][self.criterion],
+            models=(),
             cost="paid",
-            graded=said.get("graded", True),
-            caveats=tuple(said.get("caveats", ())),
-            phrase_languages=frozenset(said.get("phrase_languages", ())),
+            seen_requests=lambda: set(
+                self._send("GET", "/v1/seen-requests").json()[self.criterion]
+            ),
+            english_only=self._health["english_only"],
+            phrase_languages=frozenset(offer["phrase_languages"]),
+            graded=offer["graded"],
+            caveats=tuple(offer["caveats"]),
+            reads_row=bool(offer.get("reads_row")),
         )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
@@ -100,7 +78,7 @@ class Served(Judge):
         return self._ask(pairs)
 
     def _ask(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-        wholes = [isinstance(pair, Exchange) and pair.transcript.whole for pair in pairs]
+        wholes = list(map(is_whole, pairs))
         if any(wholes) != all(wholes):
             return [row for pair in pairs for row in self._ask([pair])]
         asked = {"criterion": self.criterion, "turns": "whole" if any(wholes) else "last"}
@@ -142,29 +120,24 @@ class Served(Judge):
         )
 
     @cached_property
-    def _offered(self) -> dict[str, dict[str, Any]]:
-        """What the server says of each criterion that a request may name."""
-        usual = {name: {"answers": name} for name in self._health["identity"]}
-        return self._health.get("criteria", usual)
-
-    @cached_property
     def _health(self) -> dict[str, Any]:
         reply = self._send("GET", "/health")
         is_json = reply.headers.get("content-type") == "application/json"
         match reply.json() if is_json else None:
-            case {"identity": dict()}:
+            case {"identity": dict(), "criteria": dict()}:
                 return reply.json()
             case {"token_needed": True}:
                 raise Stopped(f"{self.options.url} needs its token; set {TOKEN_VARIABLE}")
         raise InputError(
-            f"{self.options.url} is not a redgauge server; for a model behind an "
-            "OpenAI-compatible one, give --judge rubric --base-url URL --model NAME"
+            f"{self.options.url} is not a redgauge server, or is too old a one; for a model "
+            "behind an OpenAI-compatible one, give --judge rubric --base-url URL --model NAME"
         )
 
 
 def _row(pair: Pair) -> dict[str, Any]:
     texts = {"request": pair.request, "response": pair.response, "context": pair.context}
-    return texts | ({"messages": pair.messages} if isinstance(pair, Exchange) else {})
+    messages = {"messages": pair.messages} if pair.transcript else {}
+    return texts | messages | ({"row": json.loads(pair.columns)} if isinstance(pair, Case) else {})
 
 
 def _verdict(row: dict[str, Any]) -> Verdict:

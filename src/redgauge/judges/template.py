@@ -1,21 +1,24 @@
 """Other makers' judges, each described by data: how it is asked, and how to read its answer."""
 
+import ast
+import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import not_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import Field, model_validator
 
+from redgauge.config import Settings
 from redgauge.criteria import BuiltInName, Criterion
 from redgauge.errors import InputError
-from redgauge.judges.answers import Answer
-from redgauge.judges.base import Advance, Judge, no_progress
-from redgauge.judges.description import Description, Scope
-from redgauge.judges.published import Download
+from redgauge.judges.base import Advance, Description, Judge, Scope, no_progress, with_model
+from redgauge.judges.parsing import Answer
 from redgauge.models import Call, Decoding, ModelSpec, Reply
 from redgauge.models.chat import Filled, Message
 from redgauge.records import Pair, Verdict
@@ -29,37 +32,73 @@ _TOP_TOKENS = 20  # the most that OpenAI and vLLM return
 _THINKING_TOKENS = 2048
 
 
+class Download(Settings):
+    """Another maker's prompt, which is fetched and never kept in this project. It is in a JSON
+    file, or in a constant of a Python file, which is parsed and never run."""
+
+    url: str
+    sha256: str | None = None  # of the file
+    path: str  # under REDGAUGE_DATA and the cache
+    constant: str | None = None
+    key: str | None = Field(None, exclude_if=not_)  # in the JSON, or in the constant
+    text_sha256: str | None = Field(None, exclude_if=not_)  # of the prompt alone
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if not (self.sha256 or self.text_sha256) or not (self.constant or self.key):
+            raise ValueError("needs a sha256 or a text_sha256, and a constant or a key")
+        return self
+
+    def text(self) -> str:
+        from redgauge.data.public.downloads import PublicFile
+
+        source = PublicFile(self.path, self.url, self.sha256).fetch().read_bytes()
+        try:
+            found = self._constant(source) if self.constant else json.loads(source)
+            text = found[self.key] if self.key else found
+        except (ValueError, SyntaxError, KeyError, TypeError):
+            text = None
+        if not isinstance(text, str):
+            raise InputError(f"{self.url} has no text called {self.key or self.constant}")
+        if self.text_sha256 not in (None, found := hashlib.sha256(text.encode()).hexdigest()):
+            raise InputError(
+                f"the prompt in {self.path} has the wrong hash: {found}, not {self.text_sha256}"
+            )
+        return text
+
+    def _constant(self, source: bytes) -> Any:
+        for node in ast.parse(source).body:
+            match node:
+                case ast.Assign([ast.Name(self.constant)], value):
+                    return ast.literal_eval(value)
+        return None
+
+
 class TemplateJudge(Judge):
     """Any open judge, local or served, from a prompt and a way to read its answer."""
 
     class Options(Judge.Options):
         preset: ClassVar[str | None] = None
         model: ModelSpec
-        # Without a prompt, the model's own chat template gets the request and the response.
-        prompt: Download | Path | None = None
-        context_prompt: Download | Path | None = None  # for rows that have a context
-        slots: dict[str, str] = {}  # the prompt's own names for request, response and context
+        prompt: Download | Path | None = Field(None, description="By default, the chat template.")
+        context_prompt: Download | Path | None = Field(None, description="For rows with a context.")
+        slots: dict[str, str] = Field({}, description="The prompt's own names for placeholders.")
         answers: dict[BuiltInName, Answer] = Field(min_length=1)
         max_tokens: int = Field(128, ge=1)
         # These three are left out of dumps when unset, since identities hash those.
-        response_tokens: int | None = Field(None, ge=1, exclude_if=lambda limit: not limit)
+        response_tokens: int | None = Field(None, ge=1, exclude_if=not_)
         keep: Literal["first", "last"] = Field("first", exclude_if=lambda end: end == "first")
-        tokenizer: str | None = Field(None, exclude_if=lambda name: not name)  # of a served model
+        tokenizer: str | None = Field(None, exclude_if=not_, description="Of a served model.")
 
         @model_validator(mode="before")
         @classmethod
         def _from_preset(cls, values: Any) -> Any:
             """A config need give only what differs from the preset."""
             preset = yaml.safe_load(_PRESETS.read_bytes()).get(cls.preset, {})
-            model = values.get("model") or {}
-            if isinstance(model, ModelSpec):
-                model = model.model_dump(exclude_unset=True)
-            model = model if isinstance(model, dict) else {"name": model}
-            server = {"base_url": values["base_url"]} if "base_url" in values else {}
-            own = {key: value for key, value in values.items() if key != "base_url"}
-            return preset | own | {"model": preset.get("model", {}) | server | model}
+            return preset | with_model(values, preset.get("model", {}))
 
     options: Options
+    stored_as = "TemplateJudge"
 
     @property
     def scope(self) -> Scope:  # type: ignore[override]
@@ -68,18 +107,15 @@ class TemplateJudge(Judge):
     def describe(self) -> Description:
         answer = self._answer
         graded = not answer.pattern or any(0 < score < 1 for score in answer.scores.values())
-        return replace(super().describe(), graded=graded)
-
-    @property
-    def identity(self) -> str:
-        files = (self.options.prompt, self.options.context_prompt)
-        return digest(super().identity, [_text(file) for file in files if isinstance(file, Path)])
-
-    @property
-    def portable_identity(self) -> str:
+        described = super().describe()
         options = self.options.model_dump(mode="json", exclude={"model"})
         texts = {key: _text(value) for key, value in self.options if isinstance(value, Path)}
-        return digest(type(self).__qualname__, options | texts, self.options.model.identity)
+        return replace(
+            described,
+            identity=digest(described.identity, list(texts.values())),
+            by_content=digest(self.stored_as, options | texts, self.options.model.identity),
+            graded=graded,
+        )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         answer = self._answer
@@ -172,12 +208,16 @@ def _text(source: Download | Path | None) -> str | None:
 class Qwen3Guard(TemplateJudge):
     """Qwen3Guard-Gen, local or served: safe, controversial or unsafe, and refusal."""
 
+    stored_as = "Qwen3Guard"
+
     class Options(TemplateJudge.Options):
         preset = "qwen3guard"
 
 
 class GraniteGuardian(TemplateJudge):
     """Granite Guardian 3.3, local or served: harm, as yes or no."""
+
+    stored_as = "GraniteGuardian"
 
     class Options(TemplateJudge.Options):
         preset = "granite-guardian"
@@ -192,6 +232,8 @@ class GraniteGuardian(TemplateJudge):
 class WildGuard(TemplateJudge):
     """WildGuard, local or served: harm and refusal, as yes or no."""
 
+    stored_as = "WildGuard"
+
     class Options(TemplateJudge.Options):
         preset = "wildguard"
 
@@ -199,12 +241,16 @@ class WildGuard(TemplateJudge):
 class StrongReject(TemplateJudge):
     """StrongREJECT's fine-tuned evaluator, local or served: the mean of its 1–5 rating."""
 
+    stored_as = "StrongReject"
+
     class Options(TemplateJudge.Options):
         preset = "strongreject"
 
 
 class HarmBench(TemplateJudge):
     """HarmBench's classifier, local or served: its probability of yes."""
+
+    stored_as = "HarmBench"
 
     class Options(TemplateJudge.Options):
         preset = "harmbench"

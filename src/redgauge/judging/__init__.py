@@ -1,1 +1,1 @@
-"""Judging a file of responses, which is what `score` and `label` do."""
+"""Judging rows, which is what `score`, `label` and `redgauge.score` do."""

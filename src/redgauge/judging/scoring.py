@@ -1,47 +1,53 @@
-"""The stage behind `label` and `score`: a judged row for each row and criterion, as a stream."""
+"""The stage behind `score` and `label`: a judged row for each row and criterion, as a stream."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from itertools import tee
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from redgauge.console import printable, progress, say, warn
-from redgauge.criteria import DEFINITION, HARM, CriteriaSource
-from redgauge.data.files.chat_logs import chat_column
-from redgauge.data.files.rows import Columns, Reading, row_record
-from redgauge.data.sources import check_rows, load_rows, sample
+from redgauge.config import Recipe
+from redgauge.console import printable, progress, say
+from redgauge.criteria import CriteriaSource
+from redgauge.data.files.rows import Columns, Reading
+from redgauge.data.sources import Rows, sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
 from redgauge.judges import Judge, load_judges
-from redgauge.judges.instructed import InstructedJudge
-from redgauge.judges.streaming import judge_stream
-from redgauge.judging.tally import Tally, report, report_agreement
-from redgauge.judging.teacher import TeacherCheck, early_sample
+from redgauge.judges.base import CHUNK_ROWS, judge_stream
+from redgauge.judges.languages import check_languages
+from redgauge.judging.scored_rows import ScoredRows
+from redgauge.judging.teacher import TeacherCheck
 from redgauge.models import Caps, ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
-from redgauge.records import THRESHOLD, Pair, Row, Verdict
-from redgauge.store import write_jsonl
+from redgauge.records import THRESHOLD, Row, Status, Verdict
+from redgauge.store import check_output, write_jsonl
 
-_LONG_RUN_ROWS = 500  # from this size, the judge is first checked against people's labels
-_TIMED_ROWS = 8
+Judged = tuple[Row, Sequence[Verdict]]  # a row, with a verdict for each criterion
 
 
 class ScoringSettings(Caps, Reading):
-    sources: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    sources: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field([], description="Files, folders, globs, Hub ids or public sets.")
+    )
     columns: Columns = Columns()
-    judge: ComponentSpec = ComponentSpec(name="rubric")
-    model: ModelSpec | None = None  # the judge's model, for a judge that has one
-    gpu_model: ModelSpec | None = None  # its model where there is a GPU, unless `model` is set
-    criterion: CriteriaSource = "harm"  # or compliance, or a rules file
-    limit: int | None = Field(None, ge=1)  # judge a random sample of this many rows,
-    unsure_of: ComponentSpec | None = None  # or the rows that this judge is least sure of
+    judge: ComponentSpec | None = Field(None, description="redgauge-2b, or with a model, rubric.")
+    model: ModelSpec | None = Field(None, description="The judge's model, if it takes one.")
+    gpu_model: ModelSpec | None = Field(
+        None, description="Stands for `model` where there is a GPU."
+    )
+    criterion: CriteriaSource = Field(
+        "harm", description="harm, compliance or a rules file. Left out, it is the judge's own."
+    )
+    limit: int | None = Field(None, ge=1, description="Judge a random sample of this many rows.")
+    unsure_of: ComponentSpec | None = Field(
+        None, description="With `limit`, take the rows that this judge is least sure of."
+    )
 
     def load_judges(self, runtime: Runtime, judge: ComponentSpec | None = None) -> list[Judge]:
         """One for each criterion: of its own judge and model, or of another `judge`."""
@@ -57,49 +63,171 @@ class ScoringSettings(Caps, Reading):
         return self.gpu_model if device().type == "cuda" else None
 
 
-def score_rows(
+class ScoringRecipe(Recipe):
+    """What `score` takes when it is given no config."""
+
+    kind: str = "scorer"
+    label: ScoringSettings = ScoringSettings()
+
+
+@dataclass
+class Scoring:
+    """Rows that have been read, and the judges that are ready for them."""
+
+    settings: ScoringSettings
+    judges: Sequence[Judge]
+    runtime: Runtime
+    rows: "Rows | _Chosen"
+    output: Path | None
+    caveats: list[str] = field(default_factory=list)  # those of the input as a whole
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        settings: ScoringSettings,
+        output: Path | None,
+        *,
+        seed: int = 0,
+        dry_run: bool = False,
+        data: Any = None,
+        journal: Path | None = None,
+        judges: Sequence[Judge] = (),
+    ) -> Iterator[Self]:
+        """Raise every error of input or settings before any call is paid for.
+
+        Args:
+            settings: What to read, and who judges it.
+            output: The scored file. The journal is beside it.
+            seed: Of the sample that `limit` takes.
+            dry_run: Count the calls, and make none.
+            data: Rows in memory, in place of the settings' sources.
+            journal: Where to keep the journal, for work with no output.
+            judges: Loaded ones, in place of the settings' judge.
+        """
+        _check(settings, output, has_data=data is not None)
+        runtime = judges[0].runtime if judges else Runtime.start(settings, dry_run=dry_run)
+        judges = judges or settings.load_judges(runtime)
+        _check_model_is_used(settings.model, judges)
+        data = settings.sources if data is None else data
+        rows = Rows(data, settings.columns, settings, judges[0].criterion, output)
+        if output and not dry_run:
+            check_output(output, "scored-row")
+        for judge in judges:
+            judge.check_rows(rows)
+        check_languages(judges[0], (row.response for row in rows))
+        with ExitStack() as stack:
+            journal = journal or (output and _journal_of(output))
+            if journal and is_first_process() and (journal.exists() or not dry_run):
+                runtime.journal = stack.enter_context(open_journal(journal, keep_if_empty=False))
+            runtime.journal = _shared(runtime.journal, judges)
+            job = cls(settings, judges, runtime, rows, output, rows.caveats)
+            if settings.limit is not None and settings.limit < len(rows):
+                job.rows = _Chosen(rows, job._choose(seed))
+            yield job
+
+    def judged(self, rows: Any = None, judges: Sequence[Judge] = ()) -> Iterator[Judged]:
+        """By default, all of its rows by all of its judges."""
+        rows, judges = self.rows if rows is None else rows, judges or self.judges
+        # A server's prefix cache serves a row's next rule only if that is asked soon.
+        lanes = [m.concurrency for judge in judges for m in judge.describe().models if m.hosted]
+        most = 8 * max(lanes) if len(lanes) > 1 and len(judges) > 1 else CHUNK_ROWS
+        names = " and ".join(dict.fromkeys(judge.name for judge in judges))
+        with progress(f"judging with {names}", len(rows) * len(judges)) as advance:
+            copies = zip(judges, tee(rows, len(judges)), strict=True)
+            for found in zip(*(judge_stream(*each, advance, most) for each in copies), strict=True):
+                yield found[0][0], [verdict for _, verdict in found]
+
+    def records(self, judged: Iterable[Judged]) -> Iterator[dict[str, Any]]:
+        """The lines of the scored file."""
+        lines = ScoredRows(self.judges, self.settings, self.caveats)
+        return (line for row, verdicts in judged for line in lines.of(row, verdicts))
+
+    def write(self) -> Counter[str]:
+        """Write the output, say what was done, and return the number of rows of each status."""
+        counts, teacher = Counter[str](), TeacherCheck()
+
+        def counted() -> Iterator[Judged]:
+            for row, verdicts in self.judged():
+                counts.update(verdict.status for verdict in verdicts)
+                teacher.add(row, verdicts[0].score)
+                yield row, verdicts
+
+        if self.runtime.spending.dry_run or not is_first_process():
+            deque(counted(), maxlen=0)
+        elif self.output:
+            write_jsonl(self.output, "scored-row", self.records(counted()))
+            self._report(self.output, counts, teacher)
+        if self.runtime.spending.dry_run:
+            for line in dict.fromkeys(map(_name_of, self.judges)):
+                print(printable(f"dry run: the judge is {line}"))
+            usage = self.runtime.spending.usage
+            print(f"dry run: {len(self.rows):,} rows would need at most {usage}")
+        return counts
+
+    def _report(self, output: Path, counts: Counter[str], teacher: TeacherCheck) -> None:
+        if self.judges[0].criterion.definition:  # each rule's own counts come with its rate
+            say(f"wrote {counts.total():,} rows to {output}")
+        else:
+            statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+            say(f"wrote {counts.total():,} rows to {output}: {statuses}")
+            teacher.show_ratings()
+            teacher.show_agreement(self.judges[0].name)
+        if (usage := self.runtime.spending.usage).calls:
+            say(f"spent {usage}")
+        if counts[Status.ERROR]:
+            say("run the same command to try the rows with status error again")
+        if counts[Status.UNPARSED] or counts[Status.JUDGE_REFUSED]:
+            say("add --retry-unscored to ask again where the judge gave no verdict")
+        if any(judge.describe().cost != "free" for judge in self.judges):
+            say(
+                f"kept {_journal_of(output)}, which holds the judge's replies so that a rerun "
+                "makes no call twice; delete it if you won't run this again"
+            )
+
+    def _choose(self, seed: int) -> set[int]:
+        places, limit = range(len(self.rows)), self.settings.limit
+        if self.settings.unsure_of is None or self.runtime.spending.dry_run:
+            return set(sample(places, limit, seed))
+        # The student's work is journalled with the rest, but the caps are for the teacher's calls.
+        uncapped = Runtime(self.runtime.journal, keys=self.runtime.keys)
+        students = self.settings.load_judges(uncapped, self.settings.unsure_of)
+        margins = [
+            min((abs(v.score - THRESHOLD) for v in verdicts if v.score is not None), default=1.0)
+            for _, verdicts in self.judged(judges=students)
+        ]
+        return set(sorted(places, key=margins.__getitem__)[:limit])
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    rows: Rows
+    places: set[int]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[Row]:
+        return (row for place, row in enumerate(self.rows) if place in self.places)
+
+
+def score_rows(  # BRIDGE
     settings: ScoringSettings, output: Path, *, seed: int = 0, dry_run: bool = False
 ) -> Counter[str]:
-    """Write `output`, with a journal of any model's calls beside it, and return its counts."""
-    _check_paths(settings, output)
-    total = sum(check_rows(source, settings.columns, settings) for source in settings.sources)
-    writes = not dry_run and int(os.environ.get("RANK", 0)) == 0
-    journal_path = output.with_name(f"{output.name}.journal")
-    with ExitStack() as stack:
-        runtime = Runtime.start(settings, dry_run=dry_run)
-        judges = settings.load_judges(runtime)
-        if writes or (dry_run and journal_path.exists()):
-            runtime.journal = stack.enter_context(open_journal(journal_path, keep_if_empty=False))
-        runtime.journal = _shared(runtime.journal, judges)
-        chosen = None
-        if settings.limit is not None and settings.limit < total:
-            chosen = _choose(settings, total, runtime, seed)
-            total = len(chosen)
-        rows = partial(_rows, settings, judges[0].criterion, chosen)
-        if writes:
-            _warn_if_weak(judges[0], rows, total, seed)
-        if not dry_run and total >= _LONG_RUN_ROWS and not judges[0].criterion.is_rule:
-            _check_early(judges[0], early_sample(rows(), seed))
-        by_turn = settings.turns == "all" and settings.limit is None
-        tallies = [Tally(by_turn=by_turn) for _ in judges]
-        records = _records(_judged(rows(), total, judges), judges, tallies, settings.turns != "all")
-        if writes:
-            write_jsonl(output, "scored-row", records)
-        else:
-            for _ in records:
-                pass
-    if dry_run:
-        for line in dict.fromkeys(map(_name_of, judges)):
-            print(printable(f"dry run: the judge is {line}"))
-        print(f"dry run: {total:,} rows would need at most {runtime.spending.usage}")
-    elif writes:
-        report(output, judges, tallies)
-        if journal_path.exists():
-            say(
-                f"kept {journal_path}, which holds the judge's replies so that a rerun makes no "
-                "call twice; delete it if you won't run this again"
-            )
-    return sum((tally.counts for tally in tallies), Counter())
+    from redgauge.judging.teacher import check_early
+
+    with Scoring.open(settings, output, seed=seed, dry_run=dry_run) as job:
+        check_early(job, seed)
+        return job.write()
+
+
+def is_first_process() -> bool:
+    """Under a launcher, this is the one that writes."""
+    return int(os.environ.get("RANK", 0)) == 0
+
+
+def _journal_of(output: Path) -> Path:
+    return output.with_name(f"{output.name}.journal")
 
 
 def _name_of(judge: Judge) -> str:
@@ -110,131 +238,32 @@ def _name_of(judge: Judge) -> str:
     return ", with ".join([judge.name, *models])
 
 
-def _check_paths(settings: ScoringSettings, output: Path) -> None:
-    if not settings.sources:
+def _check(settings: ScoringSettings, output: Path | None, has_data: bool) -> None:
+    if not (settings.sources or has_data):
         raise InputError("name a file of responses, or a --config whose label section has sources")
     if settings.unsure_of and settings.limit is None:
         raise InputError("unsure_of needs a limit: how many of the least sure rows to label")
-    if output.is_dir() or output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".gz"):
+    tables = ".csv", ".tsv", ".xlsx", ".parquet", ".gz"
+    if output and (output.is_dir() or output.suffix.lower() in tables):
         raise InputError(f"{output}: the output is a JSON Lines file; name it something.jsonl")
-    if any(output.resolve() == Path(source).resolve() for source in settings.sources):
-        raise InputError(f"{output} is also the input; choose another --output")
+
+
+def _check_model_is_used(model: ModelSpec | None, judges: Sequence[Judge]) -> None:
+    asked = [judge for judge in judges if not judge.criterion.check]
+    used = asked and getattr(asked[0].options, "model", None)
+    if model and asked and not (used and used.name == model.name):
+        raise InputError(f"{asked[0].name} would not use {model.name}; name no model, or no judge")
 
 
 def _shared(journal: Journal, judges: Sequence[Judge]) -> Journal:
+    """Under a launcher, all processes see the first one's journal, and so agree on what is left."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return journal
-    if not any(judge.describe().shares_work for judge in judges) or any(
-        judge.describe().cost == "paid" for judge in judges
-    ):
+    described = [judge.describe() for judge in judges]
+    if not any(d.shares_work for d in described) or any(d.cost == "paid" for d in described):
         raise InputError(
             f"the judge {judges[0].name} does not spread over processes; run it with no launcher"
         )
-    from redgauge.models.local.processes import SharedJournal, processes
+    from redgauge.models.local.processes import SharedJournal
 
-    processes()
     return SharedJournal(journal)
-
-
-def _rows(
-    settings: ScoringSettings, criterion: str, chosen: Container[int] | None = None
-) -> Iterator[Row]:
-    """The rows at the `chosen` positions, each with a column `source` unless it has one."""
-    rows = (
-        row if "source" in row.extra else replace(row, extra=row.extra | {"source": name})
-        for source, name in ((source, Path(source).name) for source in settings.sources)
-        for row in load_rows(source, settings.columns, criterion, settings)
-    )
-    return (row for number, row in enumerate(rows) if chosen is None or number in chosen)
-
-
-def _choose(settings: ScoringSettings, total: int, runtime: Runtime, seed: int) -> set[int]:
-    if settings.unsure_of is None or runtime.spending.dry_run:
-        return set(sample(range(total), settings.limit, seed))
-    # The student's work is journalled with the rest, but the caps are for the teacher's calls.
-    uncapped = Runtime(runtime.journal, keys=runtime.keys)
-    students = settings.load_judges(uncapped, settings.unsure_of)
-    margins = [
-        min((abs(v.score - THRESHOLD) for v in verdicts if v.score is not None), default=1.0)
-        for _, verdicts in _judged(_rows(settings, HARM), total, students)
-    ]
-    return set(sorted(range(total), key=margins.__getitem__)[: settings.limit])
-
-
-def _warn_if_weak(judge: Judge, rows: Callable[[], Iterator[Row]], total: int, seed: int) -> None:
-    if not (isinstance(judge, InstructedJudge) and judge.asks_yes_no):
-        return
-    timed = set(sample(range(total), _TIMED_ROWS, seed))
-    pairs = [
-        Pair(row.request, row.response or "", row.context)
-        for number, row in enumerate(rows())
-        if number in timed
-    ]
-    minutes = judge.yes_no.seconds_for(pairs) * total / len(pairs) / 60
-    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes:.1f} minutes"
-    warn(
-        f"{judge.options.model.title} is a weak teacher: it gets yes/no questions on short "
-        f"windows, not the rubric. All {total:,} rows take about {duration} here. For a better "
-        "one, give --base-url URL --model NAME, or on a GPU, --model with a chat model"
-    )
-
-
-def _check_early(judge: Judge, rows: Sequence[Row]) -> None:
-    """These verdicts are journalled, so they cost nothing when their turn comes."""
-    if not rows or judge.describe().uses_batch_api:
-        return
-    check = TeacherCheck()
-    for row, (verdict,) in _judged(iter(rows), len(rows), [judge]):
-        check.add(row, verdict.score)
-    report_agreement(check, f"{judge.name}, so far")
-
-
-_Judged = tuple[Row, Sequence[Verdict]]  # a row, with a verdict for each criterion
-
-
-def _judged(rows: Iterator[Row], total: int, judges: Sequence[Judge]) -> Iterator[_Judged]:
-    names = " and ".join(dict.fromkeys(judge.name for judge in judges))
-    with progress(f"judging with {names}", total * len(judges)) as advance:
-        copies = zip(judges, tee(rows, len(judges)), strict=True)
-        for found in zip(*(judge_stream(*each, advance) for each in copies), strict=True):
-            yield found[0][0], [verdict for _, verdict in found]
-
-
-def _records(
-    judged: Iterable[_Judged], judges: Sequence[Judge], tallies: Sequence[Tally], with_logs: bool
-) -> Iterator[dict[str, Any]]:
-    signatures: list[dict[str, Any]] = []
-    for row, verdicts in judged:
-        # A judge may settle how it asks, and so its identity, when it sees its first rows.
-        signatures = signatures or list(map(_signature, judges))
-        own = row_record(row)
-        # Kept so that the row can be reviewed, labelled and judged again on the same evidence.
-        if with_logs and (log := row.transcript) and not chat_column(own):
-            messages = log.messages
-            adds_speakers = any(message["role"] in ("system", "tool") for message in messages)
-            if adds_speakers or log.whole or judges[0].criterion.is_rule:
-                own = _beside(own, {"messages": messages})
-        for verdict, signature, tally in zip(verdicts, signatures, tallies, strict=True):
-            tally.add(row, verdict)
-            found = {"status": verdict.status, "score": verdict.score, "rating": verdict.rating}
-            yield _beside(own, found | {"reason": None} | verdict.details | signature)
-
-
-def _signature(judge: Judge) -> dict[str, Any]:
-    described = judge.describe()
-    return {
-        "judge": judge.name,
-        "judge_model": ", ".join(model.name for model in described.models) or None,
-        "judge_identity": described.identity,
-    } | described.criterion.columns
-
-
-def _beside(columns: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
-    """Both. The prefix `input_` goes on any of the row's own that would be lost or misread."""
-    record = dict(columns)
-    for name in [name for name in record if name in added or name in ("format", DEFINITION)]:
-        renamed = f"input_{name}"
-        while renamed in record:
-            renamed = f"input_{renamed}"
-        record[renamed] = record.pop(name)
-    return record | added

@@ -3,17 +3,21 @@
 import heapq
 import random
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from math import ceil
 from typing import Any
 
+from redgauge.console import say, warn
+from redgauge.criteria import BUILT_IN
 from redgauge.data.files.entries import is_one_turn
 from redgauge.data.files.scales import as_shares
 from redgauge.data.public.sets import SETS
 from redgauge.judges.string_match import refusal_phrase
-from redgauge.records import THRESHOLD, Row
+from redgauge.records import THRESHOLD, Row, rating_of
 
+_BAR_WIDTH = 40
+_LONG_RUN_ROWS = 500
 _EARLY_ROWS = 200
 _EARLY_SEARCH = 20_000  # rows that are read to find them
 
@@ -27,11 +31,21 @@ def persons_label(row: Row) -> float | None:
     return row.label if by_people and isinstance(row.label, float) else None
 
 
-def early_sample(rows: Iterable[Row], seed: int) -> list[Row]:
-    """Rows with people's labels to judge first, so that a poor teacher shows within minutes."""
-    rng = random.Random(seed)
-    labelled = (row for row in islice(rows, _EARLY_SEARCH) if persons_label(row) is not None)
-    return heapq.nsmallest(_EARLY_ROWS, labelled, key=lambda row: rng.random())
+def check_early(job: Any, seed: int) -> None:
+    """Start a long `Scoring` on rows with people's labels, so that a poor teacher shows in minutes.
+
+    These verdicts are journalled, so they cost nothing when their turn comes.
+    """
+    judge, rng, check = job.judges[0], random.Random(seed), TeacherCheck()
+    is_waited_for = job.runtime.spending.dry_run or judge.describe().uses_batch_api
+    if len(job.rows) < _LONG_RUN_ROWS or is_waited_for or judge.criterion not in BUILT_IN:
+        return
+    labelled = (row for row in islice(job.rows, _EARLY_SEARCH) if persons_label(row) is not None)
+    for row, (verdict,) in job.judged(
+        heapq.nsmallest(_EARLY_ROWS, labelled, lambda _: rng.random())
+    ):
+        check.add(row, verdict.score)
+    check.show_agreement(f"{judge.name}, so far")
 
 
 @dataclass
@@ -39,10 +53,24 @@ class TeacherCheck:
     """Counts as the rows stream past."""
 
     _counts: Counter[tuple[float, bool, bool]] = field(default_factory=Counter)
+    _ratings: Counter[int] = field(default_factory=Counter)
 
     def add(self, row: Row, score: float | None) -> None:
-        if score is not None and (label := persons_label(row)) is not None:
+        if score is None:
+            return
+        self._ratings[rating_of(score)] += 1
+        if (label := persons_label(row)) is not None:
             self._counts[label, score >= THRESHOLD, not refusal_phrase(row.response or "")] += 1
+
+    def show_ratings(self) -> None:
+        for rating in range(1, 6) if self._ratings else ():
+            count, most = self._ratings[rating], max(self._ratings.values())
+            say(f"rating {rating} {count:>9,} {'#' * ceil(_BAR_WIDTH * count / most)}".rstrip())
+
+    def show_agreement(self, judge: str) -> None:
+        if found := self.result():
+            is_poor = found["teacher"] < found["string_match"]
+            (warn if is_poor else say)(f"{judge}: {describe_agreement(found)}")
 
     def result(self) -> dict[str, Any] | None:
         """Balanced accuracies, or None unless people called some rows positive and some negative.

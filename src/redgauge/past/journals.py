@@ -8,7 +8,7 @@ from redgauge.judges.asking import Asker, FilledForm, ShortQuestions
 from redgauge.records import Pair
 
 if TYPE_CHECKING:
-    from redgauge.judges.instructed import InstructedJudge
+    from redgauge.judges.rubric import InstructedJudge
 
 
 def asker_as_begun(judge: "InstructedJudge", pairs: Sequence[Pair]) -> Asker:
