@@ -34,7 +34,7 @@ train:
     passages: {tokens: 64, sharpness: 1, exits: [10], margin: 2}
     penalty: 1000
     copy_tokens: 160
-    buried: 0.3
+    buried: 0.15
   lengths: {request_tokens: 192, context_tokens: 256, window_tokens: 1024}
   consistency: {share: 0.2, positive_share: 0.8, weight: 1}
   soft_labels: false  # grades of severity would put many harmful rows right on the threshold

@@ -1,23 +1,42 @@
 """`list` and `questions`."""
 
+import json
+import pkgutil
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.config import read_recipe, shipped_recipes
+from redgauge.cli.training import RECIPES
+from redgauge.config import Named, did_you_mean, read_recipe, shipped_recipes
 from redgauge.console import print_table
+from redgauge.errors import InputError
 from redgauge.records import Script
 
-Kind = Literal["methods", "defences", "judges", "sets", "recipes", "categories"]
+Kind = Literal["methods", "defences", "judges", "sets", "recipes", "categories", "keys"]
+_LONGEST_DEFAULT = 44
 
 
-def list_(kind: Kind, as_json: o.AsJson = False) -> None:
-    """Show what can be named in a config or a flag."""
-    _show(kind, list(_entries(kind)), as_json)
+def list_(
+    kind: Kind,
+    name: Annotated[
+        str | None,
+        Argument(
+            help="With `keys`: a kind of recipe, a judge, a method, a defence, `model` or `serve`."
+        ),
+    ] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show what can be named in a config or a flag, or the keys that one of them takes."""
+    if name and kind != "keys":
+        raise InputError(f"only `list keys` takes a name; for this one, run: list keys {name}")
+    entries = _keys_of(name) if kind == "keys" else _entries(kind)
+    _show(name or kind, list(entries), as_json)
 
 
 def questions(
@@ -105,3 +124,60 @@ def _entries(kind: Kind) -> Iterator[dict[str, Any]]:
         for name, path in shipped_recipes().items():
             summary = path.read_text("utf-8").partition("\n")[0].lstrip("# ")
             yield {"name": name, "kind": read_recipe(path)["kind"], "summary": summary}
+
+
+def _keys_of(name: str | None) -> Iterator[dict[str, Any]]:
+    from redgauge.defences import DEFENCES
+    from redgauge.judges import JUDGES
+    from redgauge.methods import METHODS
+    from redgauge.models import ModelSpec
+
+    paths = RECIPES | {
+        "model": "redgauge.models:ModelSpec",
+        "serve": "redgauge.web.serve:ServeSettings",
+    }
+    registries: list[Any] = [JUDGES, METHODS, DEFENCES]
+    if name in paths:
+        # A model's many keys are shown once, under their own name.
+        yield from _keys(pkgutil.resolve_name(paths[name]), {ModelSpec})
+    elif found := [each.get(name).Options for each in registries if name in each.names()]:
+        # A guard can be both a judge and a defence.
+        yield from {key["key"]: key for each in found for key in _keys(each, {ModelSpec})}.values()
+    elif name:
+        known = [*paths, *(other for each in registries for other in each.names())]
+        raise InputError(f"nothing called {name} has keys; {did_you_mean(name, known)}")
+    else:
+        raise InputError(f"name {', '.join(paths)}, or a judge, a method or a defence")
+
+
+def _keys(schema: type[BaseModel], shown: set[type], prefix: str = "") -> Iterator[dict[str, Any]]:
+    """Each key, with nested settings spelled out."""
+    for name, field in schema.model_fields.items():
+        inner = next(_settings_in(field.annotation), None)
+        meaning = field.description
+        if inner and inner.__name__ == "ModelSpec":
+            meaning = f"{meaning or 'A model.'} See `list keys model`."
+        yield {"key": prefix + name, "default": _default(field), "meaning": meaning}
+        if inner and inner not in shown and inner.model_config.get("extra") != "allow":
+            yield from _keys(inner, shown | {inner}, f"{prefix}{name}.")
+
+
+def _settings_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _settings_in(argument)
+
+
+def _default(field: FieldInfo) -> str | None:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, Named):
+        value = value.name
+    elif isinstance(value, list | tuple):
+        value = [getattr(item, "name", item) for item in value]
+    if value in (None, [], {}) or isinstance(value, BaseModel):
+        return None
+    text = json.dumps(value, ensure_ascii=False, default=str).replace('"', "")
+    return text if len(text) <= _LONGEST_DEFAULT else "built in"
