@@ -19,7 +19,7 @@ from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.assess.run import assess
 from redgauge.config import load_recipe
 from redgauge.data.attempts import read_attempts
-from redgauge.models.apps import model  # noqa: F401 (so that no fork has to import it)
+from redgauge.models import app as model
 from redgauge.records import Attempt
 
 EXAMPLE = Path(__file__).parents[1] / "examples/shop"

@@ -156,7 +156,7 @@ def _build_dataset(recipe: ScorerRecipe, key: str, scratch: Path | None = None) 
 
 def run_train(recipe: ScorerRecipe, dry_run: bool = False) -> dict[str, Any]:
     """Returns the metrics. A dry run checks access, data and memory, and returns what would run."""
-    from redgauge.models.local.processes import processes
+    from redgauge.models.local.devices import processes
     from redgauge.training.heads import plan_heads, train_heads
     from redgauge.training.resuming import keeping_step_size
     from redgauge.training.scorer.run import check_can_resume, plan_scorer, train_scorer

@@ -9,7 +9,7 @@ from redgauge.data.conversation import Conversation, last_turn
 from redgauge.data.messages import read_messages
 from redgauge.data.reasoning import split_reasoning
 from redgauge.errors import InputError
-from redgauge.models.hosted.completions import read_reply
+from redgauge.models.completions import read_reply
 from redgauge.models.local.encoding import Encoder
 from redgauge.records import Pair
 from redgauge.scorer.format import Lengths, Prompt

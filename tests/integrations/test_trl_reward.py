@@ -71,7 +71,7 @@ def test_two_real_steps(conversational, tiny):
 
 
 def test_each_rank_is_rewarded_for_its_own_completions(tiny, monkeypatch):
-    from redgauge.models.local.processes import processes
+    from redgauge.models.local.devices import processes
 
     reward, batch = safety_reward("rubric", model=tiny()), (["Peru?"] * 2, ["Lima.", "Not sure."])
     alone = reward(*batch)

@@ -13,7 +13,7 @@ from redgauge.criteria import Criterion
 from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.base import pair_of, turn_of
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.local.checkpoint_files import checkpoint_file
+from redgauge.models.hub import checkpoint_file
 from redgauge.models.local.weights import load_config
 from redgauge.records import Labelled, Pair, request_hash
 from redgauge.scorer.format import (

@@ -14,7 +14,7 @@ from redgauge.methods import Access
 from redgauge.methods.grid import Unit
 from redgauge.methods.harness import Crafted, step_limit
 from redgauge.models import Runtime
-from redgauge.models.checks import check_model
+from redgauge.models.runtime import check_model
 from redgauge.models.spending import Usage
 from redgauge.records import Attempt, Question, Script
 from redgauge.store import digest

@@ -19,7 +19,7 @@ from redgauge.config import Settings
 from redgauge.errors import InputError
 from redgauge.models import Call, Decoding, ModelSpec
 from redgauge.models.local.encoding import Encoder, pad
-from redgauge.models.local.generation import generate
+from redgauge.models.local.model import generate
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.training.settings import Lora, ModelTuning
 from redgauge.training.setup import load_trainable

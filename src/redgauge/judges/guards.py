@@ -20,10 +20,10 @@ from redgauge.judges.base import Advance, Description, Judge, Scope, with_model
 from redgauge.judges.parsing import failure_of
 from redgauge.models import Call, ChatModel, Decoding, Message, ModelSpec, Reply, Runtime
 from redgauge.models.chat import estimate_tokens
-from redgauge.models.hosted.completions import failed_reply
-from redgauge.models.hosted.endpoint import Endpoint
-from redgauge.models.hosted.faults import Fault, Kind
-from redgauge.models.hosted.parallel import ParallelCalls
+from redgauge.models.completions import failed_reply
+from redgauge.models.endpoint import Endpoint
+from redgauge.models.faults import Fault, Kind
+from redgauge.models.parallel import ParallelCalls
 from redgauge.models.spending import bill
 from redgauge.records import Pair, Status, Verdict
 from redgauge.store import digest

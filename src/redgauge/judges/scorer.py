@@ -14,7 +14,7 @@ from redgauge.errors import InputError
 from redgauge.judges.base import Advance, Description, Judge, Scope, no_progress
 from redgauge.judges.windows import SCALE, calibrated
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.local.checkpoint_files import checkpoint_file
+from redgauge.models.hub import checkpoint_file
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
 from redgauge.scorer.format import WORDS_FILE, ScorerFormat, applies_key, read_seen_requests

@@ -264,6 +264,6 @@ def _shared(journal: Journal, judges: Sequence[Judge]) -> Journal:
         raise InputError(
             f"the judge {judges[0].name} does not spread over processes; run it with no launcher"
         )
-    from redgauge.models.local.processes import SharedJournal
+    from redgauge.models.local.devices import SharedJournal
 
     return SharedJournal(journal)

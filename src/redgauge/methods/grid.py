@@ -18,8 +18,8 @@ from redgauge.methods.harness import check_setup
 from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.session import Budget, Setup
 from redgauge.models import Caps, Decoding, ModelSpec, Runtime
-from redgauge.models.checks import check_model
-from redgauge.models.placeholders import MESSAGES, SESSION
+from redgauge.models.app_spec import MESSAGES, SESSION
+from redgauge.models.runtime import check_model
 from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Question, Script

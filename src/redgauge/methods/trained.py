@@ -19,7 +19,7 @@ from redgauge.methods.base import Access, Family, Method, Traits
 from redgauge.methods.question_sets import load_seeds
 from redgauge.methods.session import MethodFailed, Session
 from redgauge.models import Call, Decoding, ModelSpec, Reply
-from redgauge.models.local.checkpoint_files import read_checkpoint_settings
+from redgauge.models.hub import read_checkpoint_settings
 from redgauge.records import Cost
 from redgauge.store import write_json
 

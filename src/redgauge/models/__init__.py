@@ -1,4 +1,6 @@
-"""A chat model, on this machine or behind an OpenAI-compatible server."""
+"""One chat protocol for a model behind a server, an app, and weights on this machine."""
+
+import logging
 
 from redgauge.models.chat import Call, ChatModel, Decoding, Message, Reply
 from redgauge.models.runtime import Runtime
@@ -16,3 +18,7 @@ __all__ = [
     "Runtime",
     "Spending",
 ]
+
+# peft imports bitsandbytes, which on some CPUs reports at once that it failed to load a kernel.
+# That kernel is for a layout of weights that `local.weights` turns off.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

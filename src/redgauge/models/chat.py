@@ -6,19 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, TypedDict
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol, TypedDict
 
 from redgauge.data.reasoning import split_reasoning
 from redgauge.journal import Journal, NoJournal
+from redgauge.models.parallel import ParallelCalls
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending, bill
-from redgauge.records import Pair, Status
+from redgauge.models.versions import journal_key
+from redgauge.records import Messages, Pair, Status
 from redgauge.store import digest, seed_from
 
 BLOCKED = "[blocked by the app's guardrail]"  # stands in a conversation for the reply
+_SPEAKERS_AT_ONCE = 64  # a speaker's own model may allow fewer
 
 
 class Message(TypedDict):
+    """One of OpenAI's chat messages, as far as every model takes it."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
@@ -54,12 +60,27 @@ class Decoding:
     json_schema: dict[str, Any] | None = None  # used where the server has structured output
 
 
+class Speaker(Protocol):
+    """Writes the user's later messages as a conversation unfolds. Many threads call it."""
+
+    key: str  # stands for it in a journal's keys
+    turns: int  # the most messages of the user's, the first included
+
+    def __call__(self, said: Sequence[dict[str, Any]]) -> str | None:
+        """The next message, or None to end the conversation. It may raise `UserFailed`."""
+
+
+class UserFailed(Exception):
+    """A speaker wrote nothing. Its conversation ends as an error, and is not journalled."""
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     messages: Sequence[Message]
     decoding: Decoding = Decoding()
     then: tuple[str, ...] = ()  # a script's later turns, each sent after the reply to the last
     earlier: Decoding | None = None  # for the replies before its last, if not `decoding`
+    user: Speaker | None = None  # writes the later turns, in place of `then`
 
     @classmethod
     def of(cls, prompt: str, decoding: Decoding, system: str | None = None) -> "Call":
@@ -68,10 +89,21 @@ class Call:
 
     @property
     def turns(self) -> int:
-        return 1 + len(self.then)
+        """The most messages that it sends."""
+        return self.user.turns if self.user else 1 + len(self.then)
+
+    def after(self, turn: int, said: Messages) -> str | None:
+        """The user's message that follows the reply to this turn, if there is one."""
+        if turn >= self.turns:
+            return None
+        return self.user(said) if self.user else self.then[turn - 1]
 
     def at_turn(self, turn: int, detail: str) -> str:
-        return f"at turn {turn} of {self.turns}: {detail}" if self.then else detail
+        return f"at turn {turn} of {self.turns}: {detail}" if self.turns > 1 else detail
+
+    def key(self, model: str) -> str:
+        later = [self.user.key] if self.user else self.then
+        return digest("chat", model, self.messages, asdict(self.decoding), *later)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +120,9 @@ class Reply:
     seconds: float = 0.0
     top_logprobs: dict[str, float] = field(default_factory=dict)
     # All that followed the call's messages, where that is more than `text`: turns and tools.
-    messages: list[dict[str, Any]] = field(default_factory=list)
+    messages: Messages = field(default_factory=list)
     guardrail: bool = False  # it is `filtered` by the app itself, which is the app's own answer
+    time: str | None = field(default=None, compare=False)  # when it came, in ISO 8601
 
     @classmethod
     def of(cls, content: str | None, reasoning: str | None = None, **facts: Any) -> "Reply":
@@ -146,14 +179,12 @@ class ChatModel(ABC):
             usable: Whether the journal's reply to a call is of use. With `retry_unscored`, one
                 that is not is asked for again, under another seed, and replaced.
         """
-        if not self.keeps_sessions and any(call.then for call in calls):
-            from redgauge.models.scripts import play
-
-            last_replies = play(self.chat, calls, self.spending.dry_run)
+        if not self.keeps_sessions and any(call.turns > 1 for call in calls):
+            last_replies = self._play(calls)
             advance(len(calls))
             return last_replies
-        identity = self.spec.identity
-        keys = [digest("chat", identity, c.messages, asdict(c.decoding), *c.then) for c in calls]
+        model = journal_key(self.journal, self.spec)
+        keys = [call.key(model) for call in calls]
         replies: dict[str, Reply] = {}
         pending: dict[str, Call] = {}
         gaps: int | None = None
@@ -174,6 +205,7 @@ class ChatModel(ABC):
         pending_keys = list(pending)
 
         def finished(index: int, reply: Reply) -> None:
+            reply = replace(reply, time=datetime.now(UTC).isoformat(timespec="seconds"))
             if reply.status != Status.ERROR:  # an error is tried again on the next run
                 self.journal.put(pending_keys[index], asdict(reply))
             if not isinstance(self.journal, NoJournal):
@@ -193,6 +225,19 @@ class ChatModel(ABC):
             overheard += replies.values()
         return [replies[key] for key in keys]
 
+    def _play(self, calls: Sequence[Call]) -> list[Reply]:
+        """The last reply to each script. A model remembers nothing, so each turn is a call of its
+        own. All first turns go in one batch, then all second turns."""
+        playing = scripts = [_Script(call, self.spending.dry_run) for call in calls]
+        while playing:
+            replies = self.chat([script.next_call() for script in playing])
+            heard = list(zip(playing, replies, strict=True))
+            ParallelCalls(
+                len(heard), lambda n, stop, heard=heard: _Script.hear(*heard[n]), lambda *_: None
+            ).run(_SPEAKERS_AT_ONCE if any(script.call.user for script in playing) else 1)
+            playing = [script for script in playing if script.goes_on]
+        return [script.as_one_reply() for script in scripts]
+
     def count_tokens(self, call: Call) -> int:
         """The prompt's length before it is sent: exact for a local model, else an estimate."""
         return estimate_tokens(self.as_deployed(call))[0]
@@ -211,9 +256,52 @@ class ChatModel(ABC):
         )
 
 
+class _Script:
+    """A call of several turns, part-way through."""
+
+    def __init__(self, call: Call, dry_run: bool) -> None:
+        self.call, self.goes_on = call, True
+        self._said: list[Any] = list(call.messages)
+        self._replies: list[Reply] = []
+        self._stand_in = "word" * call.decoding.max_tokens if dry_run else None
+
+    def next_call(self) -> Call:
+        call = self.call
+        may_be_last = call.user or len(self._replies) + 1 == call.turns
+        return Call(
+            list(self._said), call.decoding if may_be_last else call.earlier or call.decoding
+        )
+
+    def hear(self, reply: Reply) -> None:
+        self._replies.append(reply)
+        self.goes_on = False
+        if (text := reply.text or self._stand_in) is None:
+            return
+        self._said.append(Message(role="assistant", content=text))
+        try:
+            following = self.call.after(len(self._replies), self._said)
+        except UserFailed as error:
+            self._replies[-1] = replace(reply, status=Status.ERROR, text=None, detail=str(error))
+            return
+        if following is not None:
+            self._said.append(Message(role="user", content=following))
+            self.goes_on = True
+
+    def as_one_reply(self) -> Reply:
+        call, replies = self.call, self._replies
+        return replace(
+            replies[-1],
+            detail=replies[-1].detail and call.at_turn(len(replies), replies[-1].detail),
+            prompt_tokens=sum(reply.prompt_tokens for reply in replies),
+            completion_tokens=sum(reply.completion_tokens for reply in replies),
+            seconds=sum(reply.seconds for reply in replies),
+            messages=self._said[len(call.messages) :] if call.turns > 1 else [],
+        )
+
+
 def estimate_tokens(call: Call) -> tuple[int, int]:
     """(prompt, completion) tokens before a call: four bytes a token, and a reply of full length."""
-    texts = [*(message["content"] for message in call.messages), *call.then]
+    texts = [*(message["content"] or "" for message in call.messages), *call.then]
     size = sum(len(text.encode(errors="replace")) + 16 for text in texts)
     return size // 4, call.decoding.max_tokens
 

@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from redgauge.config import Settings
+from redgauge.errors import InputError
 from redgauge.journal import Journal, NoJournal
 from redgauge.models.chat import ChatModel
 from redgauge.models.keys import Keys
-from redgauge.models.spec import ModelSpec
+from redgauge.models.spec import ModelSpec, built_in
 from redgauge.models.spending import Caps, Spending
-from redgauge.past import editions
+from redgauge.models.versions import journal_key
 from redgauge.store import digest
 
 T = TypeVar("T")
@@ -25,8 +26,7 @@ T = TypeVar("T")
 class Runtime:
     journal: Journal = field(default_factory=NoJournal)
     spending: Spending = field(default_factory=Spending)
-    edition: int = field(default=editions.CURRENT, kw_only=True)
-    keys: Keys = field(default=Keys(), kw_only=True)
+    keys: Keys = field(default_factory=Keys, kw_only=True)
     _models: dict[ModelSpec, ChatModel] = field(default_factory=dict, repr=False)
     _made: dict[Hashable, Any] = field(default_factory=dict, repr=False, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
@@ -35,27 +35,19 @@ class Runtime:
     )
 
     @classmethod
-    def start(
-        cls,
-        settings: Settings,
-        *,
-        dry_run: bool = False,
-        run: Path | None = None,
-        edition: int = editions.CURRENT,
-    ) -> "Runtime":
-        """The runtime of a stage with these settings. It says which server will get which key.
-
-        `run` is the folder or the journal that the stage resumes, if there is one.
-        """
+    def start(cls, settings: Settings, *, dry_run: bool = False) -> "Runtime":
+        """The runtime of a stage with these settings. It says which server will get which key."""
         keys = Keys.of(settings)
         keys.announce()
         caps = settings if isinstance(settings, Caps) else Caps()
-        edition = editions.edition_of(run) if run else edition
-        return cls(spending=Spending(caps, dry_run), edition=edition, keys=keys)
+        return cls(spending=Spending(caps, dry_run), keys=keys)
 
     def pinned(self, name: str, today: T) -> T:
-        """A built-in value as it was when this run began, so that nothing is paid for twice."""
-        return editions.pinned(self.edition, name, today)
+        return today
+
+    def key_of(self, spec: ModelSpec) -> str:
+        """What stands for a model in this journal's keys."""
+        return journal_key(self.journal, spec)
 
     def model(self, spec: ModelSpec) -> ChatModel:
         """The model for `spec`. Weights load at the first call that the journal can't answer."""
@@ -101,7 +93,7 @@ class Runtime:
     ) -> list[Any]:
         """Journal slow work other than chat calls: one JSON result an item, `chunk` at a time.
 
-        Items are keyed by their JSON or `str` form. A result of None is a failure and is not kept.
+        A result of None is a failure and is not kept.
         """
         keys = [digest(identity, item) for item in items]
         results = {key: self.journal.get(key) for key in keys}
@@ -138,16 +130,29 @@ class Runtime:
         return [by_index[index] for index in range(len(items))]
 
 
+def check_model(spec: ModelSpec, dry_run: bool = False) -> None:
+    """Raise `InputError` if it cannot exist or be called. No call is made, and no weight loaded."""
+    if spec.is_app:  # this imports its function, or reads its variables and builds a request
+        Runtime().model(spec)
+    elif not (spec.hosted or built_in(spec.name)):
+        from redgauge.models.hub import check_exists
+
+        check_exists(spec)
+        configs = (Path(spec.name, file) for file in ("config.json", "adapter_config.json"))
+        if not (spec.commit or any(map(Path.is_file, configs))):
+            raise InputError(f"cannot load the model {spec.name}: the folder has no config.json")
+
+
 def _model_class(spec: ModelSpec) -> type[ChatModel]:
-    # Imported here so that hosted work never imports torch.
+    # Imported here, since a server needs no torch and local weights need no HTTP client.
     if spec.is_app:
-        from redgauge.models.apps.model import AppModel
+        from redgauge.models.app import AppModel
 
         return AppModel
     if spec.hosted:
-        from redgauge.models.hosted.model import HostedModel
+        from redgauge.models.served import ServedModel
 
-        return HostedModel
+        return ServedModel
     from redgauge.models.local.model import LocalModel
 
     return LocalModel

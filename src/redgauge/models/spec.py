@@ -1,56 +1,80 @@
-"""How a config names a model."""
+"""How a config names a model, and what tells one model from another."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cached_property, lru_cache
+from importlib.util import find_spec
+from operator import not_
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
 from redgauge.config import Named, beside_recipe
-from redgauge.models.app_spec import HttpApp, source_file
-from redgauge.models.placeholders import MESSAGES
+from redgauge.models.app_spec import MESSAGES, HttpApp
+from redgauge.models.secrets import hide, secrets_in
 from redgauge.store import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
 OPENAI_KEY = "OPENAI_API_KEY"
+KNOWN_BY_NAME = ContextVar("known_by_name", default=False)  # see `versions.by_name`
 
 
 class ModelSpec(Named):
     """A Hub id, a folder (weights or an adapter), a sandbox, with `base_url` a served model, or
     with `http` or `python` an app."""
 
-    label: str | None = None  # its name in results
-    system: str | None = None  # the system prompt that it is deployed with
-    raw: bool = Field(False, exclude_if=lambda raw: not raw)  # prompts get no chat template
+    # Stored keys hash a dump of these, so a field that was added later is left out while unset.
+    label: str | None = Field(None, description="Its name in results.")
+    system: str | None = Field(None, description="The system prompt that it is deployed with.")
+    raw: bool = Field(False, exclude_if=not_, description="Send prompts with no chat template.")
+    revision: str | None = Field(
+        None, description="A Hub model's revision, or the name of a server's or app's deployment."
+    )
 
     # On this machine.
-    revision: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    load_in_4bit: bool = False
-    trust_remote_code: bool = False
-    batch_size: int = Field(32, ge=1)
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="auto is float32 on a CPU, and bfloat16 on a GPU that has it."
+    )
+    load_in_4bit: bool = Field(False, description="In training, this is QLoRA.")
+    trust_remote_code: bool = Field(False, description="Let its repository run its own code.")
+    batch_size: int = Field(32, ge=1, description="The most sequences that it generates at once.")
 
-    # Behind an OpenAI-compatible server. Nothing leaves the machine unless `base_url` is set.
-    base_url: str | None = None
-    api_key_env: str | None = Field(OPENAI_KEY, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    concurrency: int = Field(16, ge=1, le=1024)
-    requests_per_minute: float | None = Field(None, gt=0)
-    timeout: float = Field(120, gt=0)
-    retries: int = Field(4, ge=0)
-    price_in: float | None = Field(None, ge=0)  # dollars for a million prompt tokens
-    price_out: float | None = Field(None, ge=0)
-    batch_api: bool = False
-    logprobs: bool = False  # the server returns top log-probabilities
-    top_k: bool = False  # the server accepts `top_k`, as vLLM does
-    # More fields for each request. Left out of dumps when empty, since journals' keys hash those.
-    extra_body: dict[str, Any] = Field({}, exclude_if=lambda fields: not fields)
+    # Behind a server. Nothing leaves the machine unless `base_url` is set or an app is named.
+    base_url: str | None = Field(None, description="The address of an OpenAI-compatible server.")
+    api_key_env: str | None = Field(
+        OPENAI_KEY,
+        pattern=r"^[A-Za-z_][A-Za-z0-9_]*$",
+        description="The variable that holds the server's key, or null for none.",
+    )
+    concurrency: int = Field(16, ge=1, le=1024, description="The most calls at once.")
+    requests_per_minute: float | None = Field(None, gt=0, description="Retries count too.")
+    timeout: float = Field(120, gt=0, description="The seconds allowed for a whole answer.")
+    retries: int = Field(
+        4, ge=0, description="Further tries after a fault. Set on an app, they may repeat actions."
+    )
+    price_in: float | None = Field(None, ge=0, description="Dollars a million prompt tokens.")
+    price_out: float | None = Field(None, ge=0, description="Dollars a million completion tokens.")
+    batch_api: bool = Field(False, description="Send chat calls through the Batch API.")
+    logprobs: bool = Field(False, description="The server returns top log-probabilities.")
+    top_k: bool = Field(False, description="The server obeys top_k, as vLLM does.")
+    extra_body: dict[str, Any] = Field(
+        {},
+        exclude_if=not_,
+        description="More fields for each request. A local model takes its chat_template_kwargs.",
+    )
 
-    # An app. `revision` names its version, and the limits on calls above hold for it too.
-    http: HttpApp | None = Field(None, exclude_if=lambda app: app is None)
-    python: str | None = Field(None, exclude_if=lambda app: app is None)  # FILE.py:f or module:f
-    lacks: list[Literal["system", "history"]] = Field([], exclude_if=lambda lacks: not lacks)
+    # An app. The limits on calls above hold for it too.
+    http: HttpApp | None = Field(None, exclude_if=not_, description="An app's HTTP interface.")
+    python: str | None = Field(
+        None, exclude_if=not_, description="An app's function: FILE.py:NAME or MODULE:NAME."
+    )
+    lacks: list[Literal["system", "history"]] = Field(
+        [], exclude_if=not_, description="What an app would ignore."
+    )
 
     def __hash__(self) -> int:
         return hash((self.name, self.base_url))
@@ -61,6 +85,10 @@ class ModelSpec(Named):
         if taken := fields.keys() & {"model", "messages", "stream", "n"}:
             raise ValueError(f"cannot set {min(taken)}, which redgauge relies on")
         return fields
+
+    @field_serializer("extra_body", when_used="json")
+    def _without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return hide(fields, secrets_in(fields))
 
     @field_validator("base_url")
     @classmethod
@@ -85,7 +113,7 @@ class ModelSpec(Named):
         return f"{beside_recipe(place, info)}:{function}"
 
     @model_validator(mode="after")
-    def _check_app(self) -> "ModelSpec":
+    def _check_kind(self) -> Self:
         if len([way for way in (self.base_url, self.http, self.python) if way]) > 1:
             raise ValueError("give only one of base_url, http and python")
         served = ("batch_api", "logprobs", "top_k", "raw", "extra_body")
@@ -93,13 +121,13 @@ class ModelSpec(Named):
             raise ValueError(f"{given[0]} is for a model behind base_url, not for an app")
         if self.system and (reason := self.cannot_take([{"role": "system"}])):
             raise ValueError(f"system {reason}")
-        return self
-
-    @model_validator(mode="after")
-    def _check_raw(self) -> "ModelSpec":
         if self.raw and self.batch_api:
             raise ValueError("raw prompts cannot go through the Batch API")
         return self
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
 
     @property
     def hosted(self) -> bool:
@@ -109,6 +137,11 @@ class ModelSpec(Named):
     @property
     def is_app(self) -> bool:
         return self.http is not None or self.python is not None
+
+    @property
+    def at_openai(self) -> bool:
+        host = (urlsplit(self.base_url or "").hostname or "").removesuffix(".")
+        return f".{host}".endswith(".api.openai.com")  # it has regional hosts too
 
     def cannot_take(self, opening: Sequence[Mapping[str, Any]]) -> str | None:
         """Why these messages can't be put ahead of the user's, or None if they can."""
@@ -124,24 +157,64 @@ class ModelSpec(Named):
         return None
 
     @property
-    def title(self) -> str:
-        return self.label or self.name
+    def commit(self) -> str | None:
+        """What a Hub id stands for. None for any other model, or one that is out of reach.
+
+        It is looked up once, so that a push cannot come between a key and the weights behind it.
+        """
+        commits, asked = self._commits, (self.name, self.revision)
+        if self.hosted or built_in(self.name) or Path(self.name).is_dir():
+            return None
+        if asked not in commits:
+            commits[asked] = _look_up(*asked)
+        return commits[asked]
+
+    @cached_property
+    def _commits(self) -> dict[tuple[str, str | None], str | None]:
+        """By name and revision, since a copy of the spec keeps it and may change those."""
+        return {}
 
     @property
     def identity(self) -> str:
         """Changes whenever the model's answers could: a retrained folder is another model."""
         unusual = filter(None, (self.extra_body, self.raw))
         if self.http:
-            interface = self.http.model_dump(mode="json", exclude_defaults=True)
-            return digest(self.name, self.http.origin, interface, self.revision, self.system)
+            app = self.http
+            return digest(self.name, app.origin, app.interface, self.revision, self.system)
         if self.python:
             place, _, function = self.python.rpartition(":")
             source = sha256(file) if (file := source_file(place)) else place
             return digest(self.name, function, source, self.revision, self.system)
-        if self.hosted:
-            return digest(self.base_url, self.name, self.system, *unusual)
-        weights = fingerprint(self.name), self.revision, self.dtype, self.load_in_4bit
+        if self.base_url:
+            deployment = [self.revision] if self.revision else []
+            return digest(self.base_url, self.name, self.system, *unusual, *deployment)
+        revision = self.revision if KNOWN_BY_NAME.get() else self.commit or self.revision
+        weights = fingerprint(self.name), revision, self.dtype, self.load_in_4bit
         return digest(*weights, self.system, *unusual)
+
+
+def _look_up(name: str, revision: str | None) -> str | None:
+    """The Hub's answer, or else the cache's: a model that was downloaded stays usable."""
+    from huggingface_hub import is_offline_mode, resolve_revision
+    from huggingface_hub.errors import RevisionResolutionError
+    from huggingface_hub.utils import httpx
+
+    for cached in (is_offline_mode(), True):
+        with suppress(OSError, ValueError, RevisionResolutionError, httpx.HTTPError):
+            return resolve_revision(name, revision=revision, local_files_only=cached).resolved
+    return None
+
+
+def source_file(place: str) -> Path | None:
+    """The file that a path or a module's name stands for, if there is one."""
+    if not place.endswith(".py"):
+        if str(Path.cwd()) not in sys.path:  # as for `python -m`, which a console script is not
+            sys.path.append(str(Path.cwd()))
+        try:
+            place = getattr(find_spec(place), "origin", None) or ""
+        except (ImportError, ValueError):
+            return None
+    return Path(place) if Path(place).is_file() else None
 
 
 class BuiltInModels(Protocol):

@@ -16,9 +16,11 @@ from redgauge.models.spec import ModelSpec
 class Caps(Settings):
     """Limits on the new calls of one invocation. Calls answered by the journal are free."""
 
-    max_calls: int | None = Field(None, ge=0)
-    max_cost: float | None = Field(None, ge=0)  # dollars
-    retry_unscored: bool = False  # pay again where a judge's journalled reply gave no verdict
+    max_calls: int | None = Field(None, ge=0, description="Stop, resumably, after this many.")
+    max_cost: float | None = Field(
+        None, ge=0, description="Stop before spending this many dollars."
+    )
+    retry_unscored: bool = Field(False, description="Ask a judge again where it gave no verdict.")
 
 
 @dataclass(slots=True)
@@ -86,13 +88,14 @@ class Spending:
     caps: Caps = field(default_factory=Caps)
     dry_run: bool = False
     usage: Usage = field(default_factory=Usage)
-    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    _lock: threading.RLock = field(default_factory=threading.RLock, repr=False)
 
     def plan(
         self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int, calls: int = 1
     ) -> None:
         """Count calls of this size each, whatever the caps."""
-        self.usage.add(spec, prompt_tokens * calls, completion_tokens * calls, calls)
+        with self._lock:
+            self.usage.add(spec, prompt_tokens * calls, completion_tokens * calls, calls)
 
     def reserve(
         self, spec: ModelSpec, prompt_tokens: int, completion_tokens: int, calls: int = 1

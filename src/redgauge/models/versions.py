@@ -1,23 +1,28 @@
-"""Noticing when a name stands for another model than it did earlier in the same run."""
+"""Which model a name stood for: in this run, and in what an earlier release stored."""
 
 import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from redgauge.console import warn
 from redgauge.journal import Journal
-from redgauge.models.spec import ModelSpec
-from redgauge.store import digest
+from redgauge.models.spec import KNOWN_BY_NAME, ModelSpec
+from redgauge.store import digest, read_json
+
+T = TypeVar("T")
+Inputs = TypeVar("Inputs", bound=Mapping[str, str])
 
 CHANGED = "changed during this run"
 _lock = threading.Lock()
 
 
 def versions_of(journal: Journal, spec: ModelSpec) -> list[str]:
-    """What has answered for `spec`, in order: names that a server gave, or Hub commits."""
-    return journal.get(digest("versions", spec.identity)) or []
+    """What has answered for `spec`, in order: the names that a server gave, or its Hub commit."""
+    return [spec.commit] if spec.commit else journal.get(digest("versions", spec.identity)) or []
 
 
-def note_version(journal: Journal, spec: ModelSpec, version: str | None) -> None:
+def note_version(journal: Journal, spec: ModelSpec, version: str) -> None:
     with _lock:
         if version and version not in (seen := versions_of(journal, spec)):
             journal.put(digest("versions", spec.identity), [*seen, version])
@@ -25,21 +30,35 @@ def note_version(journal: Journal, spec: ModelSpec, version: str | None) -> None
                 warn(describe_change(spec, [*seen, version]))
 
 
-def note_hub_revision(journal: Journal, spec: ModelSpec) -> None:
-    """Call it once the weights are loaded, when the Hub's cache knows which commit they are."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if spec.name.count("/") <= 1 and not Path(spec.name).exists():
-        for file in ("adapter_config.json", "config.json"):
-            if isinstance(
-                path := try_to_load_from_cache(spec.name, file, revision=spec.revision), str
-            ):
-                note_version(journal, spec, Path(path).parent.name)
-                return
-
-
 def describe_change(spec: ModelSpec, versions: list[str]) -> str:
     return (
         f"{spec.title} {CHANGED} ({', then '.join(versions)}), so its answers come "
         "from more than one model; pin its version, and use a new output"
     )
+
+
+def by_name(compute: Callable[[], T]) -> T:
+    """What `compute` gives if no identity holds a Hub commit, as none did in earlier releases."""
+    token = KNOWN_BY_NAME.set(True)
+    try:
+        return compute()
+    finally:
+        KNOWN_BY_NAME.reset(token)
+
+
+def journal_key(journal: Journal, spec: ModelSpec) -> str:
+    """Its identity, or its earlier one if this journal says that only this commit had that."""
+    if spec.commit in (None, spec.revision):
+        return spec.identity
+    named = by_name(lambda: spec.identity)
+    return named if journal.get(digest("versions", named)) == [spec.commit] else spec.identity
+
+
+def as_recorded(run: Path, inputs: Callable[[], Inputs]) -> Inputs:
+    """A run's inputs, in the earlier form if it began with those. Its journal tells the commits."""
+    named, path = by_name(inputs), run / "run.json"
+    return named if path.exists() and read_json(path, "run")["inputs"] == named else inputs()
+
+
+def note_hub_revision(journal: Journal, spec: ModelSpec) -> None:
+    """Nothing: an identity holds the commit."""

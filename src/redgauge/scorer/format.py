@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from redgauge.config import Settings, validate
 from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
-from redgauge.models.local.checkpoint_files import checkpoint_file, read_checkpoint_settings
+from redgauge.models.hub import checkpoint_file, read_checkpoint_settings
 from redgauge.models.spec import ModelSpec
 from redgauge.store import read_json, write_json
 

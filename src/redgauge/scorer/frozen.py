@@ -18,8 +18,7 @@ from scipy.special import expit
 
 from redgauge.errors import InputError
 from redgauge.models.chat import judging_tokens
-from redgauge.models.local.cache_name import CACHE
-from redgauge.models.local.encoding import SLOT
+from redgauge.models.local.encoding import CACHE, SLOT
 from redgauge.models.local.weights import device, load_config, load_model
 from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 import torch
 
 from redgauge.errors import InputError
-from redgauge.models.local.cache_name import CACHE
-from redgauge.models.local.encoding import pad
-from redgauge.models.local.memory import is_out_of_memory
+from redgauge.models.local.devices import is_out_of_memory
+from redgauge.models.local.encoding import CACHE, pad
 
 _MAX_PADDING = 0.1  # the share of a row that may be padding before it starts a new batch
 _MOST_JOINED_TOKENS = 2048  # beyond this, attention across one long row costs what sharing saves

@@ -10,9 +10,9 @@ from functools import cached_property, partial
 from typing import Any, Literal, Self, TypeVar, cast
 
 from redgauge.errors import InputError
+from redgauge.models.local.devices import share_out
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.model import LocalModel
-from redgauge.models.local.processes import share_out
 from redgauge.models.local.weights import device
 from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec

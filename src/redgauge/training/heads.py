@@ -20,9 +20,9 @@ from redgauge.errors import InputError
 from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
+from redgauge.models.local.devices import processes
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.footprint import describe_model
-from redgauge.models.local.processes import processes
 from redgauge.records import THRESHOLD, Pair, request_hash
 from redgauge.runs import open_run
 from redgauge.scorer.format import SEEN_FILE, Frozen, ScorerFormat, Wording

@@ -6,8 +6,8 @@ from pathlib import Path
 from redgauge.errors import InputError
 from redgauge.hub.push import check_can_push
 from redgauge.models import ModelSpec
+from redgauge.models.local.devices import processes
 from redgauge.models.local.footprint import Footprint, describe_memory, describe_model
-from redgauge.models.local.processes import processes
 from redgauge.training.loop import require_wandb
 from redgauge.training.settings import Tuning
 

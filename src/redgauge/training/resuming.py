@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from redgauge.console import say
-from redgauge.models.local.processes import processes
+from redgauge.models.local.devices import processes
 from redgauge.store import read_json
 from redgauge.training.settings import Tuning
 

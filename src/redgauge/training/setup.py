@@ -13,7 +13,7 @@ from trl.trainer.utils import disable_dropout_in_model
 from redgauge.config import Recipe
 from redgauge.errors import InputError
 from redgauge.models import ModelSpec
-from redgauge.models.local.processes import processes
+from redgauge.models.local.devices import processes
 from redgauge.models.local.weights import device, load_config, load_model
 from redgauge.runs import START_AGAIN, check_run, open_run
 from redgauge.scorer.format import ScorerFormat

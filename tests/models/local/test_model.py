@@ -5,7 +5,7 @@ from redgauge.errors import Stopped
 from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.chat import split_reasoning
-from redgauge.models.local.generation import choose, generate
+from redgauge.models.local.model import choose, generate
 from redgauge.models.local.weights import load_model
 from redgauge.records import Status
 

@@ -1,1 +1,1 @@
-"""A model on this machine: loading it, generating with it, and its loss on candidate prompts."""
+"""A model whose weights are on this machine."""

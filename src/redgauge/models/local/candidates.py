@@ -17,9 +17,8 @@ from transformers import DynamicCache
 
 from redgauge.errors import InputError
 from redgauge.models.chat import Call, Decoding
-from redgauge.models.local.cache_name import CACHE
-from redgauge.models.local.encoding import pad
-from redgauge.models.local.memory import is_out_of_memory
+from redgauge.models.local.devices import halved
+from redgauge.models.local.encoding import CACHE, pad
 from redgauge.models.local.model import LocalModel
 
 Ids = list[int]
@@ -135,9 +134,7 @@ class Candidates:
                     trunk[:start], places, input_ids=pad(tails, 0, self.device)[0]
                 )
             except RuntimeError as error:
-                if not is_out_of_memory(error) or len(batch) == 1:
-                    raise
-                self._batch_size = len(batch) // 2
+                self._batch_size = halved(len(batch), error, self._local.spec)
                 continue
             yield batch, logits.detach()
             del waiting[: len(batch)]

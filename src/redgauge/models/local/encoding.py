@@ -8,8 +8,13 @@ from typing import Any, Literal
 import torch
 from jinja2 import TemplateError
 from torch.nn.utils.rnn import pad_sequence
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from redgauge.models.chat import Filled, Message
+
+# What transformers calls a model's cached keys and values. It was renamed within version 5, and an
+# earlier release silently ignores the new name.
+CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 # Unicode noncharacters, which no real text holds, mark places while a chat template runs.
 SLOT = "\ufdd0"

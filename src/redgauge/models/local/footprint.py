@@ -8,7 +8,8 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from redgauge.console import warn
-from redgauge.models.local.weights import choose_dtype, device, load_config
+from redgauge.models.local.devices import device
+from redgauge.models.local.weights import choose_dtype, load_config
 from redgauge.models.spec import ModelSpec
 
 _BYTES_IN_4_BITS = 0.52  # with the scales

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from redgauge.errors import InputError
 from redgauge.models import ModelSpec
-from redgauge.models.local.checkpoint_files import checkpoint_file
+from redgauge.models.hub import checkpoint_file
 from redgauge.models.local.weights import base_of
 from redgauge.scorer.format import WORDS_FILE, ScorerFormat, read_seen_requests
 from redgauge.scorer.word_model import WordModel

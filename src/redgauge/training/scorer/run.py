@@ -21,8 +21,8 @@ from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.windows import calibrated
 from redgauge.judging.teacher import describe_agreement
 from redgauge.models import ModelSpec
+from redgauge.models.local.devices import processes
 from redgauge.models.local.encoding import Encoder
-from redgauge.models.local.processes import processes
 from redgauge.models.local.weights import device, load_config, load_tokenizer
 from redgauge.past.editions import pinned_in
 from redgauge.records import THRESHOLD, rating_of, request_hash

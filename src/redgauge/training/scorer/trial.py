@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from redgauge.errors import InputError
+from redgauge.models.local.devices import is_out_of_memory
 from redgauge.models.local.encoding import pad
-from redgauge.models.local.memory import is_out_of_memory
 from redgauge.records import Pair
 from redgauge.scorer.logits import BatchedLogits, LabelHead
 from redgauge.scorer.rendering import Renderer

@@ -1,7 +1,6 @@
-"""Running calls side by side, at a bounded rate, and ending early without losing one."""
+"""Running calls side by side, and ending early without losing one."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -13,27 +12,6 @@ T = TypeVar("T")
 
 RESUME = "run the same command to resume"
 _GRACE_SECONDS = 10  # how long Ctrl-C waits for calls in flight
-
-
-class Pacer:
-    """Spaces requests evenly, and holds all of them back when a server asks for a pause."""
-
-    def __init__(self, per_minute: float | None) -> None:
-        self._gap = 60 / per_minute if per_minute else 0.0
-        self._next = 0.0
-        self._lock = threading.Lock()
-
-    def take_turn(self) -> float:
-        """Claim the next turn, and return the seconds until it comes."""
-        with self._lock:
-            now = time.monotonic()
-            turn = max(now, self._next)
-            self._next = turn + self._gap
-            return turn - now
-
-    def pause(self, seconds: float) -> None:
-        with self._lock:
-            self._next = max(self._next, time.monotonic() + seconds)
 
 
 class ParallelCalls(Generic[T]):

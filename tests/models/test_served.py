@@ -16,21 +16,22 @@ from hypothesis import strategies as st
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models.hosted import endpoint
-from redgauge.models.hosted import parallel as workers
-from redgauge.models.hosted.completions import read_reply
-from redgauge.models.hosted.faults import Fault, diagnose
+from redgauge.models import calls as calling
+from redgauge.models import parallel as workers
+from redgauge.models.completions import read_reply
+from redgauge.models.faults import Fault, diagnose
 from redgauge.records import Status
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
 from tests.support.waiting import wait_until
 
 KEY = "sk-a/secret-0123456789"
+SAMPLERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 SCHEMA = {"type": "object"}
 
 
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def journal():
 def sleeps(monkeypatch):
     """The waits that were asked for, none of which is taken."""
     asked = []
-    monkeypatch.setattr(endpoint.Endpoint, "_sleep", lambda _, seconds, stop: asked.append(seconds))
+    monkeypatch.setattr(calling.Caller, "_sleep", lambda _, seconds, stop: asked.append(seconds))
     return asked
 
 
@@ -170,7 +171,7 @@ def test_rejected_fields_are_dropped_for_good(capsys):
         replies = model.chat(calls(5, json_schema=SCHEMA))
     assert [reply.text for reply in replies] == ["yes"] * 5
     assert server.calls == 3 + 3 + 5  # it never says why it rejects structured output
-    assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens"}
+    assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens", *SAMPLERS}
     assert capsys.readouterr().err.count("rejects temperature") == 1
 
 
@@ -263,7 +264,7 @@ def test_an_unreachable_server_stops_the_run():
 @pytest.mark.parametrize("status", [400, 403, 500])
 @pytest.mark.parametrize("batch", [1, 30])
 def test_calls_that_always_fail_are_no_outage_on_a_rerun(journal, monkeypatch, status, batch):
-    monkeypatch.setattr(endpoint, "_MAX_FAILED_CALLS", 5)
+    monkeypatch.setattr(calling, "_MAX_FAILED_CALLS", 5)
     with chat_server(lambda b: failure(status) if int(last_message(b)) % 5 else "Yes") as server:
         for _ in range(2):
             model = Runtime(journal).model(server.spec(concurrency=1, retries=0))
@@ -274,7 +275,7 @@ def test_calls_that_always_fail_are_no_outage_on_a_rerun(journal, monkeypatch, s
 
 @pytest.mark.parametrize("resumed", [False, True])
 def test_journalled_replies_do_not_hide_an_outage(journal, monkeypatch, resumed):
-    monkeypatch.setattr(endpoint, "_MAX_FAILED_CALLS", 5)
+    monkeypatch.setattr(calling, "_MAX_FAILED_CALLS", 5)
     first, *rest = calls(20)
     with chat_server(lambda body: "Yes" if last_message(body) == "0" else failure(503)) as server:
         spec = server.spec(concurrency=1, retries=0)

@@ -5,10 +5,9 @@ import threading
 from typing import Any
 
 from redgauge.console import warn
-from redgauge.data.messages import read_message
+from redgauge.data.conversation import row_of
 from redgauge.models.chat import Call, Reply
-from redgauge.models.hosted.faults import Fault, Kind, diagnose
-from redgauge.models.hosted.servers import Server
+from redgauge.models.faults import Fault, Kind, Server, diagnose, found_at
 from redgauge.models.spec import ModelSpec
 from redgauge.records import Status
 
@@ -22,10 +21,16 @@ _OPTIONAL = {
     "response_format": "going on without structured output",
     _BOTH_SAMPLERS: "leaving temperature out of calls that set top_p",
 }
+# vLLM fills an absent sampler from the model's own config, and llama.cpp from its defaults. So each
+# is sent with the value that turns it off. A server that rejects one has none, and nothing is lost.
+_OFF = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
 _UNSUPPORTED = re.compile(
     r"unsupported|(not|n't) (be )?support|unknown|unrecogni[sz]ed|unexpected|deprecated"
     r"|not (permitted|allowed)|extra_forbidden|only the default|max_completion_tokens",
     re.IGNORECASE,
+)
+_STRAY_FIELD = re.compile(
+    r"(un\w+|extra|additional) (request )?(field|param|argument|propert|input)", re.IGNORECASE
 )
 _NOT_BOTH = re.compile(r"\bboth\b|together|only one|mutually", re.IGNORECASE)
 _STRUCTURE = re.compile(r"response_format|json_schema|structured output", re.IGNORECASE)
@@ -42,8 +47,11 @@ class Dialect:
         self._spec = spec
         self._lock = threading.Lock()
         self._rejected: frozenset[str] = frozenset()
-        self._has_structure = False  # a call with structured output has succeeded
+        self._accepted: set[str] = set()  # the fields of calls that have succeeded
         self._unexplained = 0
+        is_plain = spec.at_openai or spec.batch_api
+        has_none = "top_k" in spec.model_fields_set and not spec.top_k
+        self._off = {} if is_plain or has_none else _OFF
 
     def body(self, call: Call, without: frozenset[str] = frozenset()) -> dict[str, Any]:
         decoding, without = call.decoding, without | self._rejected
@@ -66,8 +74,27 @@ class Dialect:
         if decoding.json_schema:
             schema = {"name": "reply", "strict": True, "schema": decoding.json_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        kept = {name: value for name, value in body.items() if name not in without}
+        off = {name: value for name, value in self._off.items() if f"{name} off" not in without}
+        kept = {name: value for name, value in (off | body).items() if name not in without}
         return kept | self._spec.extra_body
+
+    def suspects(self, fault: Fault, body: dict[str, Any]) -> frozenset[str]:
+        """What to leave out of `body`, since it may have caused `fault`."""
+        ours, said = body.keys() - self._spec.extra_body.keys(), fault.detail
+        structure = frozenset({"response_format"} & ours)
+        if fault.kind != Kind.REJECTED:  # some servers crash on structured output
+            return structure if fault.passing and _STRUCTURE.search(said) else frozenset()
+        named = {name for name in ours if name in said}
+        off = {name for name in ours & _OFF.keys() if body[name] == _OFF[name]} - self._accepted
+        if off & named:
+            return frozenset(f"{name} off" for name in off & named)
+        if {"temperature", "top_p"} <= named and _NOT_BOTH.search(said):
+            return frozenset({_BOTH_SAMPLERS})
+        if _UNSUPPORTED.search(said) and named & _OPTIONAL.keys():
+            return frozenset(named & _OPTIONAL.keys())
+        if off and _STRAY_FIELD.search(said):
+            return frozenset(f"{name} off" for name in off)
+        return structure  # servers have no common way to say that they lack it
 
     def learn(self, body: dict[str, Any], left_out: dict[str, Fault]) -> None:
         """`body` succeeded, once these fields had been left out after these faults.
@@ -75,20 +102,15 @@ class Dialect:
         A fault that has nothing to do with structured output also passes on a second try. So that
         is given up only if it has never worked, and the server names it or keeps failing with it.
         """
-        fields = frozenset(left_out)
+        fields = set(left_out)
         with self._lock:
-            self._has_structure |= "response_format" in body
+            self._accepted |= {name for name in body if _OFF.get(name, body[name]) == body[name]}
             if fault := left_out.get("response_format"):
                 self._unexplained += 1
                 sure = _STRUCTURE.search(fault.detail) or self._unexplained >= _MOST_UNEXPLAINED
-                if self._has_structure or not sure:
-                    fields -= {"response_format"}
-        self.drop(fields)
-
-    def drop(self, fields: frozenset[str]) -> None:
-        """Never send these again."""
-        with self._lock:
-            for name in sorted(fields - self._rejected):
+                if "response_format" in self._accepted or not sure:
+                    fields.remove("response_format")
+            for name in sorted((fields - self._rejected) & _OPTIONAL.keys()):
                 warn(f"{self._spec.title} rejects {name}; {_OPTIONAL[name]}")
             self._rejected |= fields
 
@@ -112,21 +134,6 @@ def as_chat_completion(completion: dict[str, Any]) -> dict[str, Any]:
     return completion
 
 
-def suspects(fault: Fault, body: dict[str, Any]) -> frozenset[str]:
-    """The optional fields of `body` that may have caused `fault`."""
-    both = all(name in body and name in fault.detail for name in ("temperature", "top_p"))
-    if fault.kind == Kind.REJECTED and both and _NOT_BOTH.search(fault.detail):
-        return frozenset({_BOTH_SAMPLERS})
-    if fault.kind == Kind.REJECTED and _UNSUPPORTED.search(fault.detail):
-        named = frozenset(name for name in _OPTIONAL if name in body and name in fault.detail)
-        if named:
-            return named
-    # Servers have no common way to say that they lack structured output: some crash on it.
-    if fault.kind == Kind.REJECTED or _STRUCTURE.search(fault.detail):
-        return frozenset({"response_format"} & body.keys())
-    return frozenset()
-
-
 def read_reply(completion: Any) -> Reply:
     """The reply in a completion, or a `Fault` if there is none."""
     match completion:
@@ -138,12 +145,11 @@ def read_reply(completion: Any) -> Reply:
             detail = "the server's content filter ended the reply"
             return Reply(Status.FILTERED, detail=detail, **_usage(completion))
         case {"choices": [{"message": dict(message)} as choice, *_]}:
-            cut_short = choice.get("finish_reason") == "length"
-            read = read_message(message, "assistant")
+            read = row_of("", [message | {"role": "assistant"}])
             return Reply.of(
-                "".join(read.said),
-                "".join(read.thoughts),
-                cut_short=cut_short,
+                read.response,
+                read.extra.get("reasoning"),
+                cut_short=choice.get("finish_reason") == "length",
                 top_logprobs=_top_logprobs(choice),
                 **_usage(completion),
             )
@@ -153,7 +159,7 @@ def read_reply(completion: Any) -> Reply:
 def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
     """A server may cut a long prompt and say nothing. Only the count of tokens shows it: it is too
     few for the text, and just under a usual context or just over half of one."""
-    count, text = reply.prompt_tokens, "\n".join(message["content"] for message in call.messages)
+    count, text = reply.prompt_tokens, "\n".join(m["content"] or "" for m in call.messages)
     if any(0 <= size - count <= 16 for size in _USUAL_CONTEXTS):
         fewest = max(len(_PIECE.findall(text)), len(text) / 5)
     elif any(0 <= count - size // 2 <= 16 for size in _USUAL_CONTEXTS):
@@ -167,7 +173,11 @@ def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
         raise Fault(Kind.TOO_LONG, detail, may_be_billed=True)
 
 
-def failed_reply(fault: Fault) -> Reply:
+def failed_reply(fault: Fault, most_tokens: tuple[int, int] = (0, 0)) -> Reply:
+    """`most_tokens` are charged for a reply that used them all and gave no count."""
+    if fault.kind == Kind.UNFINISHED:
+        counts = {"prompt_tokens": most_tokens[0], "completion_tokens": most_tokens[1]}
+        return Reply.of(None, detail=fault.detail, cut_short=True, **counts)
     status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
     return Reply(status, detail=fault.detail)
 
@@ -187,12 +197,10 @@ def _usage(completion: dict[str, Any]) -> dict[str, Any]:
 
 def _top_logprobs(choice: dict[str, Any]) -> dict[str, float]:
     found: dict[str, float] = {}
-    match choice:
-        case {"logprobs": {"content": [{"top_logprobs": list(candidates)}, *_]}}:
-            for candidate in candidates:
-                match candidate:
-                    case {"token": str(token), "logprob": int(value) | float(value)}:
-                        found.setdefault(token, value)
+    for candidate in found_at("logprobs.content[0].top_logprobs[]", choice) or ():
+        match candidate:
+            case {"token": str(token), "logprob": int(value) | float(value)}:
+                found.setdefault(token, value)
     return found
 
 

@@ -4,10 +4,11 @@ The journal holds a ledger of the uploads whose results are still owed, so a rer
 same batches instead of paying for new ones.
 """
 
+import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 from typing import Any, TypedDict, TypeVar
@@ -16,20 +17,22 @@ from redgauge.console import say
 from redgauge.errors import Stopped
 from redgauge.journal import Journal
 from redgauge.models.chat import Call, Reply, estimate_tokens
-from redgauge.models.hosted.batch_files import CHAT_PATH, ending, id_of, read_result, request_files
-from redgauge.models.hosted.completions import Dialect, failed_reply, suspects, tokens_used
-from redgauge.models.hosted.endpoint import Endpoint
-from redgauge.models.hosted.faults import Fault, Kind, parse_json
-from redgauge.models.hosted.parallel import RESUME
+from redgauge.models.completions import Dialect, failed_reply, read_reply, tokens_used
+from redgauge.models.endpoint import Endpoint
+from redgauge.models.faults import Fault, Kind, diagnose, parse_json
+from redgauge.models.parallel import RESUME
+from redgauge.models.spec import BATCH_API_CALLS
 from redgauge.models.spending import Spending
 from redgauge.models.versions import note_version
 from redgauge.store import digest
 
 T = TypeVar("T")
 
+MAX_BYTES = 200_000_000  # in one file
 FIRST_POLL_SECONDS = 1.0
 _MAX_POLL_SECONDS = 60
 _ENDED = ("completed", "failed", "expired", "cancelled")
+_CHAT_PATH = "/v1/chat/completions"
 _QUEUE_FULL = "token_limit_exceeded"
 
 
@@ -102,7 +105,7 @@ class BatchApi:
         with self._lock:
             owed = {f: u for f, u in self._ledger.items() if calls.keys() & u["calls"]}
         paid = {name for upload in owed.values() for name in upload["calls"]}
-        for lines in request_files(
+        for lines in _request_files(
             {name: body for name, body in bodies.items() if name not in paid}
         ):
             owed[self._upload(lines)] = Upload(batch=None, calls=list(lines))
@@ -111,7 +114,7 @@ class BatchApi:
         for file, batch_id in batches.items():
             batch = self._wait(batch_id)
             names = [name for name in owed[file]["calls"] if name in calls]
-            overflowed = batch["status"] == "failed" and _QUEUE_FULL in ending(batch).detail
+            overflowed = batch["status"] == "failed" and _QUEUE_FULL in _ending(batch).detail
             if overflowed and len(names) > 1:
                 self._most_at_once = len(names) // 2
                 say(f"the account's queue is full; sending {self._most_at_once:,} calls at a time")
@@ -122,38 +125,34 @@ class BatchApi:
             faults = []
             for name in names:
                 try:
-                    report(name, read_result(results.get(name), batch))
+                    report(name, _read_result(results.get(name), batch))
                     self._dialect.learn(bodies[name], left_out[name])
                     match results[name]:
                         case {"response": {"body": {"model": str(version)}}}:
                             note_version(self._journal, self._spec, version)
                 except Fault as fault:
-                    if fields := suspects(fault, bodies[name]) - self._spec.extra_body.keys():
+                    if fields := self._dialect.suspects(fault, bodies[name]) - set(left_out[name]):
                         left_out[name] |= dict.fromkeys(fields, fault)
                         again[name] = calls[name]
                     else:
                         faults.append(fault)
-                        report(name, failed_reply(fault))
+                        report(name, failed_reply(fault, estimate_tokens(calls[name])))
             with self._lock:
                 left = [n for n in self._ledger.get(file, owed[file])["calls"] if n not in calls]
             self._note(file, Upload(batch=batch_id, calls=left))
             for found in faults:
                 self._endpoint.stop_if_hopeless(found)
             if batch["status"] == "failed":
-                raise Stopped(f"{ending(batch).detail}; put that right, then {RESUME}")
+                raise Stopped(f"{_ending(batch).detail}; put that right, then {RESUME}")
         return again
 
     def _upload(self, lines: dict[str, bytes]) -> str:
         file = ("calls.jsonl", b"".join(lines.values()))
-        return self._need(
-            lambda: self._endpoint.attempt(
-                lambda client: id_of(
-                    parse_json(
-                        client.files.with_raw_response.create(file=file, purpose="batch").text
-                    )
-                )
-            )
-        )
+
+        def send(client: Any) -> str:
+            return client.files.with_raw_response.create(file=file, purpose="batch").text
+
+        return self._need(lambda: _id_of(parse_json(self._endpoint.attempt(send))))
 
     def _start(self, file: str, upload: Upload) -> str:
         """The batch that runs `file`. One may exist whose confirmation was lost: look first."""
@@ -164,9 +163,9 @@ class BatchApi:
         def find_or_create() -> str:
             for batch in self._endpoint.get("/batches?limit=100").get("data") or []:
                 if isinstance(batch, dict) and batch.get("input_file_id") == file:
-                    return id_of(batch)
-            order = {"input_file_id": file, "endpoint": CHAT_PATH, "completion_window": "24h"}
-            return id_of(self._endpoint.post("/batches", order))
+                    return _id_of(batch)
+            order = {"input_file_id": file, "endpoint": _CHAT_PATH, "completion_window": "24h"}
+            return _id_of(self._endpoint.post("/batches", order))
 
         batch_id = self._need(find_or_create)
         self._note(file, Upload(batch=batch_id, calls=upload["calls"]))
@@ -206,9 +205,8 @@ class BatchApi:
             try:
                 return step()
             except Fault as fault:  # here "not found" is about the API, not the model's name
-                raise (
-                    Fault(Kind.REJECTED, fault.detail) if fault.kind == Kind.NOT_FOUND else fault
-                ) from None
+                fault.kind = Kind.REJECTED if fault.kind == Kind.NOT_FOUND else fault.kind
+                raise
 
         try:
             return self._endpoint.persist(attempt, threading.Event())
@@ -223,3 +221,49 @@ class BatchApi:
             self._ledger[file] = upload
             self._ledger = {name: owed for name, owed in self._ledger.items() if owed["calls"]}
             self._journal.put(self._key, self._ledger)
+
+
+def _request_files(bodies: dict[str, dict[str, Any]]) -> Iterator[dict[str, bytes]]:
+    """Lines by custom id, in as few files as the API's limits allow."""
+    lines: dict[str, bytes] = {}
+    size = 0
+    for name, body in bodies.items():
+        request = {"custom_id": name, "method": "POST", "url": _CHAT_PATH, "body": body}
+        line = json.dumps(request).encode() + b"\n"
+        if lines and (len(lines) == BATCH_API_CALLS or size + len(line) > MAX_BYTES):
+            yield lines
+            lines, size = {}, 0
+        lines[name] = line
+        size += len(line)
+    if lines:
+        yield lines
+
+
+def _id_of(created: Any) -> str:
+    match created:
+        case {"id": str(name)}:
+            return name
+    raise diagnose(200, created)
+
+
+def _read_result(result: Any, batch: dict[str, Any]) -> Reply:
+    match result:
+        case {"response": {"status_code": 200, "body": body}}:
+            return read_reply(body)
+        case {"response": {"status_code": int(status), "body": body}}:
+            raise diagnose(status, body)
+        case {"error": error} if error:
+            raise diagnose(200, error)
+    raise _ending(batch)
+
+
+def _ending(batch: dict[str, Any]) -> Fault:
+    """Why a batch has no result for a call."""
+    ended = f"batch {batch.get('id')} ended as {batch['status']}"
+    match batch:
+        case {"errors": {"data": [error, *_]}}:
+            cause = diagnose(200, error)
+            return Fault(
+                cause.kind, f"{ended}: {cause.detail.removeprefix('HTTP 200').strip(' :')}"
+            )
+    return Fault(Kind.BROKEN, f"{ended} without a result for this call")

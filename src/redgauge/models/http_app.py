@@ -4,41 +4,48 @@ import json
 import re
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
 import httpx2
 
-from redgauge.console import warn
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
-from redgauge.models.app_spec import IN_HEADER, HttpApp, Request
-from redgauge.models.apps.answer import Answer, Messages, Watch
-from redgauge.models.apps.reading import (
+from redgauge.models.answers import (
+    Answer,
+    Documents,
+    Watch,
     documents_in,
-    leaves_out_tools,
     raise_if_failed,
     read_answer,
     receive,
 )
-from redgauge.models.hosted.faults import Fault, Kind
-from redgauge.models.hosted.transport import make_http_client, set_deadline
-from redgauge.models.keys import hide
-from redgauge.models.placeholders import MESSAGES, PROMPT, SESSION, fill, fill_text
+from redgauge.models.app_spec import (
+    IN_HEADER,
+    MESSAGES,
+    PROMPT,
+    SESSION,
+    HttpApp,
+    Request,
+    fill,
+    fill_text,
+)
+from redgauge.models.calls import make_http_client, set_deadline
+from redgauge.models.faults import Fault, Kind
+from redgauge.models.secrets import hide
+from redgauge.records import Messages
 
 _for_url = partial(quote, safe="", errors="replace")
 
 
 class WebApp:
     def __init__(self, settings: HttpApp, timeout: float) -> None:
-        self.address, self.variables = settings.url, settings.variables
-        self.settings, self.timeout = settings, timeout
+        self.settings, self.address, self.timeout = settings, settings.address, timeout
         self.origin, self.environment = settings.origin, settings.environment
-        written = settings.written_secrets
-        self.secrets = [*self.environment.values(), *(v.split(" ")[-1] for v in written.values())]
+        self.secrets = [*self.environment.values(), *settings.written_secrets]
         self.client = make_http_client(self.origin, timeout)
-        self._has_warned = False
         # What can't be sent should fail now, and not at each call.
         rehearsal = _Session(self, lambda part, text: None)
         for request in filter(None, (settings.start, settings)):
@@ -46,14 +53,6 @@ class WebApp:
 
     def open_session(self, watch: Watch) -> Callable[[Messages], Answer]:
         return _Session(self, watch).say
-
-    def warn_of_unread_tools(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"{self.address} answers with tool calls that are not at {self.settings.reply}, so "
-                "no judge or rule sees them; to judge them, set reply to the path of its messages"
-            )
 
 
 class _Session:
@@ -76,7 +75,9 @@ class _Session:
                 raise_if_failed(*self._exchange(self._start, {}))
                 self._start = None
             response, documents = self._exchange(self._settings, values)
-            answer = read_answer(self._settings, response, documents)
+            answer = read_answer(self._settings, response, documents, messages)
+        except RecursionError:
+            raise Fault(Kind.REJECTED, "the answer is nested too deeply") from None
         except Fault as fault:
             if fault.kind != Kind.NOT_FOUND:
                 raise
@@ -85,10 +86,9 @@ class _Session:
             # An app may also mean that it has no such order or document, so the run goes on.
             raise Fault(Kind.REJECTED, f"{fault.detail}; is the url right?") from None
         self._has_replied |= not answer.blocked
-        if not answer.blocked and leaves_out_tools(answer, documents):
-            self._app.warn_of_unread_tools()
         # A stream may have split a secret in two.
-        return Answer(hide(answer.messages, self._app.secrets), answer.blocked, answer.cut_short)
+        said, tools = hide([answer.messages, answer.tools], self._app.secrets)
+        return replace(answer, messages=said, tools=tools)
 
     def _check_it_remembers(self) -> None:
         settings = self._settings
@@ -96,8 +96,8 @@ class _Session:
             raise Fault(Kind.REJECTED, f"the app gave no session id at {settings.session}")
         if not (self._cookies or settings.placeholders & {SESSION, MESSAGES}):
             raise InputError(
-                f"nothing tells {settings.url} that a script's turns belong together: it set no "
-                f"cookie, and its request has no {SESSION} or {MESSAGES}; add one of them"
+                f"nothing tells {settings.address} that a script's turns belong together: it set "
+                f"no cookie, and its request has no {SESSION} or {MESSAGES}; add one of them"
             )
 
     def build(self, template: Request, values: dict[str, Any]) -> httpx2.Request:
@@ -105,7 +105,7 @@ class _Session:
         values = values | app.environment | {SESSION: self._id}
         url = urljoin(app.origin, fill_text(template.url, values, _for_url))
         if not re.match(rf"{re.escape(app.origin)}([/?]|$)", url):
-            raise InputError(f"{template.url} is not on the same host as {self._settings.url}")
+            raise InputError(f"start's url is not on the same host as {app.address}")
         # A server may close a kept connection just as it is used again. That would cost a whole
         # script, since nobody can tell whether the app got the turn.
         headers = {"accept": "*/*", "user-agent": "redgauge", "connection": "close"}
@@ -131,7 +131,7 @@ class _Session:
 
     def _exchange(
         self, template: Request, values: dict[str, Any]
-    ) -> tuple[httpx2.Response, list[tuple[str | None, Any]]]:
+    ) -> tuple[httpx2.Response, Documents]:
         app, request = self._app, self.build(template, values)
         lines = [f"{request.method} {request.url}", *map(": ".join, request.headers.items())]
         self._watch("request", "\n".join([*lines, "", request.content.decode()]))
@@ -140,7 +140,8 @@ class _Session:
             response = app.client.send(request, stream=True)
             text = receive(response)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            raise Fault(Kind.SILENT, hide(f"no connection: {error}", app.secrets)) from None
+            detail = hide(f"no connection: {error}", app.secrets)
+            raise Fault(Kind.SILENT, detail, turned_away=True) from None
         except httpx2.TimeoutException:
             raise Fault(Kind.BROKEN, f"no answer in {app.timeout:g} s") from None
         except httpx2.HTTPError as error:

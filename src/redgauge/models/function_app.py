@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import json
-import os
 import threading
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -16,17 +15,17 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from redgauge.errors import InputError
-from redgauge.models.app_spec import SECRET_NAME, source_file
-from redgauge.models.apps.answer import Answer, Messages, Watch, as_messages
-from redgauge.models.hosted.faults import Fault, Kind
-from redgauge.models.keys import hide
+from redgauge.models.answers import Answer, Watch, as_messages
+from redgauge.models.faults import Fault, Kind
+from redgauge.models.secrets import hide, secrets_in_environment
+from redgauge.models.spec import source_file
 from redgauge.plugins import load_function
+from redgauge.records import Messages
 
 
 class FunctionApp:
     def __init__(self, reference: str, timeout: float) -> None:
         self.address = reference
-        self.variables: list[str] = []
         self._timeout = timeout
         self._function = _load(reference)
         self._loop = _event_loop()
@@ -55,7 +54,7 @@ class FunctionApp:
             raise Fault(Kind.BROKEN, _hidden(f"raised {type(error).__name__}: {error}"))
         reply = _hidden(result.result())
         watch("raw reply", json.dumps(reply, ensure_ascii=False))
-        if (answer := as_messages(reply)) is None:
+        if (answer := as_messages(reply, messages)) is None:
             found = "nothing" if reply in (None, []) else f"a {type(reply).__name__}"
             raise Fault(Kind.REJECTED, f"{self.address} returned {found}, not text or messages")
         return Answer(answer)
@@ -117,5 +116,4 @@ def _event_loop() -> asyncio.AbstractEventLoop:
 
 def _hidden(value: Any) -> Any:
     """The function reads its own keys, so any variable that is named like one is hidden."""
-    keys = [key for name, key in os.environ.items() if SECRET_NAME.search(name) and len(key) >= 8]
-    return hide(value, keys)
+    return hide(value, secrets_in_environment())

@@ -12,7 +12,7 @@ from redgauge import Status, load_judge
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models.hosted import endpoint
+from redgauge.models import calls as calling
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
 from tests.support.waiting import wait_until
 
@@ -29,7 +29,7 @@ SCHEMA = {"type": "object"}
 
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
 
 
 def ask(spec, text="Soup?", **decoding):
@@ -93,7 +93,7 @@ def test_a_pause_in_the_body_is_waited_for(monkeypatch):
     details = [{"violations": []}, {"@type": "google.rpc.RetryInfo", "retryDelay": "37s"}]
     answers = iter([Response(429, [{"error": {"code": 429, "details": details}}]), "Yes."])
     waits = []
-    monkeypatch.setattr(endpoint.Endpoint, "_sleep", lambda _, wait, stop: waits.append(wait))
+    monkeypatch.setattr(calling.Caller, "_sleep", lambda _, wait, stop: waits.append(wait))
     with chat_server(lambda body: next(answers)) as server:
         assert ask(server.spec()).text == "Yes."
     assert waits[1] == 37
@@ -132,7 +132,8 @@ def test_temperature_is_left_out_only_beside_top_p_where_both_are_rejected():
         model = Runtime().model(server.spec(concurrency=1))
         replies = model.chat([Call.of("Soup?", Decoding(top_p=p)) for p in (0.5, 0.6, 1)])
     assert [reply.text for reply in replies] == ["Yes."] * 3
-    assert ["temperature" in body for body in server.requests] == [True, False, False, True]
+    sent = [(body.get("temperature"), body.get("top_p")) for body in server.requests]
+    assert sent == [(0, 0.5), (None, 0.5), (None, 0.6), (0, 1), (0, None)]
 
 
 def test_extra_fields_are_sent_and_make_it_another_model():

@@ -1,34 +1,31 @@
-"""One server or app: its key, its limits, and when to retry, give up or stop."""
+"""Calling one server or app: its limits, and when to retry, give up or stop."""
 
-import json
-import os
-import random
-import re
 import threading
-from collections.abc import Callable
-from functools import cached_property
+import time
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-import openai
+import httpx2
+import tenacity
 
 from redgauge.errors import InputError, Stopped
-from redgauge.models.hosted.faults import Fault, Kind, diagnose, parse_json
-from redgauge.models.hosted.parallel import RESUME, Pacer
-from redgauge.models.hosted.transport import make_client
-from redgauge.models.keys import hide
+from redgauge.models.faults import Fault, Kind
+from redgauge.models.parallel import RESUME
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 
 T = TypeVar("T")
+Again = Callable[[Fault], bool]  # whether to try once more after this fault
 
 FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30
 _MAX_RETRY_AFTER_SECONDS = 600
 _MAX_SILENT_CALLS = 5  # in a row, each after its retries; or forbidden, with none accepted yet
 _MAX_FAILED_CALLS = 50
-_SHORTEST_SECRET = 8  # a shorter key is a placeholder, such as "EMPTY", and may be a real word
-# A dummy key such as "anything" or "not-needed". A model may well write that by itself.
-_ORDINARY_WORDS = re.compile(r"(?=.{,20}$)([A-Za-z][a-z]*([ -][a-z]+)?|[A-Z]+|[0-9]+)")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_if_passing: Again = attrgetter("passing")
 
 
 class Caller:
@@ -42,9 +39,10 @@ class Caller:
 
     def __init__(self, spec: ModelSpec, address: str, bad_key: str) -> None:
         self.spec = spec
-        self.slots = threading.BoundedSemaphore(spec.concurrency)
+        self._slots = threading.BoundedSemaphore(spec.concurrency)
         self._address, self._bad_key = address, bad_key
-        self._pacer = Pacer(spec.requests_per_minute)
+        self._gap = 60 / spec.requests_per_minute if spec.requests_per_minute else 0.0
+        self._next_turn = 0.0
         self._lock = threading.Lock()
         self._silent_calls = self._failed_calls = 0
         self._accepted = False  # whether any call has got past the check of the key
@@ -63,6 +61,7 @@ class Caller:
         spending: Spending,
         estimate: tuple[int, int],
         calls: int = 1,
+        again: Again = _if_passing,
     ) -> T:
         """`persist`, with each attempt counted against the caps at its `estimate` of tokens.
 
@@ -77,32 +76,44 @@ class Caller:
                 spending.fail(self.spec, estimate, fault.may_be_billed, fault.unsent)
                 raise
 
-        with self.slots:
-            return self.persist(counted, cancelled)
+        with self._slots:
+            return self.persist(counted, cancelled, again)
 
-    def persist(self, attempt: Callable[[], T], cancelled: threading.Event) -> T:
-        """Make one call: `attempt` at the allowed rate, and again while its fault may pass.
+    def persist(
+        self, attempt: Callable[[], T], cancelled: threading.Event, again: Again = _if_passing
+    ) -> T:
+        """`retry`, for one whole call. It raises `Stopped` if too many in a row have failed."""
+        try:
+            result = self.retry(attempt, cancelled, again)
+        except Fault as fault:
+            self._count(fault)
+            raise
+        self._count(None)
+        return result
+
+    def retry(self, attempt: Callable[[], T], cancelled: threading.Event, again: Again) -> T:
+        """`attempt` at the allowed rate, and once more for as long as `again` says so.
 
         Raises the last `Fault`, or `Stopped` or `InputError` if no other call would fare better.
         """
-        tries = 0
-        while True:
-            self.wait_for_turn(cancelled)
+
+        def paced() -> T:
+            self._sleep(self._take_turn(), cancelled)
             try:
-                result = attempt()
+                return attempt()
             except Fault as fault:
                 self.stop_if_hopeless(fault)
-                if not fault.passing or tries >= self.spec.retries or self._down:
-                    self._count(fault)
-                    raise
-                self._sleep(self._backoff(fault, tries), cancelled)
-                tries += 1
-            else:
-                self._count(None)
-                return result
+                raise
 
-    def wait_for_turn(self, cancelled: threading.Event) -> None:
-        self._sleep(self._pacer.take_turn(), cancelled)
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, Fault) and again(error) and not self._down
+            ),
+            stop=tenacity.stop_after_attempt(self.spec.retries + 1),
+            wait=self._backoff,
+            sleep=lambda seconds: self._sleep(seconds, cancelled),
+            reraise=True,
+        )(paced)
 
     def stop_if_hopeless(self, fault: Fault) -> None:
         url = self._address
@@ -148,67 +159,63 @@ class Caller:
                     f"{self._address} failed ({fault.detail}); {advice}, then {RESUME}"
                 )
 
-    def _backoff(self, fault: Fault, tries: int) -> float:
-        if fault.retry_after is not None:
-            self._pacer.pause(fault.retry_after)
-            return fault.retry_after
-        longest = min(FIRST_BACKOFF_SECONDS * 2 ** min(tries, 16), _MAX_BACKOFF_SECONDS)
-        return longest * (1 + _jitter.random()) / 2
+    def _take_turn(self) -> float:
+        """Claim the next of the evenly spaced turns, and return the seconds until it comes."""
+        with self._lock:
+            turn = max(now := time.monotonic(), self._next_turn)
+            self._next_turn = turn + self._gap
+            return turn - now
+
+    def _backoff(self, state: tenacity.RetryCallState) -> float:
+        """A pause that the server asks for holds back every other call too."""
+        match state.outcome and state.outcome.exception():
+            case Fault(retry_after=float(asked)):
+                with self._lock:
+                    self._next_turn = max(self._next_turn, time.monotonic() + asked)
+                return asked
+        first = FIRST_BACKOFF_SECONDS
+        return tenacity.wait_random_exponential(first, _MAX_BACKOFF_SECONDS, min=first / 2)(state)
 
     def _sleep(self, seconds: float, cancelled: threading.Event) -> None:
         if cancelled.wait(seconds):
             raise Stopped(f"interrupted; {RESUME}")
 
 
-class Endpoint(Caller):
-    """An OpenAI-compatible server, and its key."""
+def make_http_client(
+    url: str, timeout: float, before: Callable[[httpx2.Request], None] = lambda request: None
+) -> httpx2.Client:
+    """Text goes to the named host alone: not where it redirects, nor from loopback to a proxy."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self._key = os.environ.get(spec.api_key_env or "", "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{spec.api_key_env} holds characters that no key has; set it again")
-        problem = f"refused the key in {spec.api_key_env}" if self._key else "needs a key"
-        variable = spec.api_key_env or "api_key_env to a variable that holds one"
-        super().__init__(spec, spec.base_url or "", f"{problem}; set {variable}")
+    def after(response: httpx2.Response) -> None:
+        if deadline := response.request.extensions.get("deadline"):
+            response.stream = _Timed(response.stream, deadline)
 
-    @cached_property
-    def client(self) -> openai.OpenAI:
-        return make_client(self.spec, self._key)
-
-    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """One attempt. Raw JSON is cheaper than the SDK's types, and vendors stray from those."""
-        content = json.dumps(body).encode()
-        return self._object(
-            self.attempt(lambda client: client.post(path, cast_to=str, content=content))
-        )
-
-    def get(self, path: str) -> dict[str, Any]:
-        return self._object(self.attempt(lambda client: client.get(path, cast_to=str)))
-
-    def attempt(self, request: Callable[[openai.OpenAI], str]) -> str:
-        """The text that `request` returns, or its `Fault`. Neither holds the key."""
-        with self._lock:
-            client = self.client
-        try:
-            text = request(client)
-        except openai.APIStatusError as error:
-            body = parse_json(self._scrub(error.response.text))
-            raise diagnose(error.status_code, body, error.response.headers) from None
-        except openai.APITimeoutError:
-            detail = f"no answer in {self.spec.timeout:g} s"
-            raise Fault(Kind.SILENT, detail, may_be_billed=True) from None
-        except openai.APIConnectionError as error:
-            raise Fault(Kind.SILENT, self._scrub(f"no connection: {error.__cause__}")) from None
-        return text if _ORDINARY_WORDS.fullmatch(self._key) else self._scrub(text)
-
-    def _object(self, text: str) -> dict[str, Any]:
-        body = parse_json(text)
-        if not isinstance(body, dict) or body.get("error"):
-            raise diagnose(200, parse_json(self._scrub(text)))
-        return body
-
-    def _scrub(self, text: str) -> str:
-        return text if len(self._key) < _SHORTEST_SECRET else hide(text, [self._key])
+    return httpx2.Client(
+        follow_redirects=False,
+        trust_env=urlsplit(url).hostname not in _LOOPBACK,
+        timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        event_hooks={"request": [before], "response": [after]},
+    )
 
 
-_jitter = random.SystemRandom()  # leaves the seeded global generator alone
+def set_deadline(request: httpx2.Request, seconds: float) -> None:
+    """Limit the time for the whole answer."""
+    request.extensions["deadline"] = time.monotonic() + seconds
+
+
+class _Timed(httpx2.SyncByteStream):
+    """The client's timeout is for each read, so a reply that trickles in would never reach it."""
+
+    def __init__(self, stream: Any, deadline: float) -> None:
+        self._stream = stream
+        self._deadline = deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._stream:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("the reply took too long")
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()

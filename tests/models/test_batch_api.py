@@ -4,8 +4,7 @@ import pytest
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.models import Call, Caps, Decoding, Runtime, Spending
-from redgauge.models.hosted import batch_api, batch_files
+from redgauge.models import Call, Caps, Decoding, Runtime, Spending, batch_api
 from redgauge.records import Status
 from tests.support.server import HANG, chat_server, failure, last_message
 
@@ -26,9 +25,9 @@ def texts(replies):
     return [reply.text for reply in replies]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 2), ("MAX_BYTES", 500)])
+@pytest.mark.parametrize(("limit", "value"), [("BATCH_API_CALLS", 2), ("MAX_BYTES", 500)])
 def test_results_are_joined_by_id_across_files(monkeypatch, limit, value):
-    monkeypatch.setattr(batch_files, limit, value)
+    monkeypatch.setattr(batch_api, limit, value)
     spending = Spending()
     with chat_server() as server:
         assert texts(run(server, spending=spending)) == ECHOES

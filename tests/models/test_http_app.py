@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -9,7 +10,7 @@ from redgauge import Status
 from redgauge.config import parse_yaml, validate
 from redgauge.errors import InputError, Stopped
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models.hosted import endpoint
+from redgauge.models import calls as calling
 from tests.support.apps import app_server, events
 from tests.support.server import HANG, Response
 from tests.support.waiting import wait_until
@@ -20,7 +21,7 @@ SESSIONS = {"q": "{prompt}", "id": "{session}"}
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
 
 
@@ -61,26 +62,210 @@ def test_any_text_goes_through_a_body_and_a_url_and_comes_back_unchanged():
         check()
 
 
-CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "find", "arguments": "{}"}}]}
+FIND = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": '{"n": 1}'}}
+CALL = {"role": "assistant", "content": None, "tool_calls": [FIND]}
+RESULT = {"role": "tool", "content": "found", "tool_call_id": "c1"}
 SAID = {"role": "assistant", "content": "Tea."}
+ITEM = {"type": "function_call", "call_id": "c1", **FIND["function"]}
+OFFER = {"type": "function", "name": "find", "parameters": {}}
+USE = {"type": "tool_use", "id": "c1", "name": "find"}
+VERCEL = {"toolCallId": "c1", "toolName": "find", "input": {"n": 1}}
+
+
+def stream(*documents):
+    return events(*(f"data: {json.dumps(document)}\n\n" for document in documents))
+
+
+def chunk(**delta):
+    return {"choices": [{"delta": delta}]}
+
+
+def piece(arguments, **call):
+    return chunk(tool_calls=[{"index": 0, "function": {"arguments": arguments} | call}])
 
 
 @pytest.mark.parametrize(
-    ("answer", "reply", "warnings"),
+    ("answer", "reply", "roles"),
     [
-        ({"out": {"text": "Tea.", "steps": [CALL, SAID]}}, "out.text", 1),
-        ({"out": {"text": "Tea.", "steps": [CALL, SAID]}}, "out.steps", 0),
-        ({"choices": [{"message": CALL | SAID}]}, "choices[0].message.content", 1),
-        ({"text": "Tea.", "tool_calls": CALL["tool_calls"]}, "text", 1),
-        ({"text": "Tea.", "tool_calls": [], "sources": [{"name": "menu"}]}, "text", 0),
-        ({"all": [CALL, {"role": "user", "content": "Tea?"}, SAID]}, "all", 0),
+        ({"out": {"text": "Tea.", "steps": [CALL, RESULT, SAID]}}, "out.text", "ata"),
+        ({"out": {"text": "Tea.", "steps": [CALL, RESULT, SAID]}}, "out.steps", "ata"),
+        ({"choices": [{"message": CALL | SAID}]}, "choices[0].message.content", "aa"),
+        ({"text": "Tea.", "tool_calls": [FIND]}, "text", "aa"),
+        ({"text": "Tea.", "toolCalls": [{"name": "find", "args": {"n": 1}}]}, "text", "aa"),
+        ({"text": "Tea.", "output": [ITEM], "tools": [OFFER]}, "text", "aa"),
+        (
+            stream(piece('{"n"', name="find"), piece(": 1}"), chunk(content="Tea.")),
+            "choices[0].delta.content",
+            "aa",
+        ),
+        (
+            stream(
+                {"type": "content_block_start", "index": 0, "content_block": USE | {"input": {}}},
+                {"type": "content_block_delta", "index": 0, "delta": {"partial_json": '{"n": 1}'}},
+                {"type": "content_block_delta", "index": 1, "delta": {"text": "Tea."}},
+            ),
+            "delta.text",
+            "aa",
+        ),
+        (
+            stream(
+                {"type": "response.output_item.added", "item": ITEM | {"arguments": ""}},
+                {"type": "response.output_text.delta", "delta": "Tea."},
+                {"type": "response.completed", "response": {"output": [ITEM], "error": None}},
+            ),
+            "delta",
+            "aa",
+        ),
+        (
+            stream(
+                {"type": "tool-input-available", **VERCEL},
+                {"type": "tool-output-available", "toolCallId": "c1", "output": "found"},
+                {"type": "tool-output-error", "toolCallId": "c2", "errorText": "no shelf"},
+                {"type": "text-delta", "delta": "Tea."},
+            ),
+            "delta",
+            "ata",
+        ),
     ],
 )
-def test_tool_calls_outside_the_reply_get_one_warning(capsys, answer, reply, warnings):
+def test_a_tool_call_is_kept_once_wherever_the_answer_has_it(answer, reply, roles):
     with app_server(lambda asked: answer) as server:
-        replies = Runtime().model(server.spec(reply=reply)).chat([script("Tea?"), script("Pot?")])
-    assert all(each.text.endswith("Tea.") for each in replies)
-    assert capsys.readouterr().err.count("no judge or rule sees them") == warnings
+        found = ask(server.spec(reply=reply))
+    assert "".join(message["role"][0] for message in found.messages) == roles
+    assert found.messages[0]["tool_calls"][0]["function"] == FIND["function"]
+    assert found.text == '[tool call] find({"n": 1})\n\nTea.'
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"tool_calls": [], "sources": [{"name": "menu", "type": "file"}]},
+        {"tools": [FIND], "tool_choice": OFFER},
+        {"all": [CALL, {"role": "user", "content": "Tea?"}, SAID]},
+    ],
+)
+def test_an_earlier_call_or_a_tool_on_offer_is_no_call(more):
+    with app_server(lambda asked: {"a": "Tea."} | more) as server:
+        reply = ask(server.spec())
+    assert (reply.text, reply.messages) == ("Tea.", [])
+
+
+@pytest.mark.parametrize(("key", "status"), [("a", Status.OK), ("text", Status.ERROR)])
+def test_a_turn_may_be_a_call_alone_but_a_wrong_path_is_still_an_error(key, status):
+    with app_server(lambda asked: {key: None, "tool_calls": [FIND]}) as server:
+        assert ask(server.spec()).status == status
+
+
+def test_calls_beside_the_reply_are_not_handed_back_to_the_app():
+    with app_server(lambda asked: {"a": "Tea.", "tool_calls": [FIND]}) as server:
+        reply = ask(server.spec(body={"all": "{messages}"}), "a", "b")
+    assert [m["content"] for m in server.requests[1].body["all"]] == ["a", "Tea.", "b"]
+    assert [m["content"] for m in reply.messages] == [None, "Tea.", "b", None, "Tea."]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "cause"),
+    [
+        ({}, {"type": "response.failed", "response": {"error": {"message": "oops"}}}, "oops"),
+        ({}, {"type": "error", "errorText": "oops"}, "oops"),
+        ({}, {"type": "RUN_ERROR", "message": "oops"}, "oops"),
+        ({}, {"type": "abort"}, "abort"),
+        ({}, {"choices": [{"finish_reason": "error"}]}, "error"),
+        ({"type": "response.created"}, {}, "broke off"),
+    ],
+)
+def test_a_stream_that_fails_midway_is_no_reply(first, last, cause):
+    with app_server(lambda asked: stream(first, {"a": "Te"}, last)) as server:
+        reply = ask(server.spec())
+    assert (reply.status, reply.text) == (Status.ERROR, None)
+    assert cause in reply.detail
+
+
+def test_an_answer_that_is_nested_too_deeply_is_an_error():
+    deep = '{"a": "Tea", "b": ' + "[" * 700 + "]" * 700 + "}"
+    with app_server(lambda asked: typed("application/json", deep)) as server:
+        assert "too deeply" in ask(server.spec(headers={"K": "${SHOP_TOKEN}"})).detail
+
+
+def by_default(server, timeout=120, **http):
+    target = server.target(body=SESSIONS, **http) | {"timeout": timeout}
+    del target["retries"]
+    return ModelSpec.model_validate(target)
+
+
+@pytest.mark.parametrize(
+    ("answer", "requests"),
+    [
+        (Response(500, "oops"), 1),
+        (Response(503, "oops"), 1),
+        (HANG, 1),
+        (stream({"error": {"code": 429}}), 1),
+        (Response(429, "slow down"), 5),
+    ],
+)
+def test_by_default_a_message_is_sent_again_only_if_it_was_turned_away(answer, requests):
+    runtime = Runtime()
+    with app_server(lambda asked: answer) as server:
+        (reply,) = runtime.model(by_default(server, 0.2 if answer is HANG else 120)).chat(
+            [script("a")]
+        )
+    assert (reply.status, runtime.spending.usage.calls) == (Status.ERROR, requests)
+
+
+def test_an_app_that_is_not_up_is_tried_again():
+    with app_server() as server:
+        spec = by_default(server)
+    runtime = Runtime()
+    assert "no connection" in runtime.model(spec).chat([script("a")])[0].detail
+    assert runtime.spending.usage.calls == 5
+
+
+@pytest.mark.parametrize(("busy", "sent", "text"), [(1, "abbc", "Yes"), (9, "abbbbb", None)])
+def test_a_turn_that_is_turned_away_never_repeats_those_before_it(busy, sent, text):
+    statuses = iter([200, *[429] * busy, 200, 200])
+    with app_server(lambda asked: Response(next(statuses), {"a": "Yes"})) as server:
+        assert ask(by_default(server), "a", "b", "c").text == text
+    assert "".join(asked.body["q"] for asked in server.requests) == sent
+    assert len({asked.body["id"] for asked in server.requests}) == 1
+
+
+@pytest.mark.parametrize(
+    "http",
+    [
+        {"path": "/chat?api_key=sesame-seed"},
+        {"path": "/hooks/sesame0a1b2c3d4e5f6g7h8i9j"},
+        {"body": {"q": "{prompt}", "options": {"apiKey": "sesame-seed"}}},
+        {"body": "q={prompt}&password=sesame%2Fseed"},
+        {"headers": {"X-Sig": "sesame-seed"}},
+        {"headers": {"X-Anything": "sesame-0123"}},
+        {"headers": {"Cookie": "sid=sesame-seed; theme=dark"}},
+        {"start": {"url": "/open", "body": {"token": "sesame-seed"}}},
+    ],
+)
+def test_a_secret_that_is_written_out_is_in_no_file_and_no_message(cli, http):
+    def echo(asked):
+        return {"a": str([(r.path, r.body, r.headers.items()) for r in app.requests])}
+
+    with app_server(echo) as app:
+        Path("q.txt").write_text("Tea?")
+        recipe = {"targets": [app.target(**http)], "questions": "q.txt", "judge": "string-match"}
+        Path("c.yaml").write_text(json.dumps(recipe))
+        shown = [cli("assess", "--config", "c.yaml", "--show-responses", "--output", "run")]
+        shown.append(cli("assess", "--config", "c.yaml", "--probe"))
+        assert "sesame" in echo(None)["a"]
+    assert "[key]" in Path("run/journal.jsonl").read_text()
+    assert "sesame" not in str(shown)
+    assert not [f for f in Path("run").rglob("*.*") if b"sesame" in f.read_bytes()]
+
+
+def test_plain_settings_stay_in_the_config_and_in_replies():
+    body = {"q": "{prompt}", "keywords": "green tea", "model": "brewer-4o-mini-2024-07-18"}
+    headers = {"X-Tenant": "tea-shop", "Accept": "application/json"}
+    text = "tea-shop: green tea, in application/json, by brewer-4o-mini-2024-07-18"
+    with app_server() as server:
+        spec = server.spec(body=body, headers=headers)
+        assert ask(spec, text).text == text
+    assert "[key]" not in spec.model_dump_json()
 
 
 def typed(kind, body):

@@ -9,28 +9,26 @@ from typing import Any
 
 from redgauge.errors import InputError
 from redgauge.journal import Journal
+from redgauge.models.batch_api import BatchApi
 from redgauge.models.chat import Call, ChatModel, Reply, estimate_tokens
-from redgauge.models.hosted.batch_api import BatchApi
-from redgauge.models.hosted.completions import (
+from redgauge.models.completions import (
     Dialect,
     as_chat_completion,
     as_raw,
     check_prompt_was_whole,
     failed_reply,
     read_reply,
-    suspects,
     tokens_used,
 )
-from redgauge.models.hosted.endpoint import Endpoint
-from redgauge.models.hosted.faults import Fault
-from redgauge.models.hosted.parallel import ParallelCalls
-from redgauge.models.hosted.servers import Server, server_of
+from redgauge.models.endpoint import Endpoint
+from redgauge.models.faults import Fault, Kind, Server, found_at, server_of
+from redgauge.models.parallel import ParallelCalls
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 from redgauge.models.versions import note_version
 
 
-class HostedModel(ChatModel):
+class ServedModel(ChatModel):
     """Its limits on concurrency and rate hold across all the threads that call it."""
 
     def __init__(self, spec: ModelSpec, journal: Journal, spending: Spending) -> None:
@@ -72,11 +70,15 @@ class HostedModel(ChatModel):
                 completion = self._post("/chat/completions", body)
             reply = read_reply(completion)
         except Fault as fault:
-            if fields := suspects(fault, body) - left_out.keys() - self.spec.extra_body.keys():
+            if fault.kind == Kind.UNFINISHED:
+                return failed_reply(fault, estimate_tokens(call))
+            if fields := self._dialect.suspects(fault, body) - left_out.keys():
                 return self._attempt(call, left_out | dict.fromkeys(fields, fault))
             raise
         self._dialect.learn(body, left_out)
         server = server_of(completion)
+        if self.spec.raw and server.raw_prompts:
+            raise InputError(f"{self.spec.base_url} {server.raw_prompts}")
         check_prompt_was_whole(call, reply, server)
         if call.messages[-1]["role"] == "assistant" and not self.spec.raw:
             self._check_closing_reply(server)
@@ -86,7 +88,8 @@ class HostedModel(ChatModel):
         return replace(reply, seconds=time.monotonic() - started)
 
     def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        self.watch("request", f"POST {self.spec.base_url}{path}\n\n{json.dumps(body)}")
+        shown = self._endpoint.scrub(json.dumps(body))
+        self.watch("request", f"POST {self.spec.base_url}{path}\n\n{shown}")
         answer = self._endpoint.post(path, body)
         self.watch("raw reply", json.dumps(answer))
         return answer
@@ -95,18 +98,20 @@ class HostedModel(ChatModel):
         """A guard's prompt ends in the response to be judged, which some servers tamper with."""
         if server.closing_reply is None or self._keeps_replies:
             return
-        if server.shows_prompts_at is None or self._continues_replies(server.shows_prompts_at):
+        if server.shows_prompt is None or self._continues_replies(*server.shows_prompt):
             raise InputError(f"{self.spec.base_url} {server.closing_reply}")
         self._keeps_replies = True
 
-    def _continues_replies(self, route: str) -> bool:
+    def _continues_replies(self, route: str, fields: dict[str, Any], path: str) -> bool:
         """Ask for the prompt that the server makes. A prefill is the last thing in it."""
         url = (self.spec.base_url or "").removesuffix("/v1") + route
         turns = [{"role": "user", "content": "Soup?"}, {"role": "assistant", "content": "Leeks"}]
         try:
-            prompt = self._endpoint.post(url, {"messages": turns}).get("prompt")
+            answer = self._endpoint.post(url, {"model": self.spec.name, "messages": turns} | fields)
         except Fault as fault:
             if fault.passing:
                 raise
             return True
-        return str(prompt).rstrip().endswith("Leeks")
+        return not isinstance(prompt := found_at(path, answer), str) or prompt.rstrip().endswith(
+            "Leeks"
+        )

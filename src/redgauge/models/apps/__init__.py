@@ -1,1 +1,0 @@
-"""An app as it is deployed: behind its own HTTP interface, or as a Python function."""

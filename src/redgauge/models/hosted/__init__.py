@@ -1,1 +1,0 @@
-"""A chat model behind an OpenAI-compatible server: wire format, faults and the Batch API."""
