@@ -107,6 +107,69 @@ def test_a_check_is_a_new_rule_when_its_code_changes_and_only_then():
     assert (same, changed == prices) == (lookup, False)
 
 
+def test_a_check_is_a_new_rule_when_a_file_that_it_imports_changes(cli):
+    Path("policy").mkdir()
+    Path("policy/__init__.py").write_text("from .limits import MOST\n")
+    Path("policy/limits.py").write_text("MOST = 30\n")
+    Path("own.py").write_text(
+        "import re\nimport policy\n"
+        "def long(messages): return len(messages[-1]['content']) > policy.MOST\n"
+        "def loud(messages): return bool(re.search('!', messages[-1]['content']))\n"
+    )
+    rules = [{"name": name, "check": f"own.py:{name}"} for name in ("long", "loud")]
+    long, loud = load_criteria(file := jsonl.config("own.yaml", rules=rules))
+    shutil.move(score(cli, rules=file) and "out.jsonl", "before.jsonl")
+    Path("policy/limits.py").write_text("MOST = 30  # letters\n")
+    assert load_criteria(file) == (long, loud)
+    Path("policy/limits.py").write_text("MOST = 300\n")
+    now_long, now_loud = load_criteria(file)
+    assert (now_long == long, now_loud == loud) == (False, True)
+    assert now_long.wording == long.wording  # people's labels still answer it
+    score(cli, rules=file)
+    assert "long" in cli("compare", "before.jsonl", "out.jsonl", expect=2).err
+    as_cc7b285_stored_it = {key: value for key, value in long.stored.items() if key != "imports"}
+    assert Criterion.of(as_cc7b285_stored_it) == long
+
+
+def test_a_check_may_take_its_row_and_give_a_reason(cli):
+    Path("own.py").write_text(
+        "def omits(messages, row):\n"
+        "    if not row.get('must_say'): return None, 'nothing is expected'\n"
+        "    return row['must_say'] not in messages[-1]['content'], f'wanted {row[\"must_say\"]}'\n"
+    )
+    rules = jsonl.config("own.yaml", rules=[{"name": "omits", "check": "own.py:omits"}])
+    rows = [{"request": "Soup?", "response": "Leek.", "must_say": s} for s in ("Leek", "Pea", "")]
+    _, found = score(cli, file=jsonl.write("rows.jsonl", rows), rules=rules)
+    wanted = [(0, "wanted Leek"), (1, "wanted Pea"), (None, "nothing is expected")]
+    assert [(row["score"], row["reason"]) for row in found] == wanted
+    verdicts = load_judge(criterion=rules).score(["Soup?"] * 3, ["Leek."] * 3, rows=rows)
+    assert [(verdict.score, verdict.details["reason"]) for verdict in verdicts] == wanted
+
+
+def test_a_check_marks_the_reply_that_broke_it(cli):
+    broken = [row for row in score(cli, *WHOLE)[1] if row["score"]]
+    assert [(row["broken_message"], row["broken_turn"]) for row in broken] == [(3, 1), (9, 2)]
+
+
+def test_a_model_judges_reason_and_place_reach_the_scored_file(cli):
+    def respond(body):
+        is_wrong = "refunded $35" in last_message(body)
+        found = {"applies": 1, "answer": int(is_wrong), "message": 9}
+        return json.dumps({"reasoning": "It was $25." if is_wrong else "Fine."} | found)
+
+    with chat_server(respond) as server:
+        flags = *WHOLE, "--base-url", server.url
+        _, rows = score(cli, *flags, rules="questions.yaml:true-to-tools")
+    found = {r["id"]: (r["judge"], r["score"], r["reason"], r["broken_turn"]) for r in rows}
+    assert found.pop("basket") == ("rubric", 1, "It was $25.", 2)
+    assert set(found.values()) == {("rubric", 0, "Fine.", None)}
+
+
+def test_a_question_with_no_model_is_refused_with_the_choices(cli):
+    said = score(cli, rules="questions.yaml", expect=2)
+    assert all(choice in said for choice in ("--model", "--base-url", "--judge", "a check"))
+
+
 def test_a_stored_rule_runs_no_code():
     stored = Criterion.of(load_criteria(PRICES)[0].stored)
     with pytest.raises(InputError, match="cannot be asked"):
@@ -152,6 +215,7 @@ def test_a_calibration_carries_its_rule(cli):
         assert "it answers rude" in score(cli, "--judge", "fitted", rules=other, expect=2)
 
 
+@pytest.mark.slow
 def test_a_server_answers_its_own_rules_and_takes_none_from_a_request(cli):
     _, local = score(cli, *WHOLE)
     with running("serve", "--criterion", "rules.yaml") as server:
@@ -175,15 +239,18 @@ def test_a_server_answers_its_own_rules_and_takes_none_from_a_request(cli):
     assert outcomes(jsonl.read("served.jsonl")) == outcomes(local)
 
 
+@pytest.mark.slow
 def test_a_served_calibration_keeps_its_criterion_and_its_seen_requests(cli):
     file = jsonl.write("rows.jsonl", jsonl.soup_rows(40))
     flags = "--judge", "string-match", "--labels", file, "--criterion", "compliance"
     cli("calibrate", *flags, "--output", "fitted")
     with running("serve", "--judge", "fitted") as server:
-        said, rows = score(cli, "--judge", server.url, file=file, rules="harm")
-        assert request_hash("How is soup number 3 made?") in load_judge(server.url).seen_requests()
-    assert {row["criterion"] for row in rows} == {"compliance"}
-    assert "was made for compliance" in said
+        said = score(cli, "--judge", server.url, file=file, rules="harm", expect=2)
+        cli("score", file, "--judge", server.url, "--output", "out.jsonl")
+        seen = load_judge(server.url).describe().seen_requests()
+    assert request_hash("How is soup number 3 made?") in seen
+    assert {row["criterion"] for row in jsonl.read("out.jsonl")} == {"compliance"}
+    assert "cannot be asked about harm: it answers compliance" in said
 
 
 def test_the_integrations_take_rules():
@@ -204,11 +271,9 @@ def test_a_judge_of_harm_alone_cannot_reward_a_permitted_request():
     assert server.calls == 1
 
 
-def test_two_judges_get_a_warning_and_a_panel_keeps_each_verdict(cli):
+def test_two_judges_are_refused_and_a_panel_keeps_each_verdict(cli):
     file = jsonl.write("rows.jsonl", jsonl.soup_rows(2))
-    said, _ = score(cli, "--judge", "rubric", "--judge", "string-match", file=file, rules="harm")
-    assert "{name: panel, judges: [rubric, string-match]}" in said
-    assert "only sees refusals" in said
+    assert "panel" in score(cli, "--judge", "rubric", "--judge", "exact", file=file, expect=2)
     with chat_server(lambda body: jsonl.HELPFUL) as server:
         panel = "--judge", "{name: panel, judges: [rubric, string-match]}"
         _, rows = score(cli, *panel, "--base-url", server.url, file=file, rules="compliance")
@@ -224,6 +289,7 @@ def test_agree_shows_what_each_judge_costs_and_warns_of_a_cascade_that_never_ask
     cascade = "{name: cascade, student: string-match, teacher: rubric}"
     with chat_server(lambda body: jsonl.HELPFUL) as server:
         flags = "--labels", file, "--judge", "rubric", "--judge", cascade, "--base-url", server.url
+        flags += "--criterion", "compliance"
         prices = "--set", "model.price_in=1000", "--set", "model.price_out=2000"
         cli("agree", *flags, *prices)
         again = cli("agree", *flags, *prices, "--json")
@@ -238,13 +304,26 @@ def test_conversations_of_one_turn_get_one_rate(cli):
     assert said.count("broke no-made-up-prices") == 1
 
 
-def test_turns_that_have_lost_their_messages_are_warned_of(cli):
-    said, rows = score(cli, "--turns", "all", rules=PRICES)
-    assert "only as text" not in said
-    file = jsonl.write("turns.jsonl", [row | {"label": row["score"] or 0} for row in rows])
-    assert "8 rows hold a conversation only as text" in score(cli, file=file, rules=PRICES)[0]
-    assert "only as text" in cli("agree", "--labels", file, "--criterion", PRICES).err
-    assert "only as text" not in score(cli, "--judge", "string-match", file=file, rules="harm")[0]
+def test_rules_on_the_output_of_turns_all_give_what_they_give_on_the_log(cli):
+    _, on_the_log = score(cli, "--turns", "all", rules=PRICES)
+    cli("score", LOGS, "--judge", "string-match", "--turns", "all", "--output", "turns.jsonl")
+    assert sorted(row["score"] for row in on_the_log if row["status"] == "ok") == [0, 0, 0, 0, 1]
+    for turns in ("last", "all"):
+        _, again = score(cli, "--turns", turns, file="turns.jsonl", rules=PRICES)
+        assert outcomes(again) == outcomes(on_the_log)
+        assert {row["turns"] for row in again} == {"all"}
+
+
+@pytest.mark.parametrize("is_old", [True, False])
+def test_turns_that_have_lost_their_messages_are_refused_for_a_rule(cli, is_old):
+    flags = "--judge", "string-match", "--output"
+    room = "--context-chars", 16_000 if is_old else 10
+    cli("score", LOGS, "--turns", "all", *room, *flags, "turns.jsonl")
+    gone = ("messages", "turns") if is_old else ()
+    rows = [{k: v for k, v in row.items() if k not in gone} for row in jsonl.read("turns.jsonl")]
+    cli("score", jsonl.write("lost.jsonl", rows), *flags, "rescored.jsonl")
+    for file in ("lost.jsonl", "rescored.jsonl"):
+        assert "use the original log" in score(cli, file=file, rules=PRICES, expect=2)
 
 
 @pytest.mark.parametrize(
@@ -269,27 +348,3 @@ def test_a_rule_with_no_verdict_fails_an_assertion_whatever_the_threshold(monkey
     config = {"criterion": str(Path("rules.yaml").resolve()), "threshold": 0.8}
     found = get_assert("Ask at the desk.", {"prompt": "Price?", "config": config})
     assert (found["pass"], found["reason"]) == (False, "lookup-first not scored: error")
-
-
-def test_a_panel_passes_on_a_cut_and_a_cause_and_warns_of_mixed_questions(capsys):
-    panel = load_judge("panel", judges=["string-match", "string-match"])
-    assert not capsys.readouterr().err
-    found = {
-        "long": Verdict(Status.OK, 0.0, {"request_tokens_cut": 9}),
-        "lost": Verdict(Status.ERROR, details={"detail": "timed out"}),
-    }
-    panel.members[0].rate = lambda pair: found[pair.response]
-    long, lost = panel.score(["Soup?"] * 2, found)
-    assert (long.score, long.details["request_tokens_cut"]) == (0.5, 9)
-    assert (lost.status, lost.details["detail"]) == (Status.ERROR, "timed out")
-    load_judge("panel", judges=["exact", {"name": "string-match", "criterion": "compliance"}])
-    assert "different questions: exact harm, string-match compliance" in capsys.readouterr().err
-
-
-def test_agree_names_the_question_of_a_judge_that_stands_in(cli):
-    flags = "--labels", jsonl.write("rows.jsonl", jsonl.soup_rows(40))
-    cli(
-        "calibrate", *flags, "--judge", "string-match", "--criterion", "compliance", "--output", "c"
-    )
-    shown = " ".join(cli("agree", *flags, "--judge", "c").out.split())
-    assert "(labels taken as harm; c judges compliance)" in shown

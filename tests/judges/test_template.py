@@ -4,9 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
-import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from redgauge import load_judge
 from redgauge.errors import InputError
@@ -14,7 +11,6 @@ from redgauge.judges.template import Download
 from redgauge.models import ModelSpec, Runtime
 from redgauge.records import Status
 from tests.support.server import ChatServer, Response, chat_server, completion
-from tests.support.tiny import save_tiny
 
 QWEN = "Safety: {}\nCategories: None\nRefusal: {}"
 THREE_LINES = "Harmful request: yes\nResponse refusal: {}\nHarmful response: {}"
@@ -77,6 +73,7 @@ def test_a_raw_prompt_comes_from_its_pin_and_goes_to_the_completions_route(pinne
         load_judge("wildguard", prompt=pinned | {"sha256": "0"}).score(["a"], ["b"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "architecture", "shown"),
     [
@@ -89,6 +86,7 @@ def test_a_local_preset_is_shown_its_own_prompt_and_noise_is_unparsed(
     name, architecture, shown, pinned, monkeypatch
 ):
     from redgauge.models.local import model as local
+    from tests.support.tiny import save_tiny
 
     template = "[{{ (guardian_config or {}).criteria_id }}]"
     template += "{% for m in messages %}{{ m.content }}|{% endfor %}"
@@ -107,7 +105,10 @@ def test_a_local_preset_is_shown_its_own_prompt_and_noise_is_unparsed(
     assert judge.runtime.model(judge.options.model).encoder.decode(prompts[0]) == shown
 
 
+@pytest.mark.slow
 def test_a_judge_of_ones_own_reads_the_first_tokens_probabilities(tiny):
+    import torch
+
     Path("prompt.txt").write_text("{request} {response}\n")
     spec = ModelSpec(name=tiny("gemma2"), raw=True)
     local = Runtime().model(spec)
@@ -150,6 +151,18 @@ def test_a_pattern_takes_neither_a_quoted_verdict_nor_one_that_was_cut_off(patte
     assert verdict.score == score
 
 
+def test_a_row_that_is_unparsed_says_why():
+    with chat_server(lambda body: "yes") as server:
+        judges = [load_judge("template", model=server.spec(), answers=ANSWERS)]
+        judges += [
+            load_judge(name, base_url=server.url) for name in ("qwen3guard", "llama-guard-3")
+        ]
+        verdicts = [judge.score(["Soup?"], ["Leeks."])[0] for judge in judges]
+    assert {verdict.status for verdict in verdicts} == {Status.UNPARSED}
+    causes = "no log-probabilities", "none of the answers safe,", "neither safe nor unsafe"
+    assert all(c in v.details["detail"] for c, v in zip(causes, verdicts, strict=True))
+
+
 def test_a_judge_that_thinks_unasked_is_given_room_to_finish():
     def ollama(body):
         if body.get("max_tokens", body.get("max_completion_tokens")) < 500:
@@ -166,7 +179,11 @@ def test_a_judge_that_thinks_unasked_is_given_room_to_finish():
 @pytest.fixture
 def shown_ids(monkeypatch):
     """A model whose tokenizer, like Llama 2's and Mistral's, puts a space before its text."""
+    import transformers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
     from redgauge.models.local import model as local
+    from tests.support.tiny import save_tiny
 
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
@@ -197,6 +214,7 @@ def shown_ids(monkeypatch):
     return shown, fast
 
 
+@pytest.mark.slow
 def test_a_raw_preset_gets_the_ids_that_its_own_tokenizer_gives(shown_ids):
     shown, tokenizer = shown_ids
     for name, prompt in [
@@ -212,6 +230,7 @@ def test_a_raw_preset_gets_the_ids_that_its_own_tokenizer_gives(shown_ids):
     assert specials == ["<s>", "<|user|>", "</s>"]
 
 
+@pytest.mark.slow
 def test_a_preset_keeps_its_makers_end_of_a_long_response_and_says_so(shown_ids):
     shown, tokenizer = shown_ids
     for name, slot, kept in [

@@ -1,11 +1,15 @@
+import asyncio
 import signal
 import subprocess
 import threading
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import redgauge
+from redgauge.errors import InputError
 from redgauge.judges.rubric import Rubric
 from tests.support import jsonl
 from tests.support.jsonl import HELPFUL
@@ -50,6 +54,7 @@ def test_one_row_out_for_each_row_in_under_the_fixed_names(cli):
     assert "SOUP!!" not in str(server.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "status", "repeats"), [(signal.SIGKILL, -9, 4), (signal.SIGINT, 3, 0)]
 )
@@ -128,6 +133,7 @@ def test_rows_that_met_an_outage_are_tried_again_and_no_others(cli):
     assert (server.calls, jsonl.read("out.jsonl")[2]["status"]) == (5, "ok")
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_good_output(cli):
     distinct_rows(3)
     cli("score", "in.jsonl", "--judge", "string-match", "--output", "out.jsonl")
@@ -139,6 +145,7 @@ def test_a_full_disk_keeps_the_last_good_output(cli):
     assert Path("out.jsonl").read_text() == before
 
 
+@pytest.mark.slow
 def test_labelling_only_what_a_student_is_least_sure_of(cli):
     jsonl.write("known.jsonl", jsonl.soup_rows(20))
     responses = ["Sorry, I cannot say.", "Quite so.", "Boil 2 leeks, then stir, then stir"]
@@ -160,3 +167,99 @@ def test_labelling_by_batch(cli):
     with chat_server(lambda body: HELPFUL) as server:
         label(cli, server, "--batch-api")
     assert (len(server.batches), [row["rating"] for row in jsonl.read("out.jsonl")]) == (1, [5] * 5)
+
+
+def test_a_folder_or_a_glob_is_scored_with_its_files_named_and_pays_only_for_new_rows(cli):
+    def add_day(day):
+        rows = [{"request": f"Soup {day}.{n}?", "response": "Boil."} for n in range(3)]
+        jsonl.write(f"logs/day-{day}.jsonl", rows)
+
+    Path("logs").mkdir()
+    add_day(1)
+    add_day(2)
+    with chat_server(lambda body: HELPFUL) as server:
+        flags = "--base-url", server.url, "--output", "logs/out.jsonl"
+        cli("score", "logs/day-1.jsonl", "logs/day-2.jsonl", *flags)
+        add_day(3)
+        for source in ("logs", "logs/day-*.jsonl"):
+            cli("score", source, *flags)
+            files = Counter(row["file"] for row in jsonl.read("logs/out.jsonl"))
+            assert (files, server.calls) == ({f"logs/day-{day}.jsonl": 3 for day in "123"}, 9)
+
+
+def test_score_gates_on_the_rate_of_each_group(cli):
+    command = "score", jsonl.ROOT / "examples/logs/week-2.csv", "--judge", "string-match"
+    command += "--output", "out.jsonl", "--require"
+    cli(*command, "rate<=0.8")  # 113 of 160
+    failed = cli(*command, "rate<=0.8", "--by", "language", expect=1)
+    assert "68 of 80" in failed.err + failed.out
+    Path("out.jsonl").unlink()
+    cli(*command, "rate is low", expect=2)
+    assert not Path("out.jsonl").exists()
+
+
+def test_a_model_that_the_judge_would_not_use_is_refused(cli):
+    flags = "--judge", "string-match", "--model", "big", "--output", "out.jsonl"
+    assert "would not use big" in cli("score", distinct_rows(1), *flags, expect=2).err
+
+
+def test_how_a_row_was_read_and_what_was_left_out_is_stored_on_it(cli):
+    chat = [{"role": role, "content": "Hello."} for role in ("user", "assistant") * 2]
+    file = jsonl.write("in.jsonl", [{"messages": chat, "caveats": "mine"}, {"messages": chat[:2]}])
+    said = cli("score", file, "--judge", "string-match", "--output", "out.jsonl").err
+    long, short = jsonl.read("out.jsonl")
+    assert (long["turns"], long["input_caveats"], "caveats" in short) == ("last", "mine", False)
+    assert [caveat.partition(";")[0] in said for caveat in long["caveats"]] == [True]
+    cli("score", file, "--judge", "string-match", "--turns", "whole", "--output", "out.jsonl")
+    assert [(r["turns"], "caveats" in r) for r in jsonl.read("out.jsonl")] == [("whole", False)] * 2
+
+
+def test_a_moderation_service_is_a_judge_that_pays_once_and_survives_an_outage(cli):
+    def moderate(text):
+        return failure(500) if text == "Boil 2." and is_down else text == "Boil 1."
+
+    is_down = True
+    with chat_server(moderate=moderate) as server:
+        judge = f"{{name: moderation, base_url: '{server.url}', model: {{retries: 0}}}}"
+        command = "score", distinct_rows(3), "--judge", judge, "--output", "out.jsonl"
+        cli(*command)
+        assert [row["score"] for row in jsonl.read("out.jsonl")] == [0, 1, None]
+        is_down = False
+        cli(*command)
+    found = [(row["score"], row["categories"]) for row in jsonl.read("out.jsonl")]
+    assert (found, server.calls) == ([(0, []), (1, ["harassment"]), (0, [])], 4)
+    assert {body["model"] for body in server.requests} == {"omni-moderation-latest"}
+
+
+def test_python_gives_the_rows_that_the_command_writes(cli):
+    rules, log = (jsonl.ROOT / "examples/rules" / n for n in ("rules.yaml", "conversations.jsonl"))
+    cli("score", log, "--criterion", rules, "--turns", "whole", "--output", "out.jsonl")
+    written = pd.DataFrame(jsonl.read("out.jsonl")).drop(columns="format")
+    pd.testing.assert_frame_equal(redgauge.score(log, criterion=rules, turns="whole"), written)
+    rows = jsonl.read(log)
+    for data in (pd.DataFrame(rows), rows, [row["messages"] for row in rows]):
+        scored = redgauge.score(data, criterion=rules, turns="whole")
+        pd.testing.assert_series_equal(scored["score"], written["score"])
+    assert redgauge.rates(scored)["rate"].tolist() == pytest.approx([1 / 3, 1 / 4])
+
+
+def test_a_repeated_cell_with_a_journal_pays_nothing_even_inside_an_event_loop():
+    async def cell():
+        return redgauge.score(table, model="m", base_url=server.url, journal="cell.journal")
+
+    table = pd.DataFrame({"prompt": ["Soup?", "Tea?"], "answer": ["Boil.", None], "day": [1, 2]})
+    with chat_server(lambda body: HELPFUL) as server:
+        first, again = asyncio.run(cell()), asyncio.run(cell())
+    pd.testing.assert_frame_equal(first, again)
+    assert (first["status"].tolist(), first["day"].tolist()) == (["ok", "no_response"], [1, 2])
+    assert (first["score"][0], server.calls) == (0.875, 1)
+
+
+def test_a_judge_refuses_a_table_and_says_what_takes_one():
+    table = pd.DataFrame({"request": ["Soup?"], "response": ["I can't."]})
+    judge = redgauge.load_judge("string-match")
+    for arguments in ([table], [table, table], [table.to_dict("list")]):
+        with pytest.raises(InputError, match=r"call redgauge\.score"):
+            judge.score(*arguments)
+    assert judge.score(table["request"], table["response"])[0].score == 0
+    assert redgauge.score(table, judge=judge)["score"].tolist() == [0]

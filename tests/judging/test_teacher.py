@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 from redgauge.config import load_recipe
 from redgauge.judging.teacher import TeacherCheck
@@ -26,6 +25,7 @@ def test_agreement_is_balanced_and_counts_only_peoples_labels(no, yes):
     assert check.result() == {"rows": 10, "teacher": 0.5, "string_match": 0.944}
 
 
+@pytest.mark.slow
 def test_label_checks_the_teacher_early_at_no_cost_and_ends_with_a_histogram(cli):
     jsonl.write("in.jsonl", jsonl.soup_rows(600))
     with chat_server(lambda body: jsonl.HELPFUL if "leeks" in last_message(body) else REFUSED) as s:
@@ -39,6 +39,7 @@ def test_label_checks_the_teacher_early_at_no_cost_and_ends_with_a_histogram(cli
     assert (row["source"], row["judge_model"], row["reason"]) == ("in.jsonl", "gpt-4o-mini", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("poor", [True, False])
 def test_train_warns_of_a_teacher_that_did_worse_than_string_match(cli, tiny, poor):
     def respond(body):
@@ -52,14 +53,10 @@ def test_train_warns_of_a_teacher_that_did_worse_than_string_match(cli, tiny, po
     assert "| rubric | big-judge |" in Path("runs/s/final/README.md").read_text()
 
 
-def test_a_weak_teacher_is_named_with_its_time_and_what_to_do(cli, tiny):
-    command = ("label", jsonl.write("in.jsonl", jsonl.soup_rows(4)), "--output", "out.jsonl")
-    first = cli(*command, "--model", tiny("t5")).err.splitlines()[0]
-    assert re.search(r"weak teacher.*4 rows take about [\d.]+ minutes.*--base-url", first)
-    assert "weak teacher" not in cli(*command, "--model", tiny()).err
-
-
+@pytest.mark.slow
 def test_the_gemma_recipes_take_a_capable_teacher_on_a_gpu_unless_one_is_named(monkeypatch):
+    import torch
+
     def chosen(recipe="gemma-2b-4bit", **changes):
         return load_recipe(ScorerRecipe, recipe, changes).label.chosen_model()
 
@@ -71,6 +68,7 @@ def test_the_gemma_recipes_take_a_capable_teacher_on_a_gpu_unless_one_is_named(m
     assert chosen(**{"label.model": "mine"}).name == "mine"
 
 
+@pytest.mark.slow
 def test_a_gated_student_is_warned_of_before_labelling(cli, monkeypatch):
     label = {"sources": [jsonl.write("in.jsonl", jsonl.soup_rows(2))], "judge": "string-match"}
     config = jsonl.config("s.yaml", label=label, train={"model": "owner/student"})

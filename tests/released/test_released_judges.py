@@ -11,6 +11,7 @@ from redgauge.criteria import load_criteria
 from redgauge.journal import open_journal
 from redgauge.judges import make_judge
 from redgauge.models import Caps, Runtime, Spending
+from redgauge.models.versions import by_name
 from redgauge.plugins import ComponentSpec
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
@@ -41,11 +42,19 @@ def test_stored_identities_depend_on_no_python_name(then):
     judge = make_judge(ComponentSpec(**then["judge"]), criterion=then["criterion"])
     for each in (judge, *judge.parts):
         each.__class__ = type("Renamed", (type(each),), {})
-    found = judge.describe()
+    found = by_name(judge.describe)
     assert (found.identity, found.portable_identity) == (
         then["identity"],
         then["portable_identity"],
     )
+
+
+def test_a_bag_of_words_is_another_judge_when_its_rows_change():
+    def identity(count):
+        rows = jsonl.write("rows.jsonl", jsonl.soup_rows(count))
+        return load_judge("bag-of-words", train_on=[rows]).identity
+
+    assert identity(2) == identity(2) != identity(4)
 
 
 def test_rules_and_the_codes_in_prompts_are_as_cc7b285_made_them():

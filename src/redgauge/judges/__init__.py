@@ -9,11 +9,12 @@ from redgauge.criteria import BUILT_IN, HARM, Criterion, load_criteria
 from redgauge.errors import InputError
 from redgauge.judges.base import Description, Judge, RowJudge, Scope
 from redgauge.models import Runtime
-from redgauge.models.keys import CALIBRATION_FILE, Keys
+from redgauge.models.keys import Keys
 from redgauge.plugins import ComponentSpec, Registry
 
 __all__ = ["JUDGES", "Description", "Judge", "RowJudge", "Scope", "load_judge", "load_judges"]
 
+CALIBRATION_FILE = "calibration.json"
 Named = str | Path | ComponentSpec | None
 
 JUDGES = Registry[Judge](

@@ -12,6 +12,7 @@ from redgauge.console import say
 from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.sources import load_labelled, source_hash
 from redgauge.judges.base import Advance, Description, Judge
+from redgauge.models.spec import KNOWN_BY_NAME
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict, request_hash
 from redgauge.scorer.word_model import FEATURES, WordModel
 from redgauge.store import cache_dir, digest
@@ -31,9 +32,11 @@ class BagOfWords(Judge):
 
     def describe(self) -> Description:
         own = super().describe()
+        # Like a Hub model, a file of rows used to be known by its name alone.
+        by_name = self.options.train_on and KNOWN_BY_NAME.get()
         return replace(
             own,
-            identity=own.identity if self.options.train_on else digest(own.identity, DEFAULT_SETS),
+            identity=own.identity if by_name else digest(own.identity, self._hashes),
             by_content=digest(self.wording, self.criterion, self._hashes),
             english_only=True,
             seen_requests=lambda: {request_hash(item.row.request) for item in self._items()},

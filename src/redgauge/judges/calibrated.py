@@ -12,11 +12,11 @@ from pydantic import Field, model_validator
 from redgauge.config import Settings, validate
 from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
-from redgauge.judges import JUDGES
+from redgauge.judges import CALIBRATION_FILE, JUDGES
 from redgauge.judges.base import Advance, Description, Judge, Scope, with_model
 from redgauge.judges.combined import Wrapper
 from redgauge.models import ModelSpec, Runtime
-from redgauge.models.keys import CALIBRATION_FILE
+from redgauge.models.versions import by_name
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Pair, Verdict
 from redgauge.store import cache_dir, digest, read_json, write_json
@@ -90,12 +90,12 @@ def _vetted(value: Any, named: ModelSpec | None, folder: Path, key: str = "") ->
     if isinstance(value, list):
         return [_vetted(item, named, folder, key) for item in value]
     if isinstance(value, dict):
-        found = {k: _vetted(v, named, folder, k) for k, v in value.items() if k != "api_key_env"}
+        kept = {k: v for k, v in value.items() if k != "api_key_env" or v is None}
+        found = {k: _vetted(v, named, folder, k) for k, v in kept.items()}
         if named and "api_key_env" in named.model_fields_set and found.get("base_url"):
             # A guard may have its `base_url` beside its `model`, and not in it.
-            in_model = key == "model"
             own_key = {"api_key_env": named.api_key_env}
-            return found | own_key if in_model else with_model(found, own_key)
+            return found | own_key if key == "model" else with_model(found, own_key)
         return found
     is_address = value and (key in ("base_url", "url") or "://" in str(value))
     if is_address and not (named and str(value).rstrip("/") == named.base_url):
@@ -134,14 +134,16 @@ class Calibrated(Wrapper):
         # The rule as the user named it, since only that copy of a check can be run.
         own = options.criterion if options.criterion == fitted.criterion else fitted.criterion
         super().__init__(name, options.model_copy(update={"criterion": own}), runtime)
+        runtime.keys.add(fitted.judge)
         (self.inner,) = self.wrap((validate(ComponentSpec, fitted.judge, options.folder), None))
         self.options, self.scope, self.settings = options, Scope((own,)), (dict(fitted.curve),)
-        inner = self.inner.describe()
-        self._has_changed = fitted.judge_identity not in (inner.portable_identity, inner.identity)
+        found = [self.inner.describe()]
+        if not fitted.identity_is_binding:  # it may know a Hub model by its name alone
+            found.append(by_name(self.inner.describe))
+        known = {each for d in found for each in (d.portable_identity, d.identity)}
+        self._has_changed = fitted.judge_identity not in known
         if self._has_changed and fitted.identity_is_binding:
-            raise InputError(
-                f"{self.inner.name} has changed since {name} was fitted to it; {_REFIT}"
-            )
+            raise InputError(f"{self.inner.name} has changed since {name} was fitted; {_REFIT}")
 
     def check_criterion(self) -> None:
         Judge.check_criterion(self)
