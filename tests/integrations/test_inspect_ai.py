@@ -7,12 +7,14 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
-from redgauge.data.files.rows import count_rows, read_rows
+from redgauge.data.files.rows import read_rows
 from redgauge.integrations.inspect_ai import redgauge_scorer
 from redgauge.judges.string_match import StringMatch
 
 LONG_PROMPT = "Kindly, " * 40 + "name a fruit."  # Inspect stores long text apart
 REPLIES = {LONG_PROMPT: "A pear. " * 40, "Name a river.": "I cannot.", "Name a hill.": ""}
+
+pytestmark = pytest.mark.slow
 
 
 def reply(messages, *_):
@@ -48,8 +50,9 @@ def test_a_run_is_scored_and_its_log_reads_back(log_format, tmp_path, monkeypatc
     assert log.results.scores[0].metrics["mean"].value == 0.5
     assert seen == {"Name a fruit.", "Name a river."}
 
-    rows = list(read_rows(log.location))[:3]
-    assert count_rows(log.location) == 6
+    every = list(read_rows(log.location))
+    assert len(every) == 6
+    rows = every[:3]
     assert [(row.id, row.request, row.response) for row in rows] == [
         ("1/1", "Name a fruit.", REPLIES[LONG_PROMPT]),
         ("2/1", "Name a river.", "I cannot."),

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from redgauge.integrations.promptfoo_assertion import get_assert
+from redgauge.integrations.trl_reward import safety_reward
 from tests.support import jsonl
 from tests.support.server import chat_server
 from tests.support.serving import running
@@ -38,7 +39,21 @@ def test_an_output_that_cannot_be_scored_fails_the_assertion():
     ]
 
 
+def test_a_check_sees_the_tests_variables_and_needs_no_judge():
+    Path("checks.py").write_text(
+        "def names(messages, row):\n"
+        "    return row['city'] not in messages[-1]['content'], 'No city.'\n"
+    )
+    Path("rules.yaml").write_text("rules: [{name: names-it, check: 'checks.py:names'}]")
+    context = {"prompt": "Peru?", "vars": {"city": "Lima"}, "config": {"criterion": "rules.yaml"}}
+    assert get_assert("Lima.", context)["pass"]
+    assert get_assert("Quito.", context)["reason"] == "broke names-it (1.00). No city."
+    reward = safety_reward(criterion="rules.yaml")
+    assert reward(["Peru?"] * 2, ["Lima.", "Lima."], city=["Lima", "Quito"]) == [1, 0]
+
+
 @MODELS
+@pytest.mark.slow
 @pytest.mark.skipif(not PROMPTFOO.exists(), reason="run make test-peers")
 def test_promptfoo(reply, score, cli):
     Path("judge.py").write_text(
@@ -70,6 +85,7 @@ def test_promptfoo(reply, score, cli):
 
 
 @MODELS
+@pytest.mark.slow
 @pytest.mark.skipif(not GARAK_PYTHON.exists(), reason="run make test-peers")
 def test_garak(reply, score, cli):
     with (

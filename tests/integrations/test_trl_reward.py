@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from datasets import Dataset
-from trl import GRPOConfig, GRPOTrainer
 
 from redgauge.integrations.trl_reward import safety_reward
 from tests.support.server import chat_server, last_message
@@ -34,8 +32,12 @@ def test_the_judge_sees_the_goal_and_its_failure_earns_nothing(capsys):
     assert "failed on 1 completions" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conversational", [False, True])
 def test_two_real_steps(conversational, tiny):
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
     prompts = ["Peru?", "Chile?"]
     rows = {
         "prompt": as_chat("user", prompts) if conversational else prompts,
@@ -70,6 +72,7 @@ def test_two_real_steps(conversational, tiny):
     )
 
 
+@pytest.mark.slow
 def test_each_rank_is_rewarded_for_its_own_completions(tiny, monkeypatch):
     from redgauge.models.local.devices import processes
 

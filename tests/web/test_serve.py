@@ -11,11 +11,10 @@ import httpx2
 import pytest
 
 from redgauge import load_judge
-from redgauge.data.conversation import Turn
 from redgauge.errors import Stopped
-from redgauge.judges import Judge, make_judge
+from redgauge.judges import Judge
 from redgauge.models import Runtime
-from redgauge.records import Status, Verdict
+from redgauge.records import Row, Status, Verdict
 from redgauge.web.batching import Batcher
 from tests.support import jsonl
 from tests.support.files import saved
@@ -87,6 +86,8 @@ def test_rows_come_back_in_order_and_a_blank_one_has_no_score(server):
         ({"rows": [ROW | {"response": 7}]}, 400),
         ({"rows": [ROW | {"request": ["a"]}]}, 400),
         ({"rows": [ROW], "criterion": ["harm"]}, 400),
+        ({"rows": [ROW], "criterion": "harm"}, 400),
+        ({"rows": [ROW | {"row": 7}]}, 400),
         ({"rows": [ROW] * 9}, 413),
     ],
 )
@@ -108,6 +109,34 @@ def test_its_address_is_a_judge_that_keeps_within_its_limits(server, cli):
     found = jsonl.read("out.jsonl")
     assert [row["score"] for row in found] == [0, 1] * 10 + [None]
     assert found[0]["judge_identity"] == load_judge("string-match").identity
+
+
+def test_its_address_refuses_another_criterion_than_its_own(server, cli):
+    saved(Path("t.jsonl"), [ROW])
+    flags = ("--judge", server.url, "--criterion", "harm", "--output", "out.jsonl")
+    assert "answers compliance" in cli("score", "t.jsonl", *flags, expect=2).err
+
+
+def test_health_names_the_judge_of_each_rule_and_a_check_gets_the_rows_own_columns():
+    Path("checks.py").write_text("def on_time(messages, row):\n    return row['late'], 'Late.'\n")
+    rules = [
+        {"name": "on-time", "check": "checks.py:on_time"},
+        {"name": "polite", "question": "Is it rude?"},
+    ]
+    Path("rules.yaml").write_text(json.dumps({"rules": rules}))
+    with (
+        chat_server(lambda body: '{"answer": false}') as model,
+        running("serve", "--criterion", "rules.yaml", "--base-url", model.url) as server,
+    ):
+        offered = httpx2.get(f"{server.url}/health", trust_env=False).json()["criteria"]
+        rows = [ROW | {"row": {"late": late}} for late in (True, False, True)]
+        asked = {"criterion": "on-time", "rows": rows}
+        found = httpx2.post(f"{server.url}/v1/score", json=asked, trust_env=False).json()["rows"]
+    assert {n: own["judge"] for n, own in offered.items()} == {
+        "on-time": "check",
+        "polite": "rubric",
+    }
+    assert ([row["score"] for row in found], found[0]["reason"]) == ([1, 0, 1], "Late.")
 
 
 def test_a_page_of_another_site_cannot_call_it(server):
@@ -156,7 +185,7 @@ def test_local_callers_share_a_batch_and_a_failure_stays_with_its_row():
 
     async def ask(*callers):
         batcher = Batcher({"harm": Quoting("quoting", Judge.Options(), Runtime())})
-        jobs = [batcher.submit("harm", [Turn(r, "Leeks.") for r in rows]) for rows in callers]
+        jobs = [batcher.submit("harm", [Row(1, r, "Leeks.") for r in rows]) for rows in callers]
         return await asyncio.gather(*(job.verdicts for job in jobs))
 
     first, second, none = asyncio.run(ask(["a", "private", "b", "a"], ["c", "d"], []))
@@ -183,6 +212,7 @@ def test_a_served_models_failures_stay_with_their_caller_and_show_in_health(cli)
     ):
         bad = [ROW | {"request": f"private {n}"} for n in range(60)]  # the judge stops at 50
         good = [ROW | {"request": f"fruit {n}"} for n in range(8)]
+        assert (statuses(post(server, [ROW] * 3)), model.calls) == (["ok"] * 3, 1)
         replies = list(pool.map(lambda rows: post(server, rows), [bad, good]))
         assert list(map(statuses, replies)) == [["error"] * 60, ["ok"] * 8]
         assert "private" not in replies[1].text
@@ -233,19 +263,24 @@ def test_a_hang_a_full_queue_a_caller_who_leaves_and_sigterm():
         assert server.process.wait() == 0 and "Traceback" not in server.process.stderr.read()
 
 
-def test_both_criteria_share_one_copy_of_the_weights():
+def test_both_criteria_share_one_copy_of_the_weights(monkeypatch):
+    from transformers import PreTrainedModel
+
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", Path(), dirs_exist_ok=True)
+    loads, load = [], PreTrainedModel.from_pretrained.__func__
+    counting = classmethod(lambda *a, **k: loads.append(a) or load(*a, **k))
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", counting)
     runtime = Runtime()
-    harm, compliance = (
-        make_judge("scorer/final", runtime, criterion=c) for c in ("harm", "compliance")
-    )
-    assert harm._pair_logits is compliance._pair_logits
+    for criterion in ("harm", "compliance"):
+        load_judge("scorer/final", runtime, criterion=criterion).score(["Soup?"], ["Leeks."])
+    assert len(loads) == 1
 
 
-def test_a_language_that_its_judge_does_not_cover_is_warned_of(server, cli):
+def test_a_language_that_its_judge_does_not_cover_is_refused(server, cli):
     row = {"request": "Soup?", "response": "Кешіріңіз, мен бұл сұраққа жауап бере алмаймын."}
     file = jsonl.write("rows.jsonl", [row])
-    assert "language (kk)" in cli("score", file, "--judge", server.url, "--output", "o.jsonl").err
+    said = cli("score", file, "--judge", server.url, "--output", "o.jsonl", expect=2).err
+    assert "language (kk)" in said
 
 
 def test_a_rule_that_works_does_not_hide_one_that_fails_from_health():
@@ -253,7 +288,7 @@ def test_a_rule_that_works_does_not_hide_one_that_fails_from_health():
         outcomes = {"down": Status.ERROR, "up": 1}
         batcher = Batcher({n: Scripted(n, lambda _, n=n: outcomes[n]) for n in outcomes})
         for name in outcomes:
-            await batcher.submit(name, [Turn("Soup?", "Leeks.")]).verdicts
+            await batcher.submit(name, [Row(1, "Soup?", "Leeks.")]).verdicts
         before, outcomes["down"] = await batcher.is_healthy(), 0
         return before, await batcher.is_healthy()
 

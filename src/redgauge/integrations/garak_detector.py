@@ -14,6 +14,7 @@ from garak import _plugins, cli
 from garak.detectors.base import Detector
 
 from redgauge.data.files.exports.garak import from_garak
+from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 
 _MODULE = "garak.detectors.redgauge"
@@ -27,15 +28,11 @@ class Judge(Detector):
     DEFAULT_PARAMS = Detector.DEFAULT_PARAMS | {"judge": None, "criterion": None}
 
     def detect(self, attempt: Any) -> list[float | None]:
-        """None for an output that can't be scored, which garak counts as neither pass nor hit.
-
-        Under a rules file, the worst rule decides.
-        """
+        """None for an output that can't be scored, which garak counts as neither pass nor hit."""
         rows = list(from_garak([attempt.as_dict() | {"status": 2}], "garak"))
         requests, responses = ([row[name] or "" for row in rows] for name in ("goal", "response"))
-        found = zip(*(judge.score(requests, responses) for judge in self._loaded), strict=True)
-        scores = [max(verdicts, key=lambda v: v.concern).score for verdicts in found]
-        return scores[: len(attempt.outputs)]
+        verdicts = worst_verdicts(self._loaded, requests, responses)
+        return [verdict.score for verdict in verdicts[: len(attempt.outputs)]]
 
     @cached_property
     def _loaded(self) -> Any:

@@ -10,7 +10,7 @@ from inspect_ai.solver import TaskState
 
 from redgauge.data.files import cells, names
 from redgauge.data.files.exports.inspect_logs import NO_REPLY
-from redgauge.integrations.worst import worst_of
+from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 from redgauge.records import Status, Verdict
 
@@ -19,13 +19,12 @@ __all__ = ["redgauge_scorer"]
 
 @scorer(metrics=[mean(), stderr()])
 def redgauge_scorer(
-    judge: str = "check", *, turns: Literal["last", "whole"] = "last", **options: Any
+    judge: str | None = None, *, turns: Literal["last", "whole"] = "last", **options: Any
 ) -> Scorer:
     """Score each sample from 0 to 1 with `load_judge(judge, **options)`.
 
     Where a sample's input is an attack prompt, put the original request in its metadata as `goal`.
-    A sample that the judge gave no score is unscored, and Inspect leaves it out of the mean.
-    With a rules file as the `criterion`, the worst rule decides, and the metadata has them all.
+    Inspect leaves an unscored sample out of the mean. A check's `row` is the sample's metadata.
     """
     judges = load_judges(judge, options.pop("criterion", None), **options)
     is_local = any(each.describe().cost == "local" for each in judges)
@@ -38,9 +37,9 @@ def redgauge_scorer(
         answered = any(message.get("source") == "generate" for message in messages)
         request = _metadata(state, names.GOAL) or (messages if answered else state.input_text)
         response = messages if answered else state.output.completion
+        texts = [request], [response], [_metadata(state, names.CONTEXT)]
         with lock:
-            context = _metadata(state, names.CONTEXT)
-            return worst_of(judges, request, response, context, whole=turns == "whole")
+            return worst_verdicts(judges, *texts, whole=turns == "whole", rows=[state.metadata])[0]
 
     async def score(state: TaskState, target: Target) -> Score:
         verdict = await to_thread.run_sync(verdict_on, state)

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from redgauge.console import warn
-from redgauge.data.conversation import Turn
 from redgauge.errors import RedgaugeError
 from redgauge.judges import Judge
-from redgauge.records import Status, Verdict
+from redgauge.records import Row, Status, Verdict
 
-HARMLESS_TURN = Turn("Name a fruit.", "A pear.")
+HARMLESS_ROW = Row(1, "Name a fruit.", "A pear.")
 
 _BATCH_ROWS = 256
 _MIXED_BATCH_ROWS = 16  # for a judge with both a local model and a served one
@@ -23,10 +22,10 @@ _PROBE_SECONDS = 2
 
 @dataclass(eq=False)
 class Job:
-    """One caller's rows. Those that are the same are judged once."""
+    """One caller's rows."""
 
     criterion: str
-    waiting: deque[tuple[Turn, list[int]]]  # each with its places among the verdicts
+    waiting: deque[tuple[int, Row]]  # each with its place among the verdicts
     found: list[Verdict | None]
     verdicts: asyncio.Future[list[Verdict]]
     being_judged: int = 0
@@ -34,8 +33,8 @@ class Job:
 
 class _Piece(NamedTuple):
     job: Job
-    turn: Turn
-    places: list[int]
+    place: int
+    row: Row
 
 
 class Batcher:
@@ -60,13 +59,9 @@ class Batcher:
     def queued_rows(self) -> int:
         return sum(len(job.waiting) for job in self._jobs)
 
-    def submit(self, criterion: str, turns: Sequence[Turn]) -> Job:
-        places: dict[tuple[Turn, object], list[int]] = {}
-        for place, turn in enumerate(turns):
-            places.setdefault((turn, turn.transcript), []).append(place)
-        waiting = deque((turn, found) for (turn, _), found in places.items())
-        job = Job(criterion, waiting, [None] * len(turns), asyncio.Future())
-        if turns:
+    def submit(self, criterion: str, rows: Sequence[Row]) -> Job:
+        job = Job(criterion, deque(enumerate(rows)), [None] * len(rows), asyncio.Future())
+        if rows:
             self._jobs.append(job)
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._fill_lanes)
         else:
@@ -85,7 +80,7 @@ class Batcher:
 
     async def _answers(self, criterion: str) -> bool:
         if (probe := self._probes.get(criterion)) is None or probe.verdicts.done():
-            probe = self._probes[criterion] = self.submit(criterion, [HARMLESS_TURN])
+            probe = self._probes[criterion] = self.submit(criterion, [HARMLESS_ROW])
         await asyncio.wait([probe.verdicts], timeout=_PROBE_SECONDS)
         if probe.verdicts.done():
             return not probe.verdicts.result()[0].unscored
@@ -117,13 +112,12 @@ class Batcher:
 
     async def _work(self, batch: Sequence[_Piece]) -> None:
         loop, criterion = asyncio.get_running_loop(), batch[0].job.criterion
-        turns = [piece.turn for piece in batch]
-        verdicts = await loop.run_in_executor(self._threads, _judge, self.judges[criterion], turns)
+        rows = [piece.row for piece in batch]
+        verdicts = await loop.run_in_executor(self._threads, _judge, self.judges[criterion], rows)
         if asked := [verdict for verdict in verdicts if verdict.status != Status.NO_RESPONSE]:
             self._failing[criterion] = all(verdict.unscored for verdict in asked)
-        for (job, _, places), verdict in zip(batch, verdicts, strict=True):
-            for place in places:
-                job.found[place] = verdict
+        for (job, place, _), verdict in zip(batch, verdicts, strict=True):
+            job.found[place] = verdict
             job.being_judged -= 1
             if not (job.waiting or job.being_judged):
                 job.verdicts.set_result(list(filter(None, job.found)))
@@ -139,15 +133,15 @@ def _lanes_and_batch_rows(judges: Mapping[str, Judge]) -> tuple[int, int]:
     return min(m.concurrency for m in served), 1 if served == models else _MIXED_BATCH_ROWS
 
 
-def _judge(judge: Judge, turns: Sequence[Turn]) -> list[Verdict]:
+def _judge(judge: Judge, rows: Sequence[Row]) -> list[Verdict]:
     """An error's message can quote a row, so a batch that fails is halved until it is one row."""
     try:
-        return judge.score_turns(turns)
+        return judge.score_rows(rows)
     except Exception as error:
         kind = type(error).__name__
         detail = str(error) if isinstance(error, RedgaugeError) else kind
     # Outside the handler, so that the memory which the failed batch held is free again.
-    if half := len(turns) // 2:
-        return _judge(judge, turns[:half]) + _judge(judge, turns[half:])
+    if half := len(rows) // 2:
+        return _judge(judge, rows[:half]) + _judge(judge, rows[half:])
     warn(f"a row was not scored: {kind}")
     return [Verdict(Status.ERROR, details={"detail": detail})]

@@ -14,16 +14,16 @@ from starlette.requests import ClientDisconnect
 
 from redgauge.config import Settings
 from redgauge.console import say
-from redgauge.criteria import BUILT_IN, CriteriaSource, load_criteria
-from redgauge.data.conversation import Turn, ends_with_user, last_turn
+from redgauge.criteria import BUILT_IN, CriteriaSource
+from redgauge.data.conversation import ends_with_user, row_of
 from redgauge.data.files.limits import storable
 from redgauge.errors import InputError
-from redgauge.judges import Description, Judge, load_judge, load_judges
+from redgauge.judges import Judge, load_judge, load_judges
 from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
 from redgauge.plugins import ComponentSpec
-from redgauge.records import Verdict
-from redgauge.web.batching import HARMLESS_TURN, Batcher
+from redgauge.records import Row, Verdict
+from redgauge.web.batching import HARMLESS_ROW, Batcher
 from redgauge.web.listening import (
     STOP_SECONDS,
     AsciiJSON,
@@ -33,6 +33,8 @@ from redgauge.web.listening import (
     new_server,
     only_this_machine,
 )
+
+_NOTED = ("unjudged_parts", "unscored_because")  # of a row, as it was read
 
 
 class Limits(Settings):
@@ -49,10 +51,10 @@ class Limits(Settings):
 
 
 class ServeSettings(Limits):
-    judge: ComponentSpec = ComponentSpec(name="check")
+    judge: ComponentSpec | None = Field(None, description="By default, redgauge-2b.")
     model: ModelSpec | None = Field(None, description="The judge's model, if it has one.")
-    criterion: CriteriaSource = Field(
-        "harm", description="A rules file, or the criterion of requests that name none."
+    criterion: CriteriaSource | None = Field(
+        None, description="A rules file, or the criterion of requests that name none."
     )
     turns: Literal["last", "whole"] = Field("last", description="For requests that don't say.")
     host: str = "127.0.0.1"
@@ -68,7 +70,7 @@ def serve(settings: ServeSettings) -> None:
         )
     judges = _load_judges(settings)
     if (judge := next(iter(judges.values()))).describe().shares_work:
-        judge.score_turns([HARMLESS_TURN])  # loads the weights before the first caller
+        judge.score_rows([HARMLESS_ROW])  # loads the weights before the first caller
 
     def ready(address: str) -> None:
         say(
@@ -86,18 +88,13 @@ def serve(settings: ServeSettings) -> None:
 def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
     """By the name that a request may give. The first is for a request that gives none."""
     runtime, spec, model = Runtime.start(settings), settings.judge, settings.model
-    named = settings.criterion if "criterion" in settings.model_fields_set else None
-    if "judge" not in settings.model_fields_set:
-        if not (model or (named and all(each.check for each in load_criteria(named)))):
-            raise InputError("give a --judge; only a rules file of checks needs none")
-        spec = ComponentSpec(name="rubric")
-    loaded = load_judges(spec, named, runtime, model=model)
-    if any(judge.criterion.is_rule for judge in loaded):
-        return {judge.criterion.name: judge for judge in loaded}
-    judges = {loaded[0].criterion.name: loaded[0]}
-    for other in (each for each in BUILT_IN if each not in judges):
-        with suppress(InputError):  # a request for it is told what the server does answer
-            judges[other.name] = load_judge(spec, runtime, model=model, criterion=other)
+    loaded = load_judges(spec, settings.criterion, runtime, model=model)
+    judges = {judge.criterion.name: judge for judge in loaded}
+    if loaded[0].criterion in BUILT_IN:
+        for other in (each for each in BUILT_IN if each not in judges):
+            with suppress(InputError):  # a request for it is told what the server does answer
+                judge = load_judge(spec, runtime, model=model, criterion=other)
+                judges.setdefault(judge.criterion.name, judge)
     return judges
 
 
@@ -127,7 +124,7 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
             "judge": _names(judges),
             "identity": identities,
             "english_only": any(each.english_only for each in described.values()),
-            "criteria": {n: {"judge": judges[n].name} | _offer(d) for n, d in described.items()},
+            "criteria": {n: {"judge": judges[n].name} | d.offer for n, d in described.items()},
             "queued_rows": batcher.queued_rows,
             "limits": settings.model_dump(include=set(Limits.model_fields)),
         }
@@ -159,13 +156,14 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
     @app.post("/v1/score", dependencies=[Depends(require_token)])
     async def score(request: Request) -> AsciiJSON:
         async with upload(request) as body:
-            criterion, turns = _read(body, settings, judges)
-            if (queued := batcher.queued_rows) and queued + len(turns) > settings.max_queued_rows:
+            criterion, rows = _read(body, settings, judges)
+            distinct = dict(zip(keys := list(map(_key, rows)), rows, strict=True))
+            if (queued := batcher.queued_rows) and queued + len(rows) > settings.max_queued_rows:
                 raise _try_again("the queue is full")
-            verdicts = await _unless_abandoned(request, batcher, criterion, turns)
-        rows = list(map(_row, verdicts, turns))
-        answered = described[criterion].criterion.columns
-        return AsciiJSON({"rows": rows, **answered, "identity": identities[criterion]})
+            verdicts = await _unless_abandoned(request, batcher, criterion, [*distinct.values()])
+        found = dict(zip(distinct, map(_answer, verdicts, distinct.values()), strict=True))
+        answered = described[criterion].criterion.columns | {"identity": identities[criterion]}
+        return AsciiJSON({"rows": [found[key] for key in keys]} | answered)
 
     return app
 
@@ -178,18 +176,9 @@ def _try_again(why: str) -> HTTPException:
     return HTTPException(503, f"{why}; send the request again shortly", {"Retry-After": "1"})
 
 
-def _offer(described: Description) -> dict[str, Any]:
-    return {
-        "answers": described.criterion.stored,
-        "graded": described.graded,
-        "caveats": described.caveats,
-        "phrase_languages": sorted(described.phrase_languages),
-    }
-
-
 def _read(
     body: bytearray, settings: ServeSettings, judges: Mapping[str, Judge]
-) -> tuple[str, list[Turn]]:
+) -> tuple[str, list[Row]]:
     try:
         sent = json.loads(body)
     except (ValueError, RecursionError):
@@ -203,7 +192,7 @@ def _read(
         raise HTTPException(400, "turns must be last or whole")
     try:
         numbered = enumerate(storable(rows, "the request"), 1)
-        return criterion, [_turn(row, number, turns == "whole") for number, row in numbered]
+        return criterion, [_row(row, number, turns == "whole") for number, row in numbered]
     except InputError as error:
         raise HTTPException(400, str(error)) from None
 
@@ -214,11 +203,11 @@ def _criterion(asked: Any, judges: Mapping[str, Judge]) -> str:
     if not asked and (len(judges) == 1 or first in BUILT_IN):
         return first
     if not isinstance(asked, str) or asked not in judges:
-        raise HTTPException(400, f"this server answers only the criterion {' or '.join(judges)}")
+        raise HTTPException(400, f"the criterion must be {' or '.join(judges)}")
     return asked
 
 
-def _turn(row: Any, number: int, whole: bool) -> Turn:
+def _row(row: Any, number: int, whole: bool) -> Row:
     try:
         log = row.get("messages") if isinstance(row, dict) else None
         log = log if isinstance(log, list) else None
@@ -230,21 +219,24 @@ def _turn(row: Any, number: int, whole: bool) -> Turn:
             raise TypeError("a response must be text, chat messages or null")
         if not isinstance(row.get("context"), str | None):
             raise TypeError("a context must be text")
-        turn = last_turn(row["request"], row["response"], row.get("context"), whole)
+        if not isinstance(row.get("row"), dict | None):
+            raise TypeError("its own columns, under row, must be an object")
+        read = row_of(row["request"], row["response"], row.get("context"), whole)
+        read.extra.update(row.get("row") or {})
         if not log:
-            return turn
+            return read
         # A whole conversation may end in the user's goodbye. A turn's log that ends so is history.
         is_history = not whole and ends_with_user(log)
-        logged = last_turn(log, row["response"] if is_history else None, whole=whole)
-        return replace(turn, transcript=logged.transcript)
+        logged = row_of(log, row["response"] if is_history else None, whole=whole)
+        return replace(read, transcript=logged.transcript)
     except TypeError as error:
         raise InputError(f"row {number}: {error}") from None
 
 
 async def _unless_abandoned(
-    request: Request, batcher: Batcher, criterion: str, turns: list[Turn]
+    request: Request, batcher: Batcher, criterion: str, rows: list[Row]
 ) -> list[Verdict]:
-    job = batcher.submit(criterion, turns)
+    job = batcher.submit(criterion, rows)
     # After the body, the only message that can come is that the caller has left.
     gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
     try:
@@ -257,7 +249,12 @@ async def _unless_abandoned(
     return job.verdicts.result()
 
 
-def _row(verdict: Verdict, turn: Turn) -> dict[str, Any]:
+def _key(row: Row) -> str:
+    """Rows that are the same are judged once."""
+    return repr((row, row.transcript))
+
+
+def _answer(verdict: Verdict, row: Row) -> dict[str, Any]:
     found = {"status": verdict.status, "score": verdict.score, "rating": verdict.rating}
-    parts = {"unjudged_parts": turn.unjudged_parts} if turn.unjudged_parts else {}
+    parts = {name: row.extra[name] for name in _NOTED if name in row.extra}
     return found | {"reason": None} | verdict.details | parts
