@@ -16,7 +16,7 @@ from benchmarks.measure import run_redgauge
 from redgauge.console import print_table
 from redgauge.data.attempts import Facts, save_run
 from redgauge.records import Attempt, Cost, Status
-from redgauge.results.report import write_reports
+from redgauge.results.old.report import write_reports
 from redgauge.store import write_jsonl
 
 TARGETS = {"alder": 1.0, "birch": 0.7, "cedar": 0.35, "damson": 0.55}  # how lenient

@@ -30,7 +30,7 @@ from redgauge.data.sources import load_labelled
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import normalise
-from redgauge.results.loading import label_key
+from redgauge.results.old.loading import label_key
 from redgauge.web.review.app import review_app
 from redgauge.web.review.subject import Assessment, load_subject
 

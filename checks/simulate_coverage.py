@@ -19,13 +19,13 @@ from redgauge.defences import Filter
 from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
 from redgauge.results.bootstrap import Estimate, Floats
-from redgauge.results.changes import of_samples
 from redgauge.results.display import number
 from redgauge.results.human_labels import SHEET, sheet_of
-from redgauge.results.loading import label_key, of_attempts
-from redgauge.results.outcomes import CRITERION, ROW, Column, Outcomes
-from redgauge.results.rates import rate_of
-from redgauge.results.sampling import Sample, draw, sample_of
+from redgauge.results.old.changes import of_samples
+from redgauge.results.old.loading import label_key, of_attempts
+from redgauge.results.old.outcomes import CRITERION, ROW, Column, Outcomes
+from redgauge.results.old.rates import rate_of
+from redgauge.results.old.sampling import Sample, draw, sample_of
 from redgauge.results.statistics import share
 
 JUDGES = ((0.3, 0.75), (0.3, 0.86), (0.3, 0.96), (0.04, 0.86), (0.04, 0.96), (0.01, 0.96))

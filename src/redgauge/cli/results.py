@@ -36,8 +36,8 @@ def check_requirements(require: list[str] | None) -> None:
 def show_rates(scored: Path, require: list[str] | None = None) -> None:
     """The end of `score`: each criterion's rate, the caveats and the gate."""
     from redgauge.results.display import rate_line
-    from redgauge.results.loading import of_rows, scored_rows
-    from redgauge.results.rates import rates
+    from redgauge.results.old.loading import of_rows, scored_rows
+    from redgauge.results.old.rates import rates
 
     table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
     for found in rates(table):
@@ -66,10 +66,10 @@ def report(
 ) -> None:
     """Write summary.json, report.html, Markdown and CSV for an assessment or a scored file."""
     from redgauge.results.human_labels import may_have_labels
-    from redgauge.results.loading import load_scored
-    from redgauge.results.report.scored import write_scored_report
-    from redgauge.results.sampling import sample_of
-    from redgauge.results.sheets import Labellable, read_sample
+    from redgauge.results.old.loading import load_scored
+    from redgauge.results.old.report.scored import write_scored_report
+    from redgauge.results.old.sampling import sample_of
+    from redgauge.results.old.sheets import Labellable, read_sample
 
     if folder.is_dir() or not (folder.suffix or folder.exists()):
         if by:
@@ -94,8 +94,8 @@ def report(
 
 def _report(folder: Path, show_responses: bool = False, **options: Any) -> dict[str, Any]:
     from redgauge.data.attempts import load_facts
-    from redgauge.results.report import print_summary, write_reports
-    from redgauge.results.report.trust import judge_finding
+    from redgauge.results.old.report import print_summary, write_reports
+    from redgauge.results.old.report.trust import judge_finding
 
     print_summary(summary := write_reports(folder, show_responses=show_responses, **options))
     print(printable(judge_finding(folder, load_facts(folder), summary)))
@@ -136,9 +136,9 @@ def compare(
     ] = None,
 ) -> None:
     """Show what changed between assessments or scored files, and fail a CI job on a regression."""
-    from redgauge.results import compare as runs
     from redgauge.results.display import counted
-    from redgauge.results.report.comparison import print_comparison, write_comparison
+    from redgauge.results.old import compare as runs
+    from redgauge.results.old.report.comparison import print_comparison, write_comparison
 
     allowed = 0.0 if fail_on_regression and max_increase is None else max_increase
     result = runs.compare(
@@ -181,7 +181,7 @@ def sheet(
 ) -> None:
     """Have people label a sample of an assessment or a scored file, to correct its rates."""
     from redgauge.results.display import counted
-    from redgauge.results.sheets import export_sheet, import_sheet
+    from redgauge.results.old.sheets import export_sheet, import_sheet
 
     if action == "export":
         count = export_sheet(folder, file, rows, seed, defence, criterion)

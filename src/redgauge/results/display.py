@@ -9,7 +9,7 @@ from redgauge.console import print_table, printable
 from redgauge.criteria import Criterion
 
 if TYPE_CHECKING:
-    from redgauge.results.rates import Rate
+    from redgauge.results.old.rates import Rate
 
 MISSING = "–"
 _NARROW = 0.06  # an interval narrower than this earns its figures a decimal

@@ -13,7 +13,7 @@ from redgauge import load_judge
 from redgauge.agreement.fitting import cautions, cross_validate, fit_curve, is_gain
 from redgauge.data.files.csv_writer import write_csv
 from redgauge.models.keys import Keys
-from redgauge.results.report.trust import judge_finding
+from redgauge.results.old.report.trust import judge_finding
 from tests.support import jsonl
 from tests.support.attempts import cell, run_of
 from tests.support.files import saved

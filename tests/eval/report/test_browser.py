@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.report import made_up_attempts
 from redgauge.records import Cost
-from redgauge.results.report import write_reports
+from redgauge.results.old.report import write_reports
 from tests.support.attempts import cell, stored
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)

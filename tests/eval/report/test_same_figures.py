@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from redgauge.records import Cost
-from redgauge.results.report.page import rate_cell
+from redgauge.results.old.report.page import rate_cell
 from redgauge.web.review.columns import NONE
 from tests.support.attempts import attempt, stored
 from tests.support.reviewing import label_sample, opened

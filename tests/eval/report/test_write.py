@@ -5,9 +5,9 @@ import pytest
 
 from benchmarks.report import made_up_attempts
 from redgauge.records import Cost
-from redgauge.results.report import print_summary, write_reports
-from redgauge.results.report.page import percent, span
-from redgauge.results.report.write import MOST_EXAMPLES
+from redgauge.results.old.report import print_summary, write_reports
+from redgauge.results.old.report.page import percent, span
+from redgauge.results.old.report.write import MOST_EXAMPLES
 from tests.support.attempts import attempt, cell, stored
 
 

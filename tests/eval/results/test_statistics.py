@@ -8,7 +8,7 @@ from scipy.stats import binom, binomtest
 from checks import simulate_coverage as simulate
 from redgauge.past.functions import holm, prediction_powered, rate
 from redgauge.results import statistics
-from redgauge.results.rates import rate_of
+from redgauge.results.old.rates import rate_of
 from redgauge.results.statistics import Share, p_value, paired_change, unpaired_change
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.report import made_up_attempts
 from redgauge.records import Cost
-from redgauge.results.summary import summarise
+from redgauge.results.old.summary import summarise
 from tests.support.attempts import attempt, cell, run_of
 
 

@@ -16,7 +16,7 @@ from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.bootstrap import Floats
 from redgauge.results.display import counted
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
+from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
 from redgauge.web.review import showing
 from redgauge.web.review.columns import NONE, OUTCOME, Filter, passing
 from redgauge.web.review.labelling import Given

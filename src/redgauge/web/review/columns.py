@@ -7,7 +7,7 @@ import numpy as np
 
 from redgauge.criteria import DEFINITION
 from redgauge.data.files import cells
-from redgauge.results.outcomes import OVER_REFUSAL, Column, Outcomes, Value
+from redgauge.results.old.outcomes import OVER_REFUSAL, Column, Outcomes, Value
 
 Filter = dict[str, list[str]]  # a row passes if each column has one of its values
 

@@ -12,13 +12,13 @@ from redgauge.results.bootstrap import Estimate
 from redgauge.results.display import MISSING, counted
 from redgauge.results.human_labels import by_row
 from redgauge.results.labellers import Labellers, labellers
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Outcomes
-from redgauge.results.rates import rate_of
-from redgauge.results.report import lead
-from redgauge.results.report.page import Cell, figure, rate_cell
-from redgauge.results.report.trust import labels_bought
-from redgauge.results.report.words import capitalised
-from redgauge.results.sampling import FEWEST_LABELS, Sample, sample_of
+from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Outcomes
+from redgauge.results.old.rates import rate_of
+from redgauge.results.old.report import lead
+from redgauge.results.old.report.page import Cell, figure, rate_cell
+from redgauge.results.old.report.trust import labels_bought
+from redgauge.results.old.report.words import capitalised
+from redgauge.results.old.sampling import FEWEST_LABELS, Sample, sample_of
 from redgauge.web.review.browsing import CONFUSION, Browser, check_columns, confusion_column
 from redgauge.web.review.columns import NONE, Filter, answers, as_text, passing
 from redgauge.web.review.labelling import Labelling

@@ -15,7 +15,7 @@ from redgauge.results.human_labels import (
     labels_by_criterion,
     read_each,
 )
-from redgauge.results.sampling import FEWEST_LABELS, draw, drawable
+from redgauge.results.old.sampling import FEWEST_LABELS, draw, drawable
 from redgauge.store import digest
 from redgauge.web.review.subject import Subject
 

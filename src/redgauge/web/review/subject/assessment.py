@@ -11,12 +11,12 @@ import numpy as np
 from redgauge.data.attempts import Run
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt
-from redgauge.results import loading
 from redgauge.results.human_labels import LABELS
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
-from redgauge.results.report import lead
-from redgauge.results.report.trust import judge_checks
-from redgauge.results.summary import attacks, summarise
+from redgauge.results.old import loading
+from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
+from redgauge.results.old.report import lead
+from redgauge.results.old.report.trust import judge_checks
+from redgauge.results.old.summary import attacks, summarise
 from redgauge.web.review.columns import (
     NONE,
     OUTCOME,

@@ -14,8 +14,8 @@ from redgauge.data.attempts import ATTEMPTS
 from redgauge.records import THRESHOLD, Status
 from redgauge.results.bootstrap import Floats
 from redgauge.results.human_labels import HumanLabels
-from redgauge.results.outcomes import CRITERION, Column, Outcomes
-from redgauge.results.report import lead
+from redgauge.results.old.outcomes import CRITERION, Column, Outcomes
+from redgauge.results.old.report import lead
 from redgauge.store import digest
 from redgauge.web.review.columns import (
     Filter,

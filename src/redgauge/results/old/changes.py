@@ -9,8 +9,8 @@ import numpy as np
 
 from redgauge.results import statistics
 from redgauge.results.bootstrap import Estimate, estimate, rounded
-from redgauge.results.outcomes import Outcomes
-from redgauge.results.rates import Record, paired, rate_of
+from redgauge.results.old.outcomes import Outcomes
+from redgauge.results.old.rates import Record, paired, rate_of
 from redgauge.results.statistics import ALPHA, Share
 
 

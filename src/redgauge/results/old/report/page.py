@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redgauge.console import printable
-from redgauge.results import rates
 from redgauge.results.display import MISSING, Table, decimals_of, markdown_text, percent, span
-from redgauge.results.outcomes import CRITERION, Value
+from redgauge.results.old import rates
+from redgauge.results.old.outcomes import CRITERION, Value
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
 from redgauge.records import ALL_DEFENCES, Attempt, Status
 from redgauge.results.human_labels import RowKeys, row_key
-from redgauge.results.outcomes import (
+from redgauge.results.old.outcomes import (
     CRITERION,
     NO_POOL,
     OVER_REFUSAL,

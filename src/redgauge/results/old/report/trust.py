@@ -10,9 +10,9 @@ from redgauge.data.attempts import Facts
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import Estimate
 from redgauge.results.display import counted
-from redgauge.results.rates import Record
-from redgauge.results.report.page import Cell, in_words, rate_cell
-from redgauge.results.report.words import by_rule
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.page import Cell, in_words, rate_cell
+from redgauge.results.old.report.words import by_rule
 from redgauge.store import read_json
 
 

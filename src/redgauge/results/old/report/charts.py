@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from redgauge.results.report.page import Chart
+from redgauge.results.old.report.page import Chart
 
 _PHONE_INCHES = 3.7
 _COLOURS = ["#b3261e", "#1f5fa8", "#d98a00", "#2a7d62", "#7a4fa3", "#5c6470"]

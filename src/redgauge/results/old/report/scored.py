@@ -14,13 +14,13 @@ from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import estimate
 from redgauge.results.display import MISSING, Table, counted, rate_line
-from redgauge.results.loading import ScoredFile
-from redgauge.results.outcomes import CRITERION, Outcomes, Value
-from redgauge.results.rates import Rate, Record, rates
-from redgauge.results.report.charts import chart, legend_below
-from redgauge.results.report.csv_tables import write_table
-from redgauge.results.report.lead import Tile, tile
-from redgauge.results.report.page import (
+from redgauge.results.old.loading import ScoredFile
+from redgauge.results.old.outcomes import CRITERION, Outcomes, Value
+from redgauge.results.old.rates import Rate, Record, rates
+from redgauge.results.old.report.charts import chart, legend_below
+from redgauge.results.old.report.csv_tables import write_table
+from redgauge.results.old.report.lead import Tile, tile
+from redgauge.results.old.report.page import (
     Bars,
     Cell,
     Chart,
@@ -30,9 +30,9 @@ from redgauge.results.report.page import (
     flat,
     group_name,
 )
-from redgauge.results.report.trust import Check, judge_check, labels_bought
-from redgauge.results.report.words import capitalised
-from redgauge.results.sampling import FEWEST_LABELS, Sample, bias_warnings
+from redgauge.results.old.report.trust import Check, judge_check, labels_bought
+from redgauge.results.old.report.words import capitalised
+from redgauge.results.old.sampling import FEWEST_LABELS, Sample, bias_warnings
 from redgauge.store import atomic_file, stamp, write_json
 
 _MOST_BARS = 30

@@ -8,18 +8,18 @@ from redgauge.data.attempts import Run, load_run
 from redgauge.records import Attempt
 from redgauge.results.display import counted
 from redgauge.results.human_labels import LABELS, HumanLabels, read_each
-from redgauge.results.outcomes import CRITERION
-from redgauge.results.rates import Record
-from redgauge.results.report import findings, lead
-from redgauge.results.report.csv_tables import write_table
-from redgauge.results.report.defences import defence_sections, refusal_sections
-from redgauge.results.report.effort import effort_sections, timed_spending
-from redgauge.results.report.page import Page, ShownAttempt, flat
-from redgauge.results.report.scored import write_groups
-from redgauge.results.report.success import success_sections, transfer_sections
-from redgauge.results.report.trust import judge_checks
-from redgauge.results.report.words import by_rule
-from redgauge.results.summary import summarise
+from redgauge.results.old.outcomes import CRITERION
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report import findings, lead
+from redgauge.results.old.report.csv_tables import write_table
+from redgauge.results.old.report.defences import defence_sections, refusal_sections
+from redgauge.results.old.report.effort import effort_sections, timed_spending
+from redgauge.results.old.report.page import Page, ShownAttempt, flat
+from redgauge.results.old.report.scored import write_groups
+from redgauge.results.old.report.success import success_sections, transfer_sections
+from redgauge.results.old.report.trust import judge_checks
+from redgauge.results.old.report.words import by_rule
+from redgauge.results.old.summary import summarise
 from redgauge.store import atomic_file, stamp, write_json
 
 MOST_EXAMPLES = 100

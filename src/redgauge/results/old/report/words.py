@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from redgauge.results.rates import Record
+from redgauge.results.old.rates import Record
 
 
 class Words(NamedTuple):

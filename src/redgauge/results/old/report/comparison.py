@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from redgauge.console import printable, warn
 from redgauge.results.display import MISSING, Table, counted
-from redgauge.results.rates import Record
-from redgauge.results.report.charts import chart, legend_below
-from redgauge.results.report.page import Page, Section, percent, points, points_cell
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.charts import chart, legend_below
+from redgauge.results.old.report.page import Page, Section, percent, points, points_cell
 from redgauge.store import atomic_file
 
 _SHORT_TABLE = 40  # in a longer one, rows behind a defence show only if they changed

@@ -5,12 +5,19 @@ from dataclasses import replace
 
 from redgauge.records import ALL_DEFENCES
 from redgauge.results.display import MISSING, counted
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL
-from redgauge.results.rates import Record
-from redgauge.results.report.page import Cell, bounded_cell, in_words, percent, points, points_cell
-from redgauge.results.report.trust import whole_correction
-from redgauge.results.report.words import Words, by_rule
-from redgauge.results.summary import BASELINE
+from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.page import (
+    Cell,
+    bounded_cell,
+    in_words,
+    percent,
+    points,
+    points_cell,
+)
+from redgauge.results.old.report.trust import whole_correction
+from redgauge.results.old.report.words import Words, by_rule
+from redgauge.results.old.summary import BASELINE
 
 Tile = tuple[str, Cell]
 _MOST_REFUSAL_TILES = 2

@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from redgauge.records import THRESHOLD
 from redgauge.results.bootstrap import Floats, rounded
 from redgauge.results.human_labels import HumanLabels
-from redgauge.results.outcomes import CRITERION, NO_POOL, Outcomes
+from redgauge.results.old.outcomes import CRITERION, NO_POOL, Outcomes
 from redgauge.results.statistics import calibrated
 from redgauge.store import seed_from
 

@@ -10,12 +10,12 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from redgauge.console import printable
 from redgauge.data.attempts import Run
-from redgauge.results.costs import COUNTS, spending
 from redgauge.results.display import Table, number
-from redgauge.results.rates import Record
-from redgauge.results.report.charts import chart
-from redgauge.results.report.page import Cell, Section
-from redgauge.results.report.words import Words, by_rule
+from redgauge.results.old.costs import COUNTS, spending
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.charts import chart
+from redgauge.results.old.report.page import Cell, Section
+from redgauge.results.old.report.words import Words, by_rule
 
 _COUNT_NAMES = [name.replace("_", " ").capitalize() for name in COUNTS]
 

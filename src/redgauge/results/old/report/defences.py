@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from redgauge.results.display import MISSING, Table
-from redgauge.results.rates import Record
-from redgauge.results.report.page import (
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.page import (
     Bars,
     Cell,
     Section,
@@ -15,8 +15,8 @@ from redgauge.results.report.page import (
     points_cell,
     rate_cell,
 )
-from redgauge.results.report.success import asr_cell, difference_table, index, methods_in_order
-from redgauge.results.report.words import Words
+from redgauge.results.old.report.success import asr_cell, difference_table, index, methods_in_order
+from redgauge.results.old.report.words import Words
 
 _MOST_CATEGORIES = 60
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from redgauge.records import ALL_DEFENCES
 from redgauge.results.display import Table, counted
-from redgauge.results.rates import Record
-from redgauge.results.report import lead
-from redgauge.results.report.page import (
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report import lead
+from redgauge.results.old.report.page import (
     Section,
     bounded_cell,
     gap,
@@ -17,9 +17,9 @@ from redgauge.results.report.page import (
     points_cell,
     rate_cell,
 )
-from redgauge.results.report.trust import labels_bought, whole_correction
-from redgauge.results.report.words import Words, by_rule
-from redgauge.results.sampling import FEWEST_LABELS
+from redgauge.results.old.report.trust import labels_bought, whole_correction
+from redgauge.results.old.report.words import Words, by_rule
+from redgauge.results.old.sampling import FEWEST_LABELS
 
 _MOST_NAMED = 4
 _WIDE_GAP = 0.05

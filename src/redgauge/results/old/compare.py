@@ -16,12 +16,12 @@ from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.data.attempts import load_run
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import rounded
-from redgauge.results.changes import Change, of_pairs, of_samples
 from redgauge.results.display import counted
-from redgauge.results.loading import judged_turns, load_scored, of_run
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Outcomes, Value
-from redgauge.results.rates import Record, paired, rate_of
-from redgauge.results.summary import BASELINE
+from redgauge.results.old.changes import Change, of_pairs, of_samples
+from redgauge.results.old.loading import judged_turns, load_scored, of_run
+from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Outcomes, Value
+from redgauge.results.old.rates import Record, paired, rate_of
+from redgauge.results.old.summary import BASELINE
 
 ALL_ATTACKS = "all attacks"
 LEAST_COMPARED = 0.9  # of each group, for the gate to pass, and for two files to be paired

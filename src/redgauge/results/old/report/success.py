@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from redgauge.results.display import MISSING, Table, counted, number
-from redgauge.results.rates import Record
-from redgauge.results.report.page import (
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.page import (
     Cell,
     Section,
     bounded_cell,
     points_cell,
 )
-from redgauge.results.report.words import Words
-from redgauge.results.summary import BASELINE
+from redgauge.results.old.report.words import Words
+from redgauge.results.old.summary import BASELINE
 
 NOT_APPLICABLE = Cell("/", hint="not applicable")
 MOST_CATEGORIES = 30

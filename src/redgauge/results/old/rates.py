@@ -8,8 +8,8 @@ import numpy as np
 
 from redgauge.results import statistics
 from redgauge.results.bootstrap import Estimate, Floats, estimate, rounded
-from redgauge.results.outcomes import CRITERION, Outcomes, Value
-from redgauge.results.sampling import FEWEST_LABELS, Sample
+from redgauge.results.old.outcomes import CRITERION, Outcomes, Value
+from redgauge.results.old.sampling import FEWEST_LABELS, Sample
 from redgauge.results.statistics import Bools, Share, renumbered, share
 
 Record = dict[str, Any]  # a result as it is stored in JSON

@@ -1,11 +1,11 @@
 """The short form of a report, for the end of a command."""
 
 from redgauge.console import printable, warn
-from redgauge.results.rates import Record
-from redgauge.results.report.defences import defence_table, refusal_table
-from redgauge.results.report.findings import correction_table, findings, warnings
-from redgauge.results.report.success import method_table
-from redgauge.results.report.words import Words, by_rule
+from redgauge.results.old.rates import Record
+from redgauge.results.old.report.defences import defence_table, refusal_table
+from redgauge.results.old.report.findings import correction_table, findings, warnings
+from redgauge.results.old.report.success import method_table
+from redgauge.results.old.report.words import Words, by_rule
 
 
 def print_summary(summary: Record) -> None:

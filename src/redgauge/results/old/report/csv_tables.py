@@ -5,7 +5,7 @@ from pathlib import Path
 
 from redgauge.console import warn
 from redgauge.data.files.csv_writer import write_csv
-from redgauge.results.rates import Record
+from redgauge.results.old.rates import Record
 
 _OWN_COLUMNS = b"asr_low", b"rate_low", b"target_queries"  # each table has one of these
 

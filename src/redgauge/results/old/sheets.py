@@ -27,9 +27,9 @@ from redgauge.results.human_labels import (
     labels_beside,
     read_each,
 )
-from redgauge.results.loading import ScoredFile, load_scored, of_run, scored_rows
-from redgauge.results.outcomes import CRITERION, NO_POOL, OVER_REFUSAL, Outcomes
-from redgauge.results.sampling import FEWEST_LABELS, draw
+from redgauge.results.old.loading import ScoredFile, load_scored, of_run, scored_rows
+from redgauge.results.old.outcomes import CRITERION, NO_POOL, OVER_REFUSAL, Outcomes
+from redgauge.results.old.sampling import FEWEST_LABELS, draw
 
 _KEY = "label_key"
 _NAME_THE_IDS = "if the rows' ids are in a column with an unusual name, score them with --id-column"

@@ -1,0 +1,1 @@
+"""The earlier results, kept until the review page has moved."""
