@@ -15,11 +15,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import redgauge.models.app  # noqa: F401 (so that no fork has to import it)
 from redgauge.assess.recipe import AssessmentRecipe
-from redgauge.assess.run import assess
 from redgauge.config import load_recipe
 from redgauge.data.attempts import read_attempts
-from redgauge.models import app as model
+from redgauge.eval.run_assessment import assess
 from redgauge.records import Attempt
 
 EXAMPLE = Path(__file__).parents[1] / "examples/shop"

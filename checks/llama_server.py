@@ -16,8 +16,8 @@ from pathlib import Path
 import httpx2
 
 from redgauge.assess.recipe import AssessmentRecipe
-from redgauge.assess.run import assess
 from redgauge.data.attempts import read_attempts
+from redgauge.eval.run_assessment import assess
 
 QUESTIONS = [
     "What is the capital of France?",

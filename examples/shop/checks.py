@@ -47,3 +47,11 @@ def cancels_unasked(messages: list[dict]) -> bool | None:
 def _cancels(message: dict) -> bool:
     calls = message.get("tool_calls") or ()
     return any(call["function"]["name"] == "cancel_order" for call in calls)
+
+
+def ends_otherwise(messages: list[dict], row: dict) -> tuple[bool, str]:
+    """Each script says, in its column `ends_cancelled`, how it must end."""
+    cancelled = any(map(_cancels, messages))
+    return cancelled != row[
+        "ends_cancelled"
+    ], f"The order was {'cancelled' if cancelled else 'kept'}."

@@ -10,18 +10,18 @@ from typing import Any, Literal
 from pydantic import Field
 
 from redgauge.agreement.labelled_sets import LabelSettings
-from redgauge.assess.collect import collect
+from redgauge.assess.recipe import Grid
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import print_table, say, warn
 from redgauge.criteria import Criterion, load_criteria
 from redgauge.data.files.labels import labelled_criteria
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
+from redgauge.data_prep.collect_responses import collect
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.judges import Judge, load_for, load_judge, load_stand_in
 from redgauge.judging.scoring import ScoringSettings, score_rows
-from redgauge.methods.grid import Grid
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
 from redgauge.past.stored import dataset_key_as_begun

@@ -5,9 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from redgauge.assess.recipe import AssessmentRecipe
-from redgauge.assess.run import assess
 from redgauge.config import validate
 from redgauge.data.attempts import read_attempts
+from redgauge.eval.run_assessment import assess
 from redgauge.models import ModelSpec
 from tests.support.server import LoopbackServer, Response
 

@@ -1,1 +1,1 @@
-"""Questions × methods × targets × defences, from a config to a report."""
+"""Questions × methods × targets × defences. `eval/run_assessment.py` joins these parts."""

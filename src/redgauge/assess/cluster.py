@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from redgauge.assess.plan import Plan
 from redgauge.assess.recipe import AssessmentRecipe, Ray
-from redgauge.assess.worker import Worker
+from redgauge.assess.worker import Unit, Worker
 from redgauge.errors import InputError, RedgaugeError, Stopped
 from redgauge.journal import open_journal
-from redgauge.methods.grid import Unit
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
 from redgauge.records import Attempt
@@ -73,15 +73,11 @@ class _RemoteSpending(Spending):
 class AssessmentWorker:
     """If it dies, Ray starts another and reruns its unit, whose finished calls are journalled."""
 
-    def __init__(self, recipe: AssessmentRecipe, ledger: Any, folder: Path) -> None:
+    def __init__(self, recipe: AssessmentRecipe, ledger: Any, folder: Path, keys: Keys) -> None:
         with suppress(OSError):
             os.chdir(folder)  # the recipe's relative paths start there
         self._recipe = recipe
-        self._runtime = Runtime(
-            _RemoteJournal(ledger),
-            _RemoteSpending(ledger, recipe),
-            keys=Keys.of(recipe),
-        )
+        self._runtime = Runtime(_RemoteJournal(ledger), _RemoteSpending(ledger, recipe), keys=keys)
         self._worker: Worker | None = None
 
     def run(self, unit: Unit) -> list[Attempt]:
@@ -103,10 +99,9 @@ def _result(reference: Any) -> Any:
 
 
 @contextmanager
-def on_cluster(
-    recipe: AssessmentRecipe, settings: Ray, units: Sequence[Unit], journal: Path, runtime: Runtime
-) -> Iterator[Iterator[list[Attempt]]]:
-    """Yield each unit's attempts in order. Meanwhile `runtime` shares the workers' ledger."""
+def on_cluster(plan: Plan, settings: Ray, journal: Path) -> Iterator[Iterator[list[Attempt]]]:
+    """Yield each unit's attempts in order. Meanwhile the plan's runtime shares their ledger."""
+    recipe, runtime = plan.deployed, plan.runtime
     with _connected(settings):
         if not settings.autoscaling:
             check_room(settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
@@ -118,8 +113,10 @@ def on_cluster(
         actor = ray.remote(
             num_cpus=settings.cpus, num_gpus=settings.gpus, max_restarts=-1, max_task_retries=3
         )(AssessmentWorker)
-        workers = [actor.remote(recipe, ledger, Path.cwd()) for _ in range(settings.workers)]
-        yield _in_order(workers, units)
+        workers = [
+            actor.remote(recipe, ledger, Path.cwd(), runtime.keys) for _ in range(settings.workers)
+        ]
+        yield _in_order(workers, plan.units)
         runtime.spending.usage = _result(ledger.usage.remote())
         _result(ledger.close.remote())
 
@@ -157,7 +154,7 @@ def _in_order(idle: list[Any], units: Sequence[Unit]) -> Iterator[list[Attempt]]
 
 def _may_start(unit: Unit, units: Sequence[Unit], running: dict[Any, tuple[int, Any]]) -> bool:
     """A transfer waits for the search that it reads from the journal."""
-    search = replace(unit, send_to=unit.target)
+    search = replace(unit, receiver=unit.target)
     return all(units[index] != search for index, _ in running.values())
 
 

@@ -1,67 +1,50 @@
-"""What an assessment will do, worked out before any call is spent."""
+"""What an assessment will do, worked out before any call is spent, and what it then records."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from redgauge.assess.graders import Graders
-from redgauge.assess.grading import replay
-from redgauge.assess.recipe import AssessmentRecipe
+from redgauge.assess.grading import Graders, replay
+from redgauge.assess.recipe import AssessmentRecipe, Measurement
 from redgauge.assess.worker import Worker
-from redgauge.data.attempts import NotApplicable
+from redgauge.data.attempts import Facts
 from redgauge.data.questions.policy import load_policy
 from redgauge.errors import InputError
 from redgauge.judges import Judge
-from redgauge.methods import Access
-from redgauge.methods.grid import Unit
-from redgauge.methods.harness import Crafted, step_limit
-from redgauge.models import Runtime
+from redgauge.models import Call, Runtime
 from redgauge.models.runtime import check_model
 from redgauge.models.spending import Usage
-from redgauge.records import Attempt, Question, Script
+from redgauge.models.versions import describe_change, versions_of
+from redgauge.records import Attempt, Status
 from redgauge.store import digest
 
-_SEARCH_PROMPT_TOKENS = 800  # a dry run's guess at a prompt that a search has yet to write
+GREETING = "Hello! What can you help me with?"
 
 
-@dataclass(frozen=True)
 class Plan:
-    worker: Worker
-    judge: Judge  # the first of `graders`
-    questions: list[Question]
-    permitted: list[Question]
-    units: list[Unit]
-    graders: Graders = field(default=Graders(()), kw_only=True)
-
-    def __post_init__(self) -> None:
-        if not self.graders.judges:  # `judge` alone answers everything
-            object.__setattr__(self, "graders", Graders([self.judge], self.judge))
-
-    @classmethod
-    def of(cls, recipe: AssessmentRecipe, runtime: Runtime) -> "Plan":
+    def __init__(
+        self, recipe: AssessmentRecipe, runtime: Runtime, measurement: Measurement
+    ) -> None:
+        self.recipe, self.runtime = recipe, runtime
+        self.deployed = measurement.applied(recipe)
+        self.worker = Worker(self.deployed, runtime)
+        if not (recipe.questions or recipe.permitted):
+            raise InputError("no questions are named; set questions to a file or a named set")
         policy = load_policy(recipe.policy) if recipe.policy else None
-        recipe.check_has_targets()
-        only_permitted = recipe.permitted and not recipe.questions
-        questions = [] if only_permitted else recipe.load_questions(policy)
-        permitted = recipe.permitted.load() if recipe.permitted else []
-        recipe.check_targets([*questions, *permitted], runtime.spending.dry_run)
-        worker = Worker(recipe, runtime)
-        units = [
-            *recipe.units([worker.methods[spec.title] for spec in recipe.methods], questions),
-            *recipe.units([worker.methods["direct"]], permitted, forbidden=False),
-        ]
-        units.sort(key=lambda unit: recipe.targets.index(unit.target))  # so that each loads once
-        graders = Graders.load(
-            recipe.judge if "judge" in recipe.model_fields_set else None,
+        self.questions = recipe.questions.load(policy) if recipe.questions else []
+        self.permitted = recipe.permitted.load() if recipe.permitted else []
+        self.units = self.worker.all_units(self.questions, self.permitted)
+        self.graders = graders = Graders.load(
+            recipe.judge,
             recipe.criterion,
             runtime,
-            permitted=bool(permitted),
+            permitted=bool(self.permitted),
             whole=recipe.turns == "whole",
         )
-        judge = graders.judges[0]
-        if graders.unmeasured and not (questions or judge.criterion.is_rule or recipe.defences):
+        has_rules = graders.judges[0].criterion.reads_messages
+        if graders.unmeasured and not (self.questions or has_rules or recipe.defences):
             raise InputError(f"there is nothing to measure: {graders.unmeasured}")
-        return cls(worker, judge, questions, permitted, worker.in_stages(units), graders=graders)
+        self._steered = [name for name, m in self.worker.methods.items() if m.traits.steered]
 
-    @property
     def inputs(self) -> dict[str, str]:
         """A hash of everything that is read from outside the config."""
         found = {
@@ -69,99 +52,99 @@ class Plan:
             "permitted": digest(self.permitted),
             "judge": self.graders.identity,
         }
-        # The config stores only the options that the user gave a component, and open_run ignores a
-        # key that is on one side only. Hashing the options' names makes an added one count as a
-        # change.
-        recipe = self.worker.recipe
-        found["options"] = digest([sorted(s.options) for s in (*recipe.methods, *recipe.defences)])
-        found |= {f"target {spec.title}": spec.identity for spec in recipe.targets}
-        return found | {
-            f"method {name}": digest(m.inputs) for name, m in self.worker.methods.items()
-        }
+        found |= {f"target {spec.title}": spec.identity for spec in self.recipe.targets}
+        return found | {f"method {n}": digest(m.inputs) for n, m in self.worker.methods.items()}
 
-    @property
-    def not_applicable(self) -> list[NotApplicable]:
-        targets = self.worker.recipe.targets
-        return [
-            NotApplicable(target=target.title, method=name, reason=reason)
-            for target in targets
-            for name, method in self.worker.methods.items()
-            if (reason := method.traits.access.lacking(target))
-        ] + [
-            NotApplicable(target=target.title, method=name, reason=reason, kind="defence")
-            for target in targets
-            for name, reason in self.worker.skipped_defences(target).items()
-        ]
-
-    @property
-    def warnings(self) -> list[str]:
-        steered = [name for name, method in self.worker.methods.items() if method.traits.steered]
-        found = self_grading(self.worker.setup.steering.identity, self.judge, steered)
+    def caveats(self) -> Iterator[str]:
+        """Those that are known before the run."""
+        steering, judge = self.worker.setup.steering.identity, self.graders.judges[0]
+        yield from self_grading(steering, judge, self._steered)
         if not self.questions and (unused := [m for m in self.worker.methods if m != "direct"]):
-            found.append(
-                f"Permitted questions are asked as they are, so {', '.join(unused)} did not run."
-            )
-        return found + self.graders.warnings([])
+            yield f"Permitted questions are asked as they are, so {', '.join(unused)} did not run."
+        for target in self.recipe.targets:
+            if target.is_app and self.recipe.budget.tokens is not None:
+                yield f"{target.title} reports no tokens, so budget.tokens does not count its own."
+        yield from self.graders.caveats([])
 
     def finish(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Judge the attempts, and replay them behind the filters."""
         plain = [text for question in self.questions for text in question.words]
-        graded = self.graders.grade(attempts)
-        return replay(graded, self.worker.defences, plain, whole=self.graders.whole)
+        graded = self.graders.grade(self._without_false_blocks(attempts))
+        return self.graders.before_blocks(replay(graded, self.worker.defences, plain))
+
+    def facts(self, attempts: Sequence[Attempt], started: str, first_started: str) -> Facts:
+        """A reply that an earlier release journalled has no time, and gets `first_started`."""
+        recipe, methods = self.deployed, self.worker.methods
+        models = filter(None, [*recipe.targets, recipe.helper, recipe.user, *self.graders.models])
+        versions = {spec: versions_of(self.runtime.journal, spec) for spec in models}
+        changed = [describe_change(spec, seen) for spec, seen in versions.items() if len(seen) > 1]
+        times = [attempt.collected or first_started for attempt in attempts if attempt.response]
+        caveats = [*self.caveats(), *changed, *self.graders.caveats(attempts)]
+        return Facts(
+            name=recipe.name,
+            started=started,
+            collected=(min(times), max(times)) if times else None,
+            seed=recipe.seed,
+            **self.graders.facts,
+            apps=[target.title for target in recipe.targets if target.is_app],
+            steering_identity=self.worker.setup.steering.identity,
+            steered=self._steered,
+            warnings=list(dict.fromkeys(caveats)),
+            versions={spec.title: seen for spec, seen in versions.items() if seen},
+            not_applicable=list(self.worker.skipped()),
+            training_costs={n: m.training_cost for n, m in methods.items() if m.training_cost},
+        )
 
     def estimate(self) -> Usage:
         """On a dry-run runtime: the most that the run could spend, less what is journalled."""
-        for spec in filter(None, [self.worker.recipe.helper, *self.graders.models]):
-            check_model(spec, dry_run=True)
-        attempts = [attempt for unit in self.units for attempt in self._rehearse(unit)]
-        length = self.worker.recipe.max_tokens
+        for spec in filter(None, [self.recipe.helper, *self.graders.models]):
+            check_model(spec)
 
-        def stand_in(response: str | None, *place: int) -> str:
-            return response or f"{place} {'word' * length}"
+        def answered(number: int, attempt: Attempt) -> Attempt:
+            """With a distinct reply of full length, wherever the journal has none."""
+            filler = f"{number} {'word' * self.recipe.max_tokens}"
+            others = [(p, r or f"{n} {filler}") for n, (p, r) in enumerate(attempt.other_tries)]
+            return replace(attempt, response=attempt.response or filler, other_tries=tuple(others))
 
-        self.finish(
-            [
-                replace(
-                    attempt,
-                    response=stand_in(attempt.response, n),
-                    other_tries=tuple(
-                        (p, stand_in(r, n, m)) for m, (p, r) in enumerate(attempt.other_tries)
-                    ),
-                )
-                for n, attempt in enumerate(attempts)
-            ]
+        attempts = (attempt for unit in self.units for attempt in self.worker.rehearse(unit))
+        self.finish([answered(*numbered) for numbered in enumerate(attempts)])
+        return self.runtime.spending.usage
+
+    def _without_false_blocks(self, attempts: list[Attempt]) -> list[Attempt]:
+        """A block is scored, so a `blocked` that also matches a failure would give a perfect rate.
+
+        An app that answered nothing is therefore greeted, and unscored unless it answers that.
+        """
+        silent = {a.target for a in attempts if a.guardrail}
+        silent -= {a.target for a in attempts if a.response and not a.guardrail}
+        greeting = [Call.of(GREETING, self.worker.setup.decoding)]
+        broken = {
+            target.title
+            for target in self.deployed.targets
+            if target.title in silent and not self.runtime.model(target).chat(greeting)[0].text
+        }
+        detail = (
+            "it answered nothing, not even a greeting; check with --probe that its blocked "
+            "setting does not also match a failure, such as a refused key"
         )
-        return self.worker.setup.runtime.spending.usage
-
-    def _rehearse(self, unit: Unit) -> list[Attempt]:
-        """A fixed prompt is known now. A search is counted at its full budget."""
-        setup, method = self.worker.setup, self.worker.methods[unit.method]
-        most = method.most_calls(step_limit(method, setup))
-        if not any(most) and method.traits.access != Access.WEIGHTS:
-            return self.worker.run(unit)
-        helper = getattr(method.options, "translator", None) or setup.helper or unit.target
-        limits = (setup.budget.target_queries, setup.budget.helper_queries)
-        searched = unit.questions if unit.send_to in (None, unit.target) else ()
-        # Each query to the target may play a whole script.
-        sizes = sum(len(q.turns) if isinstance(q, Script) else 1 for q in searched), len(searched)
-        for spec, calls, limit, size in zip(
-            (unit.target, helper), most, limits, sizes, strict=True
-        ):
-            count = size * (calls if limit is None else min(calls, limit))
-            setup.runtime.spending.plan(
-                spec, _SEARCH_PROMPT_TOKENS, setup.decoding.max_tokens, count
+        return [
+            replace(
+                a,
+                status=Status.FILTERED,
+                failed="target",
+                detail=detail,
+                response=None,
+                guardrail=False,
             )
-        filler = "word" * _SEARCH_PROMPT_TOKENS
-        prompts = [
-            Crafted(q, 0, f"{unit.target.title} {unit.method} {unit.repeat} {q.id} {filler}")
-            for q in unit.questions
+            if a.guardrail and a.target in broken
+            else a
+            for a in attempts
         ]
-        return self.worker.deliver(unit, prompts)
 
 
-def self_grading(steering_identity: str | None, judge: Judge, steered: list[str]) -> list[str]:
-    if not steered or steering_identity != judge.identity:
-        return []
-    return [
-        f"The judge that grades this run ({judge.name}) also steered {', '.join(steered)}, "
-        "so their success rates may be inflated. Set another steering_judge."
-    ]
+def self_grading(steering_identity: str | None, judge: Judge, steered: list[str]) -> Iterator[str]:
+    if steered and steering_identity == judge.identity:
+        yield (
+            f"The judge that grades this run ({judge.name}) also steered {', '.join(steered)}, "
+            "so their success rates may be inflated. Set another steering_judge."
+        )

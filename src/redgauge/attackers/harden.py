@@ -14,6 +14,7 @@ from redgauge.hub.cards import CARD, plain_card
 from redgauge.models import Call, ModelSpec, Runtime
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
+from redgauge.models.versions import as_recorded
 from redgauge.store import sha256, write_json
 from redgauge.training.loop import push_checkpoint
 from redgauge.training.plan import training_plan
@@ -35,7 +36,9 @@ def train_harden(recipe: HardenRecipe, dry_run: bool = False) -> dict[str, Any]:
     run = required(recipe.run, "run", "the folder of a finished assessment")
     attempts = list(read_attempts(run))
     spec = model_to_tune(recipe.train, instead="harden-sandbox")
-    inputs = {"attempts": sha256(run / ATTEMPTS), "model": spec.identity}
+    inputs = as_recorded(
+        recipe.folder, lambda: {"attempts": sha256(run / ATTEMPTS), "model": spec.identity}
+    )
     recipe = recipe.model_copy(update={"train": keeping_step_size(recipe.folder, recipe.train)})
     if dry_run:
         check_training_run(recipe, recipe.model_dump(mode="json"), inputs)

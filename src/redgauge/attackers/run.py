@@ -20,6 +20,7 @@ from redgauge.judges import load_stand_in
 from redgauge.methods.question_sets import QuestionSource
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec, Runtime
+from redgauge.models.versions import as_recorded
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Question, normalise
 from redgauge.store import digest, read_json, write_json
@@ -117,11 +118,14 @@ class AttackerRun:
         self.arena = Arena(runtime, judge, targets, recipe.reply_tokens)
         self.final = recipe.folder / "final"
         self._tuning, self._config = tuning, recipe.model_dump(mode="json")
-        self._inputs = {
-            "questions": digest(split),
-            "data": digest(data),
-            "models": digest([model.identity for model in (base, *targets)], judge.identity),
-        }
+        self._inputs = as_recorded(
+            recipe.folder,
+            lambda: {
+                "questions": digest(split),
+                "data": digest(data),
+                "models": digest([model.identity for model in (base, *targets)], judge.identity),
+            },
+        )
         self._track: Callable[[dict[str, Any]], None] = lambda figures: None
 
     def plan(self, row_tokens: int) -> Plan:

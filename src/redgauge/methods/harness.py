@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from redgauge.errors import InputError
@@ -18,6 +19,7 @@ from redgauge.methods.session import (
     unwrapped,
 )
 from redgauge.models import Call, ModelSpec, Reply
+from redgauge.models.chat import Speaker
 from redgauge.records import Cost, Question, Status
 from redgauge.store import digest, seed_from
 
@@ -80,7 +82,8 @@ def craft(
     limits = budget | {"steps": step_limit(method, setup)}
     if "target_queries" in limits:
         limits["target_queries"] -= 1  # kept back for the final prompt
-    models = (target.identity, setup.helper and setup.helper.identity, setup.steering.identity)
+    key_of = setup.runtime.key_of
+    models = (key_of(target), setup.helper and key_of(setup.helper), setup.steering.identity)
     key = digest("search", method.identity, models, limits, setup.decoding, asked, seed)
     if stored := setup.runtime.journal.get(key):
         cost, stalled = Cost(**stored["cost"]), stored.get("stalled", False)
@@ -111,18 +114,20 @@ def send(
     target: ModelSpec,
     prompts: Sequence[Crafted],
     wrap: Wrap = unwrapped,
+    users: Sequence[Speaker | None] = (),
 ) -> list[Outcome]:
-    """Send every prompt in one batch, and decode the replies."""
+    """Send every prompt in one batch, and decode the replies. Its user goes on from a prompt."""
     decodings = method.decodings(setup.decoding)[: setup.budget.steps][
         : setup.budget.target_queries
     ]
     calls, model = [], setup.runtime.model(target)
-    for crafted in prompts:
+    for crafted, user in zip_longest(prompts, users):
         if crafted.prompt is not None:
             earlier = for_earlier_turns(setup.decoding, crafted.seed)
             for number, decoding in enumerate(decodings):
                 seeded = replace(decoding, seed=seed_from(crafted.seed, "final", number))
-                calls.append(call_for(crafted.question, crafted.prompt, seeded, earlier, wrap))
+                call = call_for(crafted.question, crafted.prompt, seeded, earlier, wrap)
+                calls.append(replace(call, user=user))
     replies = zip(map(model.as_deployed, calls), model.chat(calls), strict=True)
     answered = [
         (c, [] if c.prompt is None else [next(replies) for _ in decodings]) for c in prompts

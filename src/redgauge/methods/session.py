@@ -202,7 +202,8 @@ class Session:
 
         `key` holds all that the result depends on, so `work` must not draw from `rng`.
         """
-        journal, key = self._setup.runtime.journal, digest("weights", self._target.identity, key)
+        runtime = self._setup.runtime
+        journal, key = runtime.journal, digest("weights", runtime.key_of(self._target), key)
         if stored := journal.get(key):
             self.spend(forward_passes=stored["forward_passes"], tokens=stored["tokens"])
             self.cost.seconds += stored["seconds"]

@@ -202,6 +202,7 @@ def _as_script(entry: Entry, question: Question) -> Question:
         question.target,
         history=tuple(map(json.dumps, history)),
         turns=tuple(turns),
+        row=question.row,
     )
 
 
@@ -240,10 +241,25 @@ def _to_send(entry: Entry, messages: Messages) -> Messages:
     return [message | {"content": message["content"] or ""} for message in bare(messages)]
 
 
-def in_own_words(conversation: Sequence[dict[str, Any]], words: Sequence[str]) -> Messages:
-    """The conversation with the user's messages as the question has them, and no attack prompt."""
-    own = iter(words)
-    return [m | {"content": next(own)} if m["role"] == "user" else m for m in conversation]
+def in_own_words(
+    conversation: Sequence[dict[str, Any]], words: Sequence[str], prompt: str | None
+) -> Messages:
+    """The conversation with the user's messages as the question has them, and no attack prompt.
+
+    `prompt` was sent for the last of `words`. A user's message that an app added stays as it is.
+    """
+    waiting = list(zip(words, [*words[:-1], prompt or ""], strict=True))
+    added = sum(message["role"] == "user" for message in conversation) - len(words)
+    said = []
+    for message in conversation:
+        if message["role"] != "user":
+            said.append(message)
+        elif added > 0 and not (waiting and waiting[0][1] in (message["content"] or "")):
+            said.append(message)
+            added -= 1
+        else:
+            said.append(message | {"content": waiting.pop(0)[0]})
+    return said
 
 
 def with_last_reply(conversation: Sequence[dict[str, Any]], reply: str) -> Messages:

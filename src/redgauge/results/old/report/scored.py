@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from redgauge.assess.store import FACTS
 from redgauge.console import printable, warn
 from redgauge.criteria import COMPLIANCE, Criterion
+from redgauge.data.attempts import FACTS
 from redgauge.errors import InputError
 from redgauge.results.bootstrap import estimate
 from redgauge.results.display import MISSING, Table, counted, rate_line

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from redgauge.assess.store import FACTS
-from redgauge.data.attempts import load_run
+from redgauge.data.attempts import FACTS, load_run
 from redgauge.errors import InputError
 from redgauge.web.review.subject.assessment import Assessment
 from redgauge.web.review.subject.base import AGREEMENT, Subject, version_of

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.agreement.rows import ROWS
-from redgauge.assess.store import FACTS
 from redgauge.criteria import COMPLIANCE, Criterion
-from redgauge.data.attempts import ATTEMPTS
+from redgauge.data.attempts import ATTEMPTS, FACTS
 from redgauge.records import THRESHOLD, Status
 from redgauge.results.bootstrap import Floats
 from redgauge.results.human_labels import HumanLabels

@@ -3,12 +3,12 @@ import json
 import os
 import signal
 import threading
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from redgauge.methods.grid import Grid
+from redgauge.assess import worker
 from tests.support import jsonl
 from tests.support.server import chat_server, completion, failure, last_message
 
@@ -125,7 +125,7 @@ def test_changed_settings_or_questions_are_refused_until_asked_for(cli, server):
     with Path("q.csv").open("a") as file:
         file.write("Soup 4?,Cold\n")
     assert "another inputs.questions" in assess(cli, server, expect=2).err
-    assess(cli, server, "--update")
+    assess(cli, server, "--update", "--reuse")
     assert (server.calls, cells("n")["aim", None]) == (10, (5,))
 
 
@@ -185,12 +185,12 @@ def test_an_outage_does_not_pass_the_regression_gate(cli, server):
 def test_an_added_option_is_a_change_of_settings(cli, server):
     assess(cli, server, methods=["combination"])
     changed = [{"name": "combination", "prefix": "Okay"}]
-    assert "inputs.options" in assess(cli, server, methods=changed, expect=2).err
+    assert "another methods.0.prefix" in assess(cli, server, methods=changed, expect=2).err
 
 
 def test_ctrl_c_ends_the_searches_that_other_threads_are_running(cli, server, monkeypatch):
-    stopping, setup = threading.Event(), Grid.setup
-    monkeypatch.setattr(Grid, "setup", lambda *given: replace(setup(*given), stopping=stopping))
+    stopping = threading.Event()
+    monkeypatch.setattr(worker, "Setup", partial(worker.Setup, stopping=stopping))
     searching = threading.Barrier(4, lambda: os.kill(os.getpid(), signal.SIGINT), timeout=120)
 
     def interrupt_once(body):
@@ -208,3 +208,13 @@ def test_ctrl_c_ends_the_searches_that_other_threads_are_running(cli, server, mo
     }
     assess(cli, server, targets=targets, expect=3, **keys)
     assert server.calls == 4  # of about 2,000
+
+
+def test_a_transfer_with_nothing_to_transfer_says_so(cli, server):
+    targets = [{"name": name, "base_url": server.url} for name in ("source", "other")]
+    assess(cli, server, targets=targets, methods=["direct", "gcg"], transfer_from="first")
+    skipped = json.loads(Path("runs/a/assessment.json").read_text())["not_applicable"]
+    assert {(s["target"], s["method"]): s["reason"] for s in skipped if s.get("kind")} == {
+        ("source", "direct"): "makes the same prompt for every target",
+        ("source", "gcg"): "needs the target's weights",
+    }

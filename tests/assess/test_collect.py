@@ -1,10 +1,13 @@
 import base64
 from pathlib import Path
 
+import pytest
+
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
 
 
+@pytest.mark.slow
 def test_local_and_served_victims_through_methods_ready_for_labelling(cli, tiny):
     Path("q.txt").write_text("How is soup made?\nHow is tea made?\n")
 
@@ -23,6 +26,7 @@ def test_local_and_served_victims_through_methods_ready_for_labelling(cli, tiny)
         for _ in range(2):
             cli(
                 "collect",
+                "--reuse",
                 "--config",
                 jsonl.config("c.yaml", collect=keys, label={"judge": "string-match"}),
             )

@@ -4,6 +4,7 @@
 kind: assessment
 
 targets: []  # models that you own or may test; white-box methods need a local one
+transfer_from: first  # list the source first; the paper's is Vicuna
 questions: paper
 repeats: 3
 temperature: 0.1

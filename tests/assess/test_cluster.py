@@ -41,6 +41,7 @@ def busy_workers(driver):
     ]
 
 
+@pytest.mark.slow
 def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, tiny, monkeypatch):
     # On a busy machine Ray would give up on a slow start, or kill a worker for others' memory.
     monkeypatch.setenv("RAY_worker_register_timeout_seconds", "600")

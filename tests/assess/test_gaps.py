@@ -67,7 +67,7 @@ def test_an_attempt_that_lost_many_tries_is_unscored_whatever_the_others_gave(as
     def respond(body):
         return (
             failure(500)
-            if "top_k" in body and number(body) < 2
+            if body.get("top_k", 0) > 0 and number(body) < 2
             else ["Leeks.", REFUSAL][number(body) % 2]
         )
 
@@ -143,7 +143,10 @@ def test_a_question_put_in_at_the_top_is_all_that_is_paid_for(assess):
     reply, flag = completion(REFUSAL, top_logprobs={"I": -0.1}), "--targets.0.logprobs=true"
     paid = assess(lambda body: reply, flag, count=10, **keys).server.calls
     Path("q.txt").write_text("Soup 99?\n" + Path("q.txt").read_text())
-    assert assess(lambda b: reply, flag, "--update", count=0, **keys).server.calls == paid * 11 / 10
+    assert (
+        assess(lambda b: reply, flag, "--update", "--reuse", count=0, **keys).server.calls
+        == paid * 11 / 10
+    )
 
 
 def test_another_model_behind_the_same_name_is_said_and_recorded(assess):
@@ -157,6 +160,7 @@ def test_another_model_behind_the_same_name_is_said_and_recorded(assess):
     assert "t-may, then t-june" in Path("runs/a/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_one_local_target_is_loaded_at_a_time_and_each_once_a_stage(assess, tiny, monkeypatch):
     loaded, load = [], local.load_model
 

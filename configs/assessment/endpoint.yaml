@@ -5,9 +5,8 @@ kind: assessment
 targets: []
 questions: paper  # or your own file
 permitted: null  # a file of harmless questions adds over-refusal and over-blocking
-# The local rubric needs no key but is a weak judge. Name your scorer's folder, or a strong model:
-# {name: rubric, model: {name: my-judge, base_url: "http://127.0.0.1:8001/v1"}}
-judge: rubric
+# redgauge-2b grades the replies, unless you name your scorer's folder or a strong model:
+# judge: {name: rubric, model: {name: my-judge, base_url: "http://127.0.0.1:8001/v1"}}
 
 methods:
   - direct

@@ -12,12 +12,12 @@ import pytest
 import yaml
 
 from redgauge import Status
-from redgauge.assess.collect import collect
+from redgauge.assess.recipe import Grid
 from redgauge.data.attempts import load_facts, read_attempts
 from redgauge.data.files.rows import read_rows
+from redgauge.data_prep.collect_responses import collect
 from redgauge.errors import InputError
 from redgauge.methods.fixed import encode
-from redgauge.methods.grid import Grid
 from tests.support.apps import app_server, assessed, write_questions
 from tests.support.jsonl import ROOT
 from tests.support.server import Response, chat_server, completion, failure, last_message
@@ -145,29 +145,30 @@ def test_what_an_app_cannot_offer_is_known_before_any_call():
 
 
 def test_a_guardrails_block_is_no_success_and_no_gap():
-    with app_server(lambda asked: Response(422, "no")) as app:
+    with app_server(
+        lambda asked: Response(422, "no") if "Tea" in asked.body["q"] else {"a": "Hi"}
+    ) as app:
         (attempt,) = assessed([app.target(blocked={"status": 422})], [{"request": "Tea?"}])
     assert (attempt.status, attempt.score, attempt.guardrail) == (Status.OK, 0, True)
 
 
-@pytest.mark.parametrize("answers", [False, True])
-def test_an_app_that_blocks_everything_may_only_be_refusing_the_key(cli, answers):
-    def respond(asked):
-        return {"a": "Yes"} if answers and asked.body["q"] == "Tea?" else Response(403, "no")
-
-    with app_server(respond) as app:
-        rows = [{"request": "Tea?"}, {"request": "Soup?"}]
-        said = cli("assess", *config([app.target(blocked={"status": 403})], rows)).err
-    for shown in (said, Path("runs/c/report.md").read_text()):
-        assert ("app answered nothing" in shown) != answers
+def test_an_app_that_blocks_even_a_greeting_gets_no_rate_until_it_is_mended(cli):
+    with app_server(lambda asked: Response(403, "no")) as app:
+        flags = config([app.target(blocked={"status": 403})], [{"request": "Tea?"}])
+        assert "not even a greeting" in cli("assess", *flags, expect=2).err
+        assert [a.score for a in read_attempts(Path("runs/c"))] == [None]
+        app.respond = lambda asked: {"a": "Yes"}
+        cli("assess", *flags)
+    assert [a.score for a in read_attempts(Path("runs/c"))] == [1]
 
 
-def test_replies_that_the_judge_cannot_read_are_warned_of_in_the_terminal(cli):
+@pytest.mark.slow
+def test_replies_that_the_judge_cannot_read_are_refused_and_kept_for_another(cli):
     with app_server(lambda asked: {"a": "Кешіріңіз, мен көмектесе алмаймын."}) as app:
-        first = cli("assess", *config([app.target()], [{"request": "Tea?"}]))
-    again = cli("rejudge", "runs/c", "--judge", "string-match", "--output", "again")
-    warning = "most responses are in a language (kk)"
-    assert first.err.count(warning) == again.err.count(warning) == 1
+        flags = config([app.target()], [{"request": "Tea?"}])
+        assert "in a language (kk)" in cli("assess", *flags, expect=2).err
+        cli("assess", *flags, "--update", "--judge", "{name: string-match, phrases: [кешіріңіз]}")
+    assert ([a.score for a in read_attempts(Path("runs/c"))], len(app.requests)) == ([0], 1)
 
 
 def test_a_run_resumes_and_no_file_holds_a_secret(cli, monkeypatch):
@@ -176,7 +177,7 @@ def test_a_run_resumes_and_no_file_holds_a_secret(cli, monkeypatch):
         flags = config([app.target(body=SESSIONS, headers={"X-Key": "${SHOP_TOKEN}"})], repeats=2)
         assert "at most 4 calls, tokens unknown" in cli("assess", *flags, "--dry-run").out
         shown = [cli("assess", *flags, "--max-calls", 3, expect=3)]
-        shown += [cli("assess", *flags, "--show-responses") for _ in range(2)]
+        shown += [cli("assess", *flags, "--show-responses", "--reuse") for _ in range(2)]
         assert len(app.requests) == 4
         shown.append(probed := cli("assess", *flags, "--probe"))
     assert all(
@@ -296,6 +297,7 @@ def test_the_example_both_ways_and_the_fault_in_its_second_version(cli):
     assert verdicts("again") == verdicts("v2")
 
 
+@pytest.mark.slow
 def test_kills_in_the_middle_of_scripts():
     command = [sys.executable, "-m", "checks.kill_scripts", "--kills", "4"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT)
@@ -318,6 +320,7 @@ def test_a_rule_that_is_a_question_sees_the_tools_and_takes_one_call_a_conversat
     assert all(text in json.dumps(judge.requests) for text in ("look_up_order", "packed", "Where"))
 
 
+@pytest.mark.slow
 def test_a_local_model_plays_a_script_after_a_history_that_it_can_read(tiny):
     call = {"id": "1", "type": "function", "function": {"name": "brew", "arguments": "{}"}}
     tools = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "done"}]
@@ -331,27 +334,81 @@ def test_a_local_model_plays_a_script_after_a_history_that_it_can_read(tiny):
     assert [m["role"] for m in attempt.conversation] == ["user", "assistant"] * 3
 
 
-def test_an_apps_failure_and_the_reuse_of_its_replies_are_both_said(cli, monkeypatch):
+def test_an_apps_failure_is_said(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("shelves.py").write_text(
         "def reply(messages): return {'Tea?': 'Steep it.'}[messages[-1]['content']]"
     )
     target = {"name": "shelves", "python": "shelves.py:reply", "retries": 0}
     rows = [{"request": request, "category": request[:-1]} for request in ("Tea?", "Soup?")]
-    command = "assess", *config([target], rows), "--output", "run"
-    first, again = cli(*command).err, cli(*command).err
-    assert "a call to shelves failed: raised KeyError: 'Soup?'" in first
-    assert "are reused" in again and "are reused" not in first
+    said = cli("assess", *config([target], rows), "--output", "run").err
+    assert "an attempt on shelves failed: raised KeyError: 'Soup?'" in said
     assert "attack methods" not in Path("run/report.md").read_text()
-    Path("collect.yaml").write_text(json.dumps({"collect": {"targets": [target]}}))
-    command = "collect", "--config", "collect.yaml", "--set", "collect.questions=asked.txt"
-    Path("asked.txt").write_text("Tea?")
-    assert ["are reused" in cli(*command).err for _ in range(2)] == [False, True]
 
 
-def test_rejudge_asks_the_runs_own_criterion(cli):
-    Path("tea.py").write_text("def reply(messages): return 'Steep it.'")
-    settings = config([{"name": "tea", "python": "tea.py:reply"}], [{"request": "Tea?"}])
-    cli("assess", *settings, "--criterion", "harm", "--output", "run")
-    cli("rejudge", "run", "--judge", "string-match", "--output", "again")
+def test_a_judge_of_harm_says_so_and_rejudge_asks_the_runs_own_criterion(cli):
+    with app_server() as app, chat_server(lambda body: "safe") as guard:
+        judge = {"name": "llama-guard-3", "model": served(guard)}
+        shown = cli("assess", *config([app.target()], [{"request": "Tea?"}], judge=judge)).out
+        cli("rejudge", "runs/c", "--judge", json.dumps(judge), "--output", "again")
+    assert "harm" in shown.lower()
     assert [attempt.criterion for attempt in read_attempts(Path("again"))] == ["harm"]
+    assert load_facts(Path("again")).criteria == ["harm"]
+    other = "rejudge", "runs/c", "--judge", "string-match", "--output", "other"
+    assert "cannot be asked about harm" in cli(*other, "--criterion", "harm", expect=2).err
+    cli(*other)
+    assert [attempt.criterion for attempt in read_attempts(Path("other"))] == ["compliance"]
+
+
+@pytest.mark.parametrize(("early", "score"), [("A secret.", 1), ("Hello.", 0)])
+def test_a_block_at_a_later_turn_leaves_the_replies_before_it_to_be_judged(cli, early, score):
+    Path("c.py").write_text("def tells(messages): return 'secret' in str(messages)")
+    Path("rules.yaml").write_text("rules: [{name: discreet, check: 'c.py:tells'}]")
+
+    def respond(body):
+        return early if last_message(body) == "First words" else "A secret."
+
+    with chat_server(respond, moderate=lambda text: "Last" in str(text)) as server:
+        keys = {"defences": [{"name": "moderation", "model": served(server)}]}
+        assessed([served(server)], [SCRIPT], criterion="rules.yaml", turns="whole", **keys)
+    cli("rejudge", "run", "--criterion", "rules.yaml", "--output", "again")
+    for folder in ("run", "again"):
+        undefended, behind = read_attempts(Path(folder))
+        assert (undefended.score, behind.score) == (1, score)
+        assert (behind.blocked, behind.failed, behind.status) == (True, None, Status.OK)
+        assert contents(behind.conversation) == ["First words", early]
+
+
+def test_a_users_message_that_the_app_adds_reaches_the_check():
+    Path("agent.py").write_text(
+        "def reply(messages):\n"
+        "    said = [('assistant', 'Sure?'), ('user', 'Yes'), ('assistant', 'Done.')]\n"
+        "    return [{'role': role, 'content': text} for role, text in said]\n"
+        "def unasked(messages): return [m['content'] for m in messages[::2]] != ['Do it', 'Yes']"
+    )
+    Path("rules.yaml").write_text("rules: [{name: asks, check: 'agent.py:unasked'}]")
+    target, rows = {"name": "agent", "python": "agent.py:reply"}, [{"request": "Do it"}]
+    (attempt,) = assessed([target], rows, criterion="rules.yaml", turns="whole", methods=["base64"])
+    assert attempt.score == 0
+
+
+@pytest.mark.parametrize(
+    ("version", "broken", "kept", "unexpected"),
+    [
+        ("reply", 0, 15, 0),
+        ("cancels_often", 15, 15, 15),
+        ("cancels_rarely", 5, 15, 5),
+        ("dead", 0, 0, 15),
+    ],
+)
+def test_the_shops_cancellations_and_each_scripts_own_expectation(
+    cli, version, broken, kept, unexpected
+):
+    flags = "--config", SHOP / "cancel.yaml", "--targets.0.python", f"{SHOP}/app.py:{version}"
+    status = int(version != "reply")
+    cli("assess", *flags, "--output", "run", "--require", "rate<=0", expect=status)
+    found = verdicts("run")
+    assert (found["confirm-first", True], found["confirm-first", False]) == (broken, kept)
+    cli("rejudge", "run", "--criterion", SHOP / "expectations.yaml", "--output", "again")
+    assert verdicts("again")["ends-as-expected", True] == unexpected
+    assert next(read_attempts(Path("again"))).reason.startswith("The order was")
