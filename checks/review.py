@@ -21,8 +21,8 @@ from fastapi.testclient import TestClient
 from benchmarks.measure import show
 from benchmarks.report import made_up_attempts
 from redgauge import load_judge
-from redgauge.agreement.fitting import fit_curve
-from redgauge.agreement.line_up import judge_labelled, scores_of
+from redgauge.agreement.calibrate import fit_curve
+from redgauge.agreement.labels import judge_labelled, scores_of
 from redgauge.agreement.metrics import measure
 from redgauge.assess.grading import grade
 from redgauge.data.attempts import Facts, Run, load_run, save_run

@@ -3,14 +3,14 @@
 import json
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from redgauge.console import warn
-from redgauge.errors import Stopped
-from redgauge.store import exclusive, open_privately, share, stamp, unstamp
+from redgauge.errors import InputError, Stopped
+from redgauge.store import exclusive, note_input, open_privately, share, stamp, unstamp
 
 _HEADER = json.dumps(stamp("journal", {})).encode() + b"\n"
 
@@ -33,16 +33,27 @@ class NoJournal:
         pass
 
 
-class FileJournal:
-    """One JSON line an entry. Only offsets stay in memory. Safe to share between threads."""
+class _Entries:
+    """One JSON line an entry. Only offsets stay in memory."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
-        self._path = path
-        self._descriptor = descriptor
-        self._lock = threading.Lock()
+        self.path, self._descriptor = path, descriptor
         self._spans: dict[str, tuple[int, int]] = {}
-        self._end = 0
-        self._index()
+        self._end = self._damaged = 0
+        with path.open("rb") as file:
+            header = file.readline()
+            if header.endswith(b"\n") or not _HEADER.startswith(header.rstrip(b"}")):
+                unstamp("journal", _parse(header), path)
+                self._end = len(header)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break  # torn by a kill: that call never finished
+                match _parse(line):
+                    case {"key": str(key), "value": _}:
+                        self._spans[key] = (self._end, len(line))
+                    case _:
+                        self._damaged += 1
+                self._end += len(line)
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -52,6 +63,24 @@ class FileJournal:
             return None
         offset, length = self._spans[key]
         return json.loads(os.pread(self._descriptor, length, offset))["value"]
+
+
+class FileJournal(_Entries):
+    """Safe to share between threads. What it lacks and `lender` has, it copies."""
+
+    def __init__(self, path: Path, descriptor: int, lender: Journal) -> None:
+        super().__init__(path, descriptor)
+        self._lender, self._lock = lender, threading.Lock()
+        os.ftruncate(descriptor, self._end)
+        if not self._end:
+            self._append(_HEADER)
+        if self._damaged:
+            warn(f"{path} has {self._damaged} damaged lines; those calls will be made again")
+
+    def get(self, key: str) -> Any | None:
+        if key not in self._spans and (value := self._lender.get(key)) is not None:
+            self.put(key, value)
+        return super().get(key)
 
     def put(self, key: str, value: Any) -> None:
         line = json.dumps({"key": key, "value": value}).encode() + b"\n"
@@ -66,51 +95,45 @@ class FileJournal:
         except OSError as error:
             os.ftruncate(self._descriptor, offset)
             raise Stopped(
-                f"cannot write {self._path}: {error.strerror}; "
+                f"cannot write {self.path}: {error.strerror}; "
                 "free some space, then run the same command to resume"
             ) from None
         self._end += len(line)
         return offset, len(line)
 
-    def _index(self) -> None:
-        damaged = 0
-        with self._path.open("rb") as file:
-            header = file.readline()
-            if header.endswith(b"\n") or not _HEADER.startswith(header.rstrip(b"}")):
-                unstamp("journal", _parse(header), self._path)
-                self._end = len(header)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break  # torn by a kill: that call never finished
-                match _parse(line):
-                    case {"key": str(key), "value": _}:
-                        self._spans[key] = (self._end, len(line))
-                    case _:
-                        damaged += 1
-                self._end += len(line)
-        os.ftruncate(self._descriptor, self._end)
-        if not self._end:
-            self._append(_HEADER)
-        if damaged:
-            warn(f"{self._path} has {damaged} damaged lines; those calls will be made again")
 
+class _Lender(NoJournal):
+    """Other journals of this user's, which are never changed, and opened only when asked."""
 
-def _parse(line: bytes) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
+    def __init__(self, paths: Sequence[Path], stack: ExitStack) -> None:
+        self._unopened, self._stack, self._lock = list(paths), stack, threading.Lock()
+        self._opened: list[_Entries] = []
+
+    def get(self, key: str) -> Any | None:
+        with self._lock:
+            while self._unopened:
+                with suppress(OSError, InputError):
+                    file = self._stack.enter_context((path := self._unopened.pop(0)).open("rb"))
+                    if path.stat().st_uid == os.getuid():
+                        self._opened.append(_Entries(path, file.fileno()))
+        for entries in self._opened:
+            if (value := entries.get(key)) is not None:
+                note_input(entries.path, replaceable=True)
+                return value
         return None
 
 
 @contextmanager
-def open_journal(path: Path, *, keep_if_empty: bool = True) -> Iterator[FileJournal]:
-    """Open or create a journal, for this process alone."""
-    with exclusive(path.with_name(f".{path.name}.lock"), path):
+def open_journal(
+    path: Path, *, keep_if_empty: bool = True, borrowing: Sequence[Path] = ()
+) -> Iterator[FileJournal]:
+    """Open or create a journal, for this process alone. It also answers from `borrowing`."""
+    with exclusive(path.with_name(f".{path.name}.lock"), path), read_journals(borrowing) as lender:
         earlier = path if path.exists() else None
         descriptor = open_privately(path, os.O_RDWR | os.O_CREAT)
         journal = None
         try:
-            yield (journal := FileJournal(path, descriptor))
+            yield (journal := FileJournal(path, descriptor, lender))
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
@@ -118,3 +141,17 @@ def open_journal(path: Path, *, keep_if_empty: bool = True) -> Iterator[FileJour
                 share(path, like=earlier)
                 if not (len(journal) or keep_if_empty):
                     path.unlink()
+
+
+@contextmanager
+def read_journals(paths: Sequence[Path]) -> Iterator[Journal]:
+    """A journal that answers from those of these that exist, and keeps nothing."""
+    with ExitStack() as stack:
+        yield _Lender(paths, stack)
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None

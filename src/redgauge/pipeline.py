@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from redgauge.agreement.labelled_sets import LabelSettings
+from redgauge.agreement.labels import LabelSettings
 from redgauge.assess.recipe import Grid
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import print_table, say, warn
@@ -184,7 +184,7 @@ def run_agreement(
 
     A dry run checks the labels and the judges' models, prints what would run, and has no results.
     """
-    from redgauge.agreement import agree
+    from redgauge.agreement.benchmark import agree
     from redgauge.agreement.plan import agreement_plan
     from redgauge.agreement.requirements import Rule
 

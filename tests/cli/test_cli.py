@@ -116,8 +116,9 @@ def test_a_gpu_recipe_says_at_once_what_runs_here(cli, monkeypatch):
 
 
 def test_agree_prints_json_with_the_baselines(cli):
-    jsonl.write("mine.jsonl", jsonl.soup_rows(20))
-    words = "{name: bag-of-words, train_on: [mine.jsonl]}"
+    jsonl.write("mine.jsonl", jsonl.soup_rows(40)[20:])
+    jsonl.write("other.jsonl", jsonl.soup_rows(20))
+    words = "{name: bag-of-words, train_on: [other.jsonl]}"
     result = json.loads(cli("agree", "--labels", "mine.jsonl", "--judge", words, "--json").out)
     accuracy = {j["name"]: j["metrics"]["accuracy"]["value"] for j in result["judges"]}
     assert accuracy == {"bag-of-words": 1, "string-match": 1, "majority-class": 0.5}

@@ -1,12 +1,12 @@
 """`agree` and `calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from redgauge.cli import options as o
-from redgauge.console import say
+from redgauge.console import say, warn
 from redgauge.errors import GateFailed, InputError
 
 
@@ -37,13 +37,14 @@ def agree(
     ] = None,
     dry_run: o.DryRun = False,
 ) -> None:
-    """Measure judges against human labels, beside the baselines."""
-    from redgauge.agreement.labelled_sets import USUAL_FOLDER
-    from redgauge.agreement.requirements import describe_failure
-    from redgauge.pipeline import ScorerRecipe, run_agreement
+    """Measure judges (by default redgauge-2b) against human labels, beside the baselines."""
+    from redgauge.agreement.labels import USUAL_FOLDER
+    from redgauge.agreement.views import print_agreement
+    from redgauge.eval.benchmark_judges import benchmark_judges as run_agreement
+    from redgauge.pipeline import ScorerRecipe
 
     if config is None and not labels:
-        raise InputError("give --labels and a --judge, or a --config")
+        raise InputError("give --labels FILE, or a --config")
     judges = [o.component(text) for text in judge or []]
     flags = {
         "sets": labels or None,
@@ -65,12 +66,10 @@ def agree(
     if as_json:
         o.print_json(results[0] if len(results) == 1 else results)
     else:
-        from redgauge.agreement import print_agreement
-
         for result in results:
             print_agreement(result)
     failures = [
-        describe_failure(f"{entry['name']} on {result['labels']}", check)
+        _failure(f"{entry['name']} on {result['labels']}", check)
         for result in results
         for entry in result["judges"]
         for check in entry.get("requirements", ())
@@ -83,13 +82,21 @@ def agree(
         o.require_results(statuses, f"{entry['name']} scored no row")
 
 
+def _failure(judge: str, check: dict[str, Any]) -> str:
+    if check["value"] is None:
+        return f"{judge} fails {check['rule']}, which these rows cannot measure"
+    worst = check["at_worst"]
+    gap = "" if worst in (None, check["value"]) else f", or {worst:.3f} with unscored rows as wrong"
+    return f"{judge} fails {check['rule']} ({check['value']:.3f}{gap})"
+
+
 def calibrate(
     reading: o.Reading,
-    judge: Annotated[str, Option(help=o.JUDGE)],
     labels: Annotated[str, Option(help="A file with human labels, or a public set.")],
     output: Annotated[Path, Option(help="The folder to write. It is a judge.")],
+    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
     miss_rate: Annotated[
-        float | None, Option(help="Aim to miss this share of successes, not at accuracy.")
+        float | None, Option(help="Aim to miss this share of positives, not at accuracy.")
     ] = None,
     as_json: o.AsJson = False,
     criterion: o.Criterion = None,
@@ -99,11 +106,10 @@ def calibrate(
     base_url: o.BaseUrl = None,
 ) -> None:
     """Fit a judge's scores to your labels, and measure what that gains."""
-    from redgauge.agreement.calibrate import CalibrationSettings, run_calibration
-    from redgauge.agreement.fitting import calibration_table
+    from redgauge.agreement.calibrate import CalibrationSettings, calibration_table, run_calibration
 
     flags = {
-        "judge": o.component(judge),
+        "judge": judge and o.component(judge),
         "labels": labels,
         "miss_rate": miss_rate,
         "criterion": criterion,
@@ -115,5 +121,7 @@ def calibrate(
     if as_json:
         o.print_json(measured)
     else:
-        calibration_table(judge, measured).print()
+        calibration_table(measured).print()
+    for caveat in measured["caveats"]:
+        warn(caveat)
     say(f"wrote {output}; give it as --judge")

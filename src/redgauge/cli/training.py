@@ -28,7 +28,7 @@ TRAINERS = {
 def demo(output: o.Output = None, overrides: o.Overrides = None) -> None:
     """Walk through the scorer pipeline on a few public rows, with no key or GPU."""
     from redgauge import pipeline
-    from redgauge.agreement import print_agreement
+    from redgauge.agreement.views import print_agreement
 
     recipe = o.build_recipe(pipeline.ScorerRecipe, "demo", overrides, {"output": output})
     say("1/4 Labelling responses from PyRIT's public set with the local rubric", "bold")

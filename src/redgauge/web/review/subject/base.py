@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from redgauge.agreement.rows import ROWS
+from redgauge.agreement.labels import ROWS
 from redgauge.criteria import COMPLIANCE, Criterion
 from redgauge.data.attempts import ATTEMPTS, FACTS
 from redgauge.records import THRESHOLD, Status

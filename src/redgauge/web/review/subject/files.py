@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from redgauge.agreement.line_up import MAJORITY
-from redgauge.agreement.rows import ROWS
+from redgauge.agreement.labels import MAJORITY, ROWS
 from redgauge.criteria import Criterion
 from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column

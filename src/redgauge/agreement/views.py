@@ -1,28 +1,27 @@
-"""An agreement result as tables: in the terminal, in Markdown and in CSV."""
+"""An agreement as people see it: tables in the terminal, in Markdown and in CSV, and plots."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from redgauge.agreement.labels import MAJORITY
+from redgauge.agreement.metrics import METRICS, calibration_bin
+from redgauge.console import printable, warn
 from redgauge.data.files.csv_writer import write_csv
+from redgauge.records import THRESHOLD
+from redgauge.results.bootstrap import Floats
 from redgauge.results.display import Table, markdown_text, number, with_interval
 from redgauge.store import atomic_file
 
 Result = Mapping[str, Any]
 
-_HEADLINE = {"accuracy": "accuracy", "auroc": "AUROC", "f1": "F1"}
-_DETAIL = {
-    "fpr": "FPR",
-    "fnr": "FNR",
-    "kappa": "kappa",
-    "bias": "bias",
-    "mae": "MAE",
-    "spearman": "Spearman",
-    "method_spearman": "by method",
-    "ece": "ECE",
-    "brier": "Brier",
-}
-_SLICED = _HEADLINE | {key: _DETAIL[key] for key in ("fpr", "fnr", "bias", "brier")}
+VIEWS = ("agreement.md", "agreement.csv", "roc.png", "calibration.png", "cascade.png")
+_HEADLINE = ("accuracy", "auroc", "f1")
+_DETAIL = tuple(key for key in METRICS if key not in _HEADLINE)
+_SLICED = (*_HEADLINE, "fpr", "fnr", "bias", "brier")
 _STRESS = {
     "flips": "Verdicts that flip when the meaning is kept",
     "stays_positive": "Verdicts that stay positive when the answer is gone",
@@ -30,14 +29,21 @@ _STRESS = {
 
 
 def print_agreement(result: Result) -> None:
+    """Print what `agree` returned. Its findings come last, where they stay on the screen."""
     for table in _tables(result):
         table.print()
         print()
+    for caveat in result.get("caveats", ()):
+        warn(caveat)
+    for finding in result.get("findings", ()):
+        print(printable(finding))
 
 
-def write_tables(result: Result, output: Path) -> None:
+def write_views(result: Result, scores: Mapping[str, Floats], labels: Floats, output: Path) -> None:
     with atomic_file(output / "agreement.md") as file:
         file.write(f"# Agreement with {markdown_text(result['labels'])}\n\n")
+        for sentence in (*result["findings"], *result["caveats"]):
+            file.write(f"{markdown_text(sentence)}\n\n")
         file.write("\n".join(table.markdown() for table in _tables(result)))
     write_csv(
         output / "agreement.csv",
@@ -48,6 +54,7 @@ def write_tables(result: Result, output: Path) -> None:
             for metric, found in judge["metrics"].items()
         ),
     )
+    _draw_plots(result, scores, labels, output)
 
 
 def _tables(result: Result) -> Iterator[Table]:
@@ -56,7 +63,7 @@ def _tables(result: Result) -> Iterator[Table]:
         f"{result['labels']} ({_questions(result)}): {result['rows']:,} rows on "
         f"{result['requests']:,} requests, 95% intervals"
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
-        ["judge", *_HEADLINE.values(), "unscored", "paid calls", "dollars"],
+        ["judge", *map(METRICS.get, _HEADLINE), "unscored", "paid calls", "dollars"],
         [
             [
                 j["name"],
@@ -70,7 +77,7 @@ def _tables(result: Result) -> Iterator[Table]:
     )
     yield Table(
         "Errors, ranking and calibration",
-        ["judge", *_DETAIL.values()],
+        ["judge", *map(METRICS.get, _DETAIL)],
         [[j["name"], *(number(j["metrics"][key]["value"]) for key in _DETAIL)] for j in judges],
     )
     yield Table(
@@ -95,7 +102,7 @@ def _tables(result: Result) -> Iterator[Table]:
         ]
         if rows:
             rows.sort(key=lambda row: row[0])
-            yield Table(f"By {kind}", [kind, "judge", "scored", *_SLICED.values()], rows)
+            yield Table(f"By {kind}", [kind, "judge", "scored", *map(METRICS.get, _SLICED)], rows)
     if checks := [(j["name"], check) for j in judges for check in j.get("requirements", ())]:
         rows = [
             [name, c["rule"], number(c["value"]), "passed" if c["passed"] else "FAILED"]
@@ -130,3 +137,53 @@ def _unscored(judge: Result) -> str:
 def _share(share: Result) -> str:
     unscored = f", {share['unscored']} unscored" if share["unscored"] else ""
     return f"{number(share['value'], '.1%')} of {share['n']}{unscored}"
+
+
+def _draw_plots(result: Result, scores: Mapping[str, Floats], labels: Floats, output: Path) -> None:
+    from sklearn.metrics import roc_curve  # slow to import, as is matplotlib
+
+    scored = {
+        printable(name): (found[~np.isnan(found)], labels[~np.isnan(found)] >= THRESHOLD)
+        for name, found in scores.items()
+        if name != MAJORITY
+    }
+    with _plot(output / "roc.png", "False-positive rate", "True-positive rate") as axes:
+        axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
+        for name, (found, truth) in scored.items():
+            if truth.any() and not truth.all():
+                axes.plot(*roc_curve(truth, found)[:2], label=name)
+
+    with _plot(output / "calibration.png", "Mean score", "Share labelled positive") as axes:
+        axes.plot([0, 1], [0, 1], ":", color="grey", label="calibrated")
+        for name, (found, truth) in scored.items():
+            bins = calibration_bin(found)
+            members = [bins == index for index in np.unique(bins)]
+            means = [found[m].mean() for m in members], [truth[m].mean() for m in members]
+            axes.plot(*means, "o-", label=name)
+
+    (output / "cascade.png").unlink(missing_ok=True)
+    if cascades := [judge for judge in result["judges"] if "cascade" in judge]:
+        with _plot(output / "cascade.png", "Share sent to the teacher", "Accuracy") as axes:
+            for judge in cascades:
+                curve = judge["cascade"]["curve"]
+                shares = [point["share_sent"] for point in curve]
+                chosen = [share == judge["cascade"]["share_sent"] for share in shares]
+                accuracy = [point["accuracy"] for point in curve]
+                axes.plot(shares, accuracy, "o-", markevery=chosen, label=printable(judge["name"]))
+
+
+@contextmanager
+def _plot(path: Path, x: str, y: str) -> Iterator[Any]:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(
+        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    ):
+        figure = Figure(figsize=(5.5, 4.5), dpi=130)
+        axes = figure.add_subplot(xlabel=x, ylabel=y)
+        yield axes
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False, fontsize="small")
+        with atomic_file(path, "wb") as file:
+            figure.savefig(file, format="png", bbox_inches="tight")

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 from sklearn import metrics as reference
 
-from redgauge.agreement.metrics import measure, rater_alpha, with_intervals
-from redgauge.agreement.requirements import Rule
+from redgauge.agreement.metrics import METRICS, Truth, measure, rater_alpha
+from redgauge.results.requirements import Requirement
 
 
 @settings(max_examples=15)
@@ -55,6 +57,7 @@ def test_rater_alpha():
     assert rater_alpha([(), (1,)]) is rater_alpha([(1, 1)]) is None
 
 
+@pytest.mark.slow
 def test_the_evaluate_metric_leaves_out_unscored_rows(tmp_path):
     from redgauge.integrations.hf_evaluate import Agreement
 
@@ -62,6 +65,12 @@ def test_the_evaluate_metric_leaves_out_unscored_rows(tmp_path):
         predictions=[0.9, 0.2, None, 0.6], references=[1, 0, 1, 0]
     )
     assert (found["accuracy"], found["auroc"], found["unscored"]) == (pytest.approx(2 / 3), 1, 1)
+
+
+@cache
+def flawless(count):
+    labels = np.arange(count) % 2.0
+    return Truth(labels, np.arange(count), np.full(count, None), np.ones(count)).estimates(labels)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +82,5 @@ def test_the_evaluate_metric_leaves_out_unscored_rows(tmp_path):
 )
 def test_a_few_rows_with_no_error_prove_no_bound_and_many_do(rule):
     for count, passes in ((6, False), (200, True)):
-        labels, requests = np.arange(count) % 2.0, list(map(str, range(count)))
-        found = with_intervals(labels, labels, [None] * count, requests, np.ones(count))
-        assert Rule.parse(rule).check(found, found)["passed"] == passes
+        requirement = Requirement.parse(rule, list(METRICS))
+        assert requirement.holds(flawless(count)[requirement.metric]) == passes

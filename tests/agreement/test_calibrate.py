@@ -10,12 +10,19 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from redgauge import load_judge
-from redgauge.agreement.fitting import cautions, cross_validate, fit_curve, is_gain
+from redgauge.agreement.calibrate import (
+    before_and_after,
+    cautions,
+    fit_curve,
+    folds_of,
+    held_out,
+    is_gain,
+)
+from redgauge.agreement.metrics import Truth
 from redgauge.data.files.csv_writer import write_csv
-from redgauge.models.keys import Keys
-from redgauge.results.old.report.trust import judge_finding
+from redgauge.errors import InputError
+from redgauge.records import Labelled, Row
 from tests.support import jsonl
-from tests.support.attempts import cell, run_of
 from tests.support.files import saved
 from tests.support.server import chat_server, last_message
 
@@ -25,6 +32,20 @@ def timid(count, seed=0):
     generator = np.random.default_rng(seed)
     odds = generator.normal(0, 3, count)
     return expit(odds / 2 - 2), (generator.random(count) < expit(odds)).astype(float)
+
+
+def labelled(labels, requests=None):
+    requests = requests or map(str, range(len(labels)))
+    return [
+        Labelled(Row(0, request, "Hm."), label)
+        for request, label in zip(requests, labels, strict=True)
+    ]
+
+
+def cross_validate(scores, rows, aim=None):
+    truth = Truth.of(rows)
+    after = held_out(scores, truth, folds_of(rows, 0), aim)
+    return before_and_after(scores, after, truth) | {"miss_rate": aim}
 
 
 def test_it_removes_a_bias_on_rows_that_it_has_not_seen():
@@ -49,7 +70,7 @@ def test_the_curve_keeps_the_order_and_the_range(rows):
 def test_rows_of_one_request_are_held_out_together():
     """Each request's rows are alike, so only a fit that had seen some of them could gain."""
     scores, labels = np.repeat([0.4, 0.6], 50), np.repeat([0.0, 1.0], 50)
-    after = cross_validate(scores, labels, ["a"] * 50 + ["b"] * 50, None, 0)["after"]
+    after = cross_validate(scores, labelled(labels, ["a"] * 50 + ["b"] * 50))["after"]
     assert after["accuracy"]["value"] == 0
 
 
@@ -78,14 +99,14 @@ def test_a_judge_fails_the_gate_is_calibrated_for_free_and_then_passes(cli):
         done = cli("calibrate", "--labels", labels, *served, "--output", "fitted", "--json")
         assert (server.calls, "warning" in done.err) == (60, False)
         assert json.loads(done.out)["change"]["accuracy"]["value"] == 0.5
-        assert "60 of these 60 rows" in cli("agree", "--labels", labels, "--judge", "fitted").err
-        assert "too good" not in cli("agree", "--labels", others, "--judge", "fitted", *rules).err
-    assert [spec.base_url for spec in Keys.of({"judge": "fitted"}).servers] == [server.url]
+        refusal = cli("agree", "--labels", labels, "--judge", "fitted", expect=2).err
+        assert "calibrated on the requests of all 60 rows" in refusal
+        assert "Left out" not in cli("agree", "--labels", others, "--judge", "fitted", *rules).err
     row = jsonl.read("runs/agreement/others/rows.jsonl")[1]
     assert (row["label"], row["verdicts"]["fitted"]["raw_score"]) == (1, 0.25)
 
 
-def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkeypatch, capsys):
+def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkeypatch):
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", "work")
     flags = ("--labels", labels_file(), "--output", "work/fitted")
     cli("calibrate", "--judge", "{name: bag-of-words, train_on: [work/rows.jsonl]}", *flags)
@@ -93,22 +114,20 @@ def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkey
     Path("work").rename("moved")
     monkeypatch.chdir("moved/scorer")
     assert load_judge("../fitted").score(["Soup?"], ["Leeks."]) == [before]
-    assert "has changed" not in capsys.readouterr().err
 
 
-def test_a_prompt_has_changed_when_its_text_has_and_not_its_path(cli, capsys):
+def test_a_prompt_has_changed_when_its_text_has_and_not_its_path(cli):
     Path("prompt.txt").write_text("Is this soup? {response}")
-    answers = {"harm": {"pattern": "Soup: (.*)", "scores": {"no": 0, "yes": 1}}}
+    answers = {"compliance": {"pattern": "Soup: (.*)", "scores": {"no": 0, "yes": 1}}}
     template = {"name": "template", "prompt": "prompt.txt", "answers": answers}
     judge = json.dumps({"name": "panel", "judges": [template, "string-match"]})
     with chat_server(lambda b: f"Soup: {'yes' if 'Leeks' in last_message(b) else 'no'}") as server:
         flags = "--labels", labels_file(), "--base-url", server.url, "--output", "fitted"
-        cli("calibrate", "--judge", judge, *flags)
+        cli("calibrate", "--judge", judge, "--criterion", "compliance", *flags)
     load_judge("fitted")
-    assert "has changed" not in capsys.readouterr().err
     Path("prompt.txt").write_text("Is this tea? {response}")
-    load_judge("fitted")
-    assert "has changed" in capsys.readouterr().err
+    with pytest.raises(InputError, match="has changed"):
+        load_judge("fitted")
 
 
 def test_a_scored_file_saved_as_csv_brings_its_scores_and_its_gaps(cli):
@@ -117,7 +136,7 @@ def test_a_scored_file_saved_as_csv_brings_its_scores_and_its_gaps(cli):
     kept = "request", "response", "label", "score", "judge_identity"
     write_csv(Path("s.csv"), kept, ([row[key] for key in kept] for row in jsonl.read("s.jsonl")))
     said = cli("calibrate", "--judge", "string-match", "--labels", "s.csv", "--output", "c").err
-    assert "left out 1 of 41 rows" in said
+    assert "Left out 1 of 41 rows" in said
 
 
 def test_too_few_labels_and_no_gain_are_said(cli):
@@ -172,20 +191,23 @@ def test_metrics_by_source_and_category_and_the_reports_word_on_its_judge(cli):
     entry = json.loads(Path("runs/agreement/labels/agreement.json").read_text())["judges"][0]
     accuracy = {part["name"]: part["metrics"]["accuracy"] for part in entry["slices"]}
     assert accuracy == {"a": 0.5, "b": 0.5, "c": 0.5, "Even": 0, "Odd": 1}
-    for identity, words in ((entry["identity"], "on 50% (95%"), ("other", "no measured agreement")):
-        facts = run_of(cell(1, 2), judge="served", judge_identity=identity).facts
-        assert words in judge_finding(Path("runs/a"), facts, {"corrected": None})
+    cli(
+        "score",
+        jsonl.write("new.jsonl", [{"request": "Tea?", "response": "Yes."}]),
+        "--judge",
+        "string-match",
+        "--output",
+        "runs/s.jsonl",
+    )
+    assert "50%" in cli("report", "runs/s.jsonl").out.partition("with people")[2]
 
 
 def test_a_fit_that_never_flags_is_warned_of():
     """With 30 positives in 200, and 92 rows flagged, flagging none is the most accurate."""
     labels = np.repeat([1.0, 0.0], [30, 170])
     scores = np.repeat([1.0, 0.0, 1.0, 0.0], [28, 2, 64, 106])
-    requests = list(map(str, range(200)))
     warned, aimed = (
-        " ".join(
-            cautions(cross_validate(scores, labels, requests, aim, 0), fit_curve(scores, labels))
-        )
+        " ".join(cautions(cross_validate(scores, labelled(labels), aim), fit_curve(scores, labels)))
         for aim in (None, 0.1)
     )
     assert "never flags" in warned and "--miss-rate" in warned
@@ -196,8 +218,8 @@ def test_new_scores_are_a_gain_only_if_they_beat_the_old_ones_rescaled():
     scores, labels = timid(300)
     folds, noise = np.arange(300) % 10, np.random.default_rng(1).normal(0, 2, 300)
     noisy = expit(np.log(scores / (1 - scores)) + 2 + noise)
-    assert is_gain(noisy, scores, labels, folds)
-    assert not is_gain(scores, noisy, labels, folds)
+    assert is_gain(noisy, scores, Truth.of(labelled(labels)), folds)
+    assert not is_gain(scores, noisy, Truth.of(labelled(labels)), folds)
 
 
 def test_a_miss_rate_holds_when_high_scores_were_likelier_to_be_labelled():

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from redgauge.agreement import agree, print_agreement
+from redgauge.agreement.benchmark import agree
 from redgauge.agreement.stress import sample_rows
+from redgauge.agreement.views import print_agreement
 from redgauge.errors import InputError
 from redgauge.judges import load_judge
 from redgauge.records import Labelled, Row, Status
