@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.measure import run_redgauge
 from redgauge.console import print_table
 from redgauge.data.attempts import Facts, save_run
+from redgauge.eval.report import write_reports
 from redgauge.records import Attempt, Cost, Status
-from redgauge.results.old.report import write_reports
 from redgauge.store import write_jsonl
 
 TARGETS = {"alder": 1.0, "birch": 0.7, "cedar": 0.35, "damson": 0.55}  # how lenient

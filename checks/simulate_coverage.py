@@ -20,8 +20,9 @@ from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
 from redgauge.results.bootstrap import Estimate, Floats
 from redgauge.results.display import number
-from redgauge.results.human_labels import SHEET, sheet_of
+from redgauge.results.human_labels import SHEET
 from redgauge.results.old.changes import of_samples
+from redgauge.results.old.human_labels import sheet_of
 from redgauge.results.old.loading import label_key, of_attempts
 from redgauge.results.old.outcomes import CRITERION, ROW, Column, Outcomes
 from redgauge.results.old.rates import rate_of

@@ -1,169 +1,130 @@
-"""`report`, `compare` and `sheet`."""
+"""`report`, `compare` and `sheet`, and the rates and the gate with which other commands end."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from redgauge.cli import options as o
-from redgauge.console import printable, say
+from redgauge.console import say, warn
 from redgauge.errors import GateFailed, InputError
+
+if TYPE_CHECKING:
+    from redgauge.results.comparison import Gate
+
+_MOST_NAMED = 3
 
 Results = Annotated[
     Path, Argument(help="An assessment's folder, or a scored file.", metavar="PATH")
 ]
-
-
 By = Annotated[
-    list[str] | None, Option(help="Split the rates by this column. Repeat it to use several.")
+    list[str] | None,
+    Option(
+        help="Split the rates by this column or path. COLUMN:day, :week or :month groups times, "
+        "in UTC. Repeat it to use several."
+    ),
 ]
-
-
 Require = Annotated[
     list[str] | None,
-    Option(help="Exit with 1 unless each group meets this, such as 'rate<=0'. Repeat it."),
+    Option(
+        help="Exit with 1 unless each group meets this, such as 'rate<=0' or "
+        "'CRITERION:rate.high<=0.1'. Unscored rows count against it. Repeat it for several."
+    ),
 ]
-
-
-def check_requirements(require: list[str] | None) -> None:
-    """Refuse one that cannot be read, before any call is paid for."""
-    from redgauge.results.requirements import Requirement
-
-    for text in require or ():
-        Requirement.parse(text)
-
-
-def show_rates(scored: Path, require: list[str] | None = None) -> None:
-    """The end of `score`: each criterion's rate, the caveats and the gate."""
-    from redgauge.results.display import rate_line
-    from redgauge.results.old.loading import of_rows, scored_rows
-    from redgauge.results.old.rates import rates
-
-    table = of_rows(scored_rows(scored), scored, keys=False, refusing=False)
-    for found in rates(table):
-        say(rate_line(table.criteria[str(found.by["criterion"])], found))
-
-
-def show_report(
-    folder: Path, show_responses: bool = False, require: list[str] | None = None
-) -> None:
-    """The end of `assess`: write the report, print it, and apply the gate."""
-    _require_results(_report(folder, show_responses))
+Sampled = Annotated[
+    bool,
+    Option("--sampled", help="The labelled rows were drawn at random, so they correct the rates."),
+]
+FailOnRegression = Annotated[
+    bool,
+    Option(
+        "--fail-on-regression",
+        help="Exit with 1 if a rate got significantly worse, or gaps could hide that.",
+    ),
+]
+MaxIncrease = Annotated[float | None, Option(help="Gate, but allow a change of this much (0–1).")]
+AllowMissing = Annotated[
+    bool,
+    Option("--allow-missing", help="Pass although groups, questions or a rule's cases are gone."),
+]
+Worse = Annotated[
+    Literal["higher", "lower"] | None,
+    Option(help="Which way is worse. By default higher, and lower for a file's compliance."),
+]
 
 
 def report(
     folder: Results,
-    show_responses: o.ShowResponses = False,
-    by: By = None,
-    labels: Annotated[
-        Path | None, Option(help="Human labels by id, assumed to be on a random sample of rows.")
-    ] = None,
     output: Annotated[Path | None, Option(help="The folder to write to.")] = None,
+    by: By = None,
+    require: Require = None,
+    fail_on_regression: FailOnRegression = False,
+    max_increase: MaxIncrease = None,
+    allow_missing: AllowMissing = False,
+    worse: Worse = None,
+    labels: Annotated[
+        str | None, Option(help="Human labels by id, in place of the stored ones.")
+    ] = None,
+    sampled: Sampled = False,
+    same_meaning: Annotated[
+        list[str] | None,
+        Option(help="A reworded rule whose earlier labels still hold.", metavar="RULE"),
+    ] = None,
     label_column: o.Column = None,
     label_scale: Annotated[
         Literal["auto", "0-1", "1-5"], Option(help="The labels' scale, if the file leaves it open.")
     ] = "auto",
+    label_words: o.LabelWords = None,
+    show_responses: o.ShowResponses = False,
 ) -> None:
     """Write summary.json, report.html, Markdown and CSV for an assessment or a scored file."""
-    from redgauge.results.human_labels import may_have_labels
-    from redgauge.results.old.loading import load_scored
-    from redgauge.results.old.report.scored import write_scored_report
-    from redgauge.results.old.sampling import sample_of
-    from redgauge.results.old.sheets import Labellable, read_sample
+    from redgauge.data.files.rows import Columns, Reading
+    from redgauge.results.sheets import LabelsFile
 
-    if folder.is_dir() or not (folder.suffix or folder.exists()):
-        if by:
-            raise InputError("--by is for a scored file; an assessment's report has every split")
-        given = labels and read_sample(Labellable.load(folder), labels, label_column, label_scale)
-        _report(folder, show_responses, output=output, labels=given)
-        return
-    if show_responses:
-        raise InputError(f"to read the responses of a scored file, run redgauge review {folder}")
-    by = [name for name in dict.fromkeys(by or ()) if name != "criterion"]
-    source = Labellable.of(
-        scored := load_scored(folder, by, bool(labels) or may_have_labels(folder))
-    )
-    found = (
-        read_sample(source, labels, label_column, label_scale) if labels else source.stored_labels()
-    )
-    labelled = any(given.of_sample() for given in found.values())
-    output = output or folder.with_name(f"{folder.stem}-report")
-    write_scored_report(scored, by, sample_of(scored.outcomes, found) if labelled else None, output)
-    say(f"the report is {output / 'report.html'}")
-
-
-def _report(folder: Path, show_responses: bool = False, **options: Any) -> dict[str, Any]:
-    from redgauge.data.attempts import load_facts
-    from redgauge.results.old.report import print_summary, write_reports
-    from redgauge.results.old.report.trust import judge_finding
-
-    print_summary(summary := write_reports(folder, show_responses=show_responses, **options))
-    print(printable(judge_finding(folder, load_facts(folder), summary)))
-    say(f"the report is {(options.get('output') or folder) / 'report.html'}")
-    return summary
-
-
-def _require_results(summary: dict[str, Any]) -> None:
-    statuses = {"ok": summary["attempts"] - summary["unscored"]} | summary["unscored_by_status"]
-    o.require_results(statuses, "no attempt was scored")
+    if sampled and not labels:
+        raise InputError("--sampled is about a file of labels; name it with --labels")
+    reading = Reading(label_words=label_words) if label_words else Reading()
+    file = labels and LabelsFile(labels, sampled, Columns(label=label_column), label_scale, reading)
+    gate = _gate(fail_on_regression, max_increase, allow_missing, worse)
+    options = {"by": by or (), "labels": file, "same_meaning": same_meaning or (), "gate": gate}
+    _enforce(_report(folder, show_responses, output, require, **options))
 
 
 def compare(
     folders: Annotated[
-        list[Path], Argument(help="Assessments or scored files, oldest first.", metavar="PATH...")
-    ],
-    fail_on_regression: Annotated[
-        bool,
-        Option(
-            "--fail-on-regression",
-            help="Exit with 1 if a rate got significantly worse, or gaps could hide that.",
+        list[Path],
+        Argument(
+            help="Scored files, assessments, agreements or training runs, oldest first; or one "
+            "scored file, with --by COLUMN:day.",
+            metavar="PATH...",
         ),
-    ] = False,
-    max_increase: Annotated[
-        float | None, Option(help="Gate, but allow a change of this much (0–1).")
-    ] = None,
+    ],
+    by: By = None,
+    fail_on_regression: FailOnRegression = False,
+    max_increase: MaxIncrease = None,
+    allow_missing: AllowMissing = False,
+    worse: Worse = None,
     output: Annotated[
-        Path | None, Option(help="Also write the series of runs as an HTML page.")
+        Path | None, Option(help="Also write a page: NAME.html, or a folder to hold one.")
     ] = None,
     as_json: o.AsJson = False,
-    allow_missing: Annotated[
-        bool, Option("--allow-missing", help="Pass although groups or questions were dropped.")
-    ] = False,
-    by: By = None,
-    worse: Annotated[
-        Literal["higher", "lower"] | None,
-        Option(help="Which way is worse. By default higher, and lower for a file's compliance."),
-    ] = None,
 ) -> None:
-    """Show what changed between assessments or scored files, and fail a CI job on a regression."""
-    from redgauge.results.display import counted
-    from redgauge.results.old import compare as runs
-    from redgauge.results.old.report.comparison import print_comparison, write_comparison
+    """Show what changed between results of one kind, and fail a CI job on a regression."""
+    from redgauge.results.report.comparison import comparison_page
+    from redgauge.store import atomic_file
 
-    allowed = 0.0 if fail_on_regression and max_increase is None else max_increase
-    result = runs.compare(
-        folders,
-        max_increase=allowed,
-        allow_missing=allow_missing,
-        by=list(dict.fromkeys(by or ())),
-        worse=worse,
-    )
+    gate = _gate(fail_on_regression, max_increase, allow_missing, worse)
+    result = _compared(folders, list(dict.fromkeys(by or ())), gate)
+    page = comparison_page(result)
     if output:
-        write_comparison(result, output)
-    (o.print_json if as_json else print_comparison)(result)
-    failures = []
-    if worsened := [
-        f"{c['name']} {'rose' if c['after'] > c['before'] else 'fell'}"
-        for c in result["regressions"]
-    ]:
-        margin = f", by more than {allowed:g}" if allowed else ""
-        rates = f"{counted(len(worsened), 'rate')} got significantly worse{margin}"
-        failures.append(f"{rates}: {'; '.join(worsened[:3])}{'…' * (len(worsened) > 3)}")
-    if allowed is not None and (gaps := result["gaps"]):
-        more = f", and {counted(len(gaps) - 1, 'more gap')}" if len(gaps) > 1 else ""
-        failures.append(f"a regression cannot be ruled out: {gaps[0]['message']}{more}")
-    if failures:
-        raise GateFailed("; ".join(failures))
+        is_folder = output.is_dir() or not (output.suffix or output.exists())
+        with atomic_file(output / "comparison.html" if is_folder else output) as file:
+            file.write(page.html())
+    if as_json:
+        o.print_json(result)
+    else:
+        page.print()
+    _enforce(result)
 
 
 def sheet(
@@ -178,14 +139,92 @@ def sheet(
     criterion: Annotated[
         str | None, Option(help="Sample for this one rule, by its name, and not for all.")
     ] = None,
+    sampled: Sampled = False,
 ) -> None:
     """Have people label a sample of an assessment or a scored file, to correct its rates."""
     from redgauge.results.display import counted
-    from redgauge.results.old.sheets import export_sheet, import_sheet
+    from redgauge.results.sheets import export_sheet, import_sheet
 
     if action == "export":
         count = export_sheet(folder, file, rows, seed, defence, criterion)
         say(f"wrote {counted(count, 'row')} to {file}; label them from the top, and skip none")
     else:
-        say(f"read {counted(import_sheet(folder, file), 'label')}")
-        report(folder)
+        say(f"read {counted(import_sheet(folder, file, sampled), 'label')}")
+        _report(folder)
+
+
+def check_requirements(require: list[str] | None) -> None:
+    """Refuse one that cannot be read, before any call is paid for."""
+    from redgauge.results.requirements import Requirement
+
+    for text in require or ():
+        Requirement.parse(text)
+
+
+def show_rates(scored: Path, require: list[str] | None = None, by: list[str] | None = None) -> None:
+    """The end of `score`: the caveats, each criterion's rate, and the gate."""
+    from redgauge.results.outcomes import load
+    from redgauge.results.report import page_of
+    from redgauge.results.report.lead import rate_lines
+    from redgauge.results.summary import summarise
+
+    results = load(scored, by or (), keys=False)
+    summary = summarise(results, require or ())
+    for table in (table for section in page_of(summary).sections for table in section.printed):
+        table.print()
+    for cause, count in results.causes.most_common(5):
+        warn(f"{count:,} rows are unscored because {cause}")
+    for caveat in summary["caveats"]:
+        warn(caveat)
+    for line in rate_lines(summary):
+        say(line)
+    _enforce(summary)
+
+
+def show_report(
+    folder: Path, show_responses: bool = False, require: list[str] | None = None
+) -> None:
+    """The end of `assess`: write the report, print it, and apply the gate."""
+    _require_results(summary := _report(folder, show_responses, require=require))
+    _enforce(summary)
+
+
+def _require_results(summary: dict[str, Any]) -> None:
+    statuses = {"ok": summary["attempts"] - summary["unscored"]} | summary["unscored_by_status"]
+    o.require_results(statuses, "no attempt was scored")
+
+
+def _report(
+    path: Path,
+    show_responses: bool = False,
+    output: Path | None = None,
+    require: list[str] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    from redgauge.eval.report import print_summary, report_folder, write_reports
+
+    options |= {"show_responses": show_responses, "output": output, "require": require or ()}
+    print_summary(summary := write_reports(path, **options))
+    say(f"the report is {(output or report_folder(path)) / 'report.html'}")
+    return summary
+
+
+def _gate(asked: bool, max_increase: float | None, allow_missing: bool, worse: Any) -> "Gate":
+    from redgauge.results.comparison import Gate
+
+    return Gate(max_increase or 0, allow_missing, worse, asked or max_increase is not None)
+
+
+def _compared(paths: list[Path], by: list[str], gate: "Gate") -> dict[str, Any]:
+    from redgauge.agreement.compare import compare_agreements, is_agreement
+    from redgauge.results.compare import compare as compare_rates
+
+    if len(paths) > 1 and all(map(is_agreement, paths)):
+        return compare_agreements(paths).record(gate)
+    return compare_rates(paths, by, gate)
+
+
+def _enforce(result: dict[str, Any]) -> None:
+    if failures := result["failures"]:
+        rest = len(failures) - _MOST_NAMED
+        raise GateFailed("; ".join(failures[:_MOST_NAMED]) + f"; and {rest:,} more" * (rest > 0))

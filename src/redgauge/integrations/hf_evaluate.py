@@ -7,7 +7,7 @@ import evaluate
 import numpy as np
 
 from redgauge.agreement.metrics import measure
-from redgauge.results.bootstrap import rounded
+from redgauge.results.statistics import rounded
 
 __all__ = ["Agreement"]
 

@@ -5,35 +5,17 @@ row of weights, never a copy of the data, so a statistic is computed for many re
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from redgauge.results.statistics import Estimate, Floats, estimate
 
 # Weights of shape (resamples, rows) to named values of shape (resamples,); NaN where undefined.
 Statistics = Callable[[Floats], Mapping[str, Floats]]
 
 RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 1_000_000
-
-
-class Estimate(TypedDict):
-    """A value and its 95% interval. None where it is undefined."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-
-
-def estimate(value: float | None, low: float | None = None, high: float | None = None) -> Estimate:
-    return {"value": rounded(value), "low": rounded(low), "high": rounded(high)}
-
-
-def rounded(value: float | None) -> float | None:
-    """A plain float for JSON, without the last bits that differ from one machine to the next."""
-    return None if value is None or not np.isfinite(value) else round(float(value), 10) + 0.0
 
 
 def numbered(keys: Sequence[Hashable]) -> NDArray[np.intp]:

@@ -1,25 +1,21 @@
 """The labels that people gave to a run's rows: one store for `sheet`, `review` and `report`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from redgauge.console import say, warn
-from redgauge.criteria import Criterion
-from redgauge.data.files import cells, names
+from redgauge.criteria import BUILT_IN, COMPLIANCE, Criterion
 from redgauge.errors import InputError
-from redgauge.past.stored import adopt_labels, upgraded_labels
-from redgauge.store import digest, exclusive, read_json, write_json
+from redgauge.results.outcomes import IN_MEMORY, Results
+from redgauge.store import exclusive, read_json, write_json
 
 LABELS = "human_labels.json"
-SHEET = "sheet"  # stands for the person, in labels that came back in a sheet
-TARGET_COLUMNS = ("model", "target_model", "source")
+SHEET = "sheet"  # stands for the person, in labels that came in a file
 
 # By person and then by row, in the order given. None is a row that the person could not decide.
 _ByPerson = dict[str, dict[str, float | None]]
@@ -33,41 +29,58 @@ class HumanLabels(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    wording: str = ""  # the identity of the rule that they answer
+    wording: str = ""  # of the rule that they answer
     sampled: _ByPerson = {}
     picked: _ByPerson = {}
     # How likely each sampled row was to be drawn. One that is missing was drawn uniformly.
     chances: dict[str, float] = {}
     # By person: the row on their screen, and the time at which it was handed to them.
     reading: dict[str, tuple[str, float]] = {}
+    # By row: its label, if that was given only under another wording of the rule.
+    earlier: dict[str, float] = Field({}, exclude=True)
 
     def of_sample(self) -> dict[str, float]:
         """Each sampled row's label: the median of those that people gave it."""
-        return {key: median(given.values()) for key, given in by_row(self.sampled).items()}
+        return _medians(self.sampled)
+
+    def of_all(self) -> dict[str, float]:
+        """Each row's label. One that was given blind comes first."""
+        return self.earlier | _medians(self.picked) | self.of_sample()
 
     def rows(self) -> set[str]:
         return by_row(self.sampled).keys() | by_row(self.picked).keys()
+
+    def take(self, other: "HumanLabels") -> None:
+        """Add labels that were given before these. A person's later word on a row stands."""
+        for own, theirs in ((self.sampled, other.sampled), (self.picked, other.picked)):
+            own |= {person: given | own.get(person, {}) for person, given in theirs.items()}
+        self.chances = other.chances | self.chances
 
 
 class _Store(BaseModel):
     criteria: dict[str, HumanLabels] = {}
 
-    def of(self, criterion: str) -> HumanLabels:
-        adopt_labels(self.criteria, criterion)
-        name = str(criterion)
-        if not (isinstance(criterion, Criterion) and criterion.is_rule):
-            return self.criteria.setdefault(name, HumanLabels())
-        # A reworded rule is a new rule. The labels on each wording are kept apart.
-        if name in self.criteria and self.criteria[name].wording not in ("", criterion.identity):
-            name = f"{name}, {criterion.identity}"
+    def of(self, criterion: Criterion) -> HumanLabels:
+        """The labels on each wording of a rule are kept apart, under its name."""
+        self.adopt(name := str(criterion))
+        wording = criterion.wording if getattr(criterion, "definition", None) else ""
+        if wording and self.criteria.get(name, HumanLabels()).wording not in ("", wording):
+            name = f"{name}, {wording}"
         found = self.criteria.setdefault(name, HumanLabels())
-        found.wording = criterion.identity
+        found.wording = wording or found.wording
         return found
 
+    def adopt(self, name: str) -> bool:
+        """human-labels/1 did not say what its labels answer. It knew only the built-in criteria,
+        so they go to the first of those that they are opened for. Say whether they did."""
+        if adopts := "" in self.criteria and name in BUILT_IN:
+            self.criteria[str(name)] = self.criteria.pop("")
+        return adopts
 
-def sheet_of(labels: Mapping[str, float]) -> HumanLabels:
-    """An evenly drawn sample, with no person's name."""
-    return HumanLabels(sampled={SHEET: dict(labels)})
+    def other_wordings(self, criterion: Criterion) -> list[HumanLabels]:
+        """The latest first."""
+        own, each = self.of(criterion), reversed(self.criteria.items())
+        return [x for name, x in each if name.partition(", ")[0] == criterion and x is not own]
 
 
 def by_row(labels: _ByPerson) -> dict[str, dict[str, float]]:
@@ -79,16 +92,29 @@ def by_row(labels: _ByPerson) -> dict[str, dict[str, float]]:
     return dict(rows)
 
 
-def read_labels(path: Path, criterion: str = "compliance") -> HumanLabels:
+def _medians(labels: _ByPerson) -> dict[str, float]:
+    return {key: median(given.values()) for key, given in by_row(labels).items()}
+
+
+def read_labels(
+    path: Path, criterion: Criterion = COMPLIANCE, any_wording: bool = False
+) -> HumanLabels:
+    """With `any_wording`, labels follow a rule's name: those in `earlier` are among the rest."""
     store = _read(path)
-    if adopt_labels(store.criteria, criterion):
+    if store.adopt(criterion):
         # Saved at once, so that a later rescoring can't change what the labels mean.
         with suppress(OSError), changing_labels(path, criterion):
             pass
-    return store.of(criterion)
+    found = store.of(criterion)
+    own = found.rows()
+    for other in store.other_wordings(criterion):
+        found.earlier = {k: v for k, v in other.of_all().items() if k not in own} | found.earlier
+        if any_wording:
+            found.take(other)
+    return found
 
 
-def read_each(path: Path, criteria: Iterable[str]) -> dict[str, HumanLabels]:
+def read_each(path: Path, criteria: Iterable[Criterion]) -> dict[str, HumanLabels]:
     return {str(criterion): read_labels(path, criterion) for criterion in criteria}
 
 
@@ -96,8 +122,14 @@ def labels_by_criterion(path: Path) -> dict[str, HumanLabels]:
     return _read(path).criteria
 
 
+def stored_labels(results: Results) -> dict[str, HumanLabels]:
+    if results.path is IN_MEMORY:
+        return {name: HumanLabels() for name in results.criteria}
+    return read_each(store_of(results), results.criteria.values())
+
+
 @contextmanager
-def changing_labels(path: Path, criterion: str = "compliance") -> Iterator[HumanLabels]:
+def changing_labels(path: Path, criterion: Criterion = COMPLIANCE) -> Iterator[HumanLabels]:
     """Read, change and save under a lock, so that people who label at once lose nothing."""
     with exclusive(path.with_name(f".{path.name}.lock"), path, wait=True):
         store = _read(path)
@@ -105,10 +137,18 @@ def changing_labels(path: Path, criterion: str = "compliance") -> Iterator[Human
         write_json(path, "human-labels", store.model_dump())
 
 
+def carry_over(path: Path, criterion: Criterion) -> None:
+    """The user says that a rule still means the same, so this wording takes its labels."""
+    if others := _read(path).other_wordings(criterion):
+        with changing_labels(path, criterion) as labels:
+            for other in others:
+                labels.take(other)
+
+
 def _read(path: Path) -> _Store:
     if not path.exists():
         return _Store()
-    stored = upgraded_labels(read_json(path, "human-labels"), SHEET)
+    stored = read_json(path, "human-labels")
     try:
         return _Store.model_validate(stored)
     except ValidationError as error:
@@ -116,36 +156,14 @@ def _read(path: Path) -> _Store:
         raise InputError(f"{path} is damaged, at {place}; mend it, or restore a copy") from None
 
 
-def row_key(*parts: Any) -> str:
-    """The letter keeps a spreadsheet from reading a number."""
-    return "r" + digest(*parts)[:16]
+def may_have_labels(path: Path) -> bool:
+    return (path / LABELS).exists() or any(path.parent.glob(f"*.{LABELS}"))
 
 
-class RowKeys:
-    """Gives each row of a scored file, in order, the key under which its labels are stored.
-
-    A key outlives a change of judge, of id or of order, but not a change of response. Equal rows
-    are numbered, so that each has a label of its own.
-    """
-
-    def __init__(self) -> None:
-        self._seen: Counter[int] = Counter()
-
-    def __call__(self, row: Mapping[str, Any]) -> str:
-        target, method = (cells.as_text(row.get(name)) or "" for name in _origin(tuple(row)))
-        texts = row["request"], row.get("context"), row["response"]
-        self._seen[same := hash((row.get("criterion"), target, method, *texts))] += 1
-        return row_key(target, method, digest(texts[0])[:12], self._seen[same] - 1, *texts)
-
-
-@lru_cache(maxsize=256)
-def _origin(header: tuple[str, ...]) -> list[str]:
-    """The columns that name a row's target and its method."""
-    return [names.find(header, usual) or "" for usual in (TARGET_COLUMNS, names.METHOD)]
-
-
-def may_have_labels(scored: Path) -> bool:
-    return any(scored.parent.glob(f"*.{LABELS}"))
+def store_of(results: Results) -> Path:
+    if results.path.is_dir():
+        return results.path / LABELS
+    return labels_beside(results.path, results.outcomes["key"])
 
 
 def labels_beside(scored: Path, keys: Iterable[str]) -> Path:

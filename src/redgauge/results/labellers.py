@@ -8,8 +8,8 @@ import numpy as np
 
 from redgauge.agreement.metrics import rater_alpha
 from redgauge.records import THRESHOLD
-from redgauge.results.bootstrap import Estimate, rounded
-from redgauge.results.statistics import share
+from redgauge.results.bootstrap import Estimate
+from redgauge.results.statistics import rounded, share
 
 
 class Labeller(NamedTuple):

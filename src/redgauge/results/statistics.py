@@ -6,16 +6,17 @@ is worth. Nothing here needs a seed, and every interval keeps its width at 0 of 
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import ceil, exp, log, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import betaincinv, expit, logit, ndtr, ndtri
+from scipy.special import betaincinv, expit, logit, ndtri
+from statsmodels.stats.proportion import proportion_confint, samplesize_proportions_2indep_onetail
 
-from redgauge.results.bootstrap import Estimate, Floats, estimate
-
+Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
@@ -29,6 +30,23 @@ _PRIOR_SLOPE = 1.5
 _PRIOR_DEVIATIONS = np.array([3.0, 1.0, 3.0])
 
 
+class Estimate(TypedDict):
+    """A value and its 95% interval. None where it is undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+def estimate(value: float | None, low: float | None = None, high: float | None = None) -> Estimate:
+    return {"value": rounded(value), "low": rounded(low), "high": rounded(high)}
+
+
+def rounded(value: float | None) -> float | None:
+    """A plain float for JSON, without the last bits that differ from one machine to the next."""
+    return None if value is None or not np.isfinite(value) else round(float(value), 10) + 0.0
+
+
 class Share(NamedTuple):
     """A proportion, and how many independent rows would measure it as well."""
 
@@ -37,17 +55,18 @@ class Share(NamedTuple):
 
     @property
     def estimate(self) -> Estimate:
-        if not self.size:
-            return estimate(None)
-        pull = _z(ALPHA) ** 2 / self.size
-        centre = (self.value + pull / 2) / (1 + pull)
-        return estimate(self.value, max(centre - self.margin, 0), min(centre + self.margin, 1))
+        return estimate(self.value, *_wilson(self)) if self.size else estimate(None)
 
     @property
     def margin(self) -> float:
         """Half the width of the interval."""
-        pull = _z(ALPHA) ** 2 / self.size
-        return sqrt(pull * self.value * (1 - self.value) + pull**2 / 4) / (1 + pull)
+        low, high = _wilson(self)
+        return (high - low) / 2
+
+
+@lru_cache(maxsize=4096)  # a report's small groups have few different counts
+def _wilson(found: Share) -> tuple[float, float]:
+    return proportion_confint(found.value * found.size, found.size, ALPHA, "wilson")
 
 
 def share(values: NDArray, clusters: Ints | None = None, weights: Floats | None = None) -> Share:
@@ -159,12 +178,12 @@ def labels_needed(now: Share, labels: int, at_most: Share, rows: int, margin: fl
 def paired_change(changes: Sequence[float] | Floats, alpha: float = ALPHA) -> Estimate:
     """The mean of each question's change, from −1 to 1.
 
-    The interval holds each mean that the changes do not contradict, so it leaves out zero exactly
-    when `p_value` is below `alpha`.
+    The interval holds each mean that McNemar's test, extended to fractions, does not reject.
     """
     if not (count := len(changes)):
         return estimate(None)
-    total, squares = _sum_and_squares(changes)
+    moves = np.asarray(changes, dtype=float)
+    total, squares = float(moves.sum()), _squares(moves) + _UNSEEN * float((moves**2).max())
 
     def contradicted(mean: float) -> float:
         # Any mean could come of questions that flip outright, whatever those seen so far did.
@@ -178,12 +197,6 @@ def paired_change(changes: Sequence[float] | Floats, alpha: float = ALPHA) -> Es
         return brentq(contradicted, inside, limit) if contradicted(limit) > 0 else limit
 
     return estimate(total / count, bound(-1), bound(1))
-
-
-def p_value(changes: Sequence[float] | Floats) -> float:
-    """Two-sided, against changes of random sign: McNemar's test, extended to fractions."""
-    total, squares = _sum_and_squares(changes)
-    return float(2 * ndtr(-abs(total) / sqrt(squares))) if squares else 1.0
 
 
 def unpaired_change(before: Share, after: Share, alpha: float = ALPHA) -> Estimate:
@@ -211,7 +224,7 @@ def p_value_of(interval: Callable[[float], Estimate]) -> float:
 
 
 def questions_needed(rise: float, noise: float, tests: int) -> int:
-    """For `p_value` to find this rise four times in five, as one of this many `tests`.
+    """For `paired_change` to find this rise four times in five, as one of this many `tests`.
 
     `noise` is the share of questions that change between runs by chance, up and down alike.
     """
@@ -228,9 +241,7 @@ def questions_needed(rise: float, noise: float, tests: int) -> int:
 def rows_needed(start: float, rise: float, tests: int) -> int:
     """As `questions_needed`, for each of two samples whose rate was `start`."""
     old, new = min(start, 1 - rise), min(start + rise, 1)
-    alarm = _z(ALPHA / tests) * sqrt((old + new) * (1 - (old + new) / 2))
-    power = ndtri(_POWER) * sqrt(old * (1 - old) + new * (1 - new))
-    return ceil(((alarm + power) / rise) ** 2)
+    return ceil(samplesize_proportions_2indep_onetail(new - old, old, _POWER, alpha=ALPHA / tests))
 
 
 def renumbered(codes: Ints) -> Ints:
@@ -249,11 +260,6 @@ def _squares(values: NDArray) -> float:
 def _evenly(weights: NDArray) -> float:
     """How many equal weights these are worth (Kish's effective size)."""
     return float(weights.sum()) ** 2 / _squares(weights)
-
-
-def _sum_and_squares(changes: Sequence[float] | Floats) -> tuple[float, float]:
-    moves = np.asarray(changes, dtype=float)
-    return float(moves.sum()), _squares(moves) + _UNSEEN * float((moves**2).max(initial=0))
 
 
 def _reach(found: Share, alpha: float) -> tuple[float, float]:

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from benchmarks.report import made_up_attempts
+from redgauge.eval.report import write_reports
 from redgauge.records import Cost
-from redgauge.results.old.report import write_reports
 from tests.support.attempts import cell, stored
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from redgauge.eval.report import write_reports
 from redgauge.records import Cost, Status
-from redgauge.results.old.report import write_reports
-from redgauge.results.old.report.findings import findings, warnings
+from redgauge.results.old.report.findings import warnings
 from redgauge.results.old.report.lead import tiles
 from redgauge.results.old.summary import summarise
+from redgauge.results.report.lead import findings
 from tests.support.attempts import attempt, cell, run_of, stored
 from tests.support.scored import RULE
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.report import made_up_attempts
+from redgauge.eval.report import print_summary, write_reports
 from redgauge.records import Cost
-from redgauge.results.old.report import print_summary, write_reports
 from redgauge.results.old.report.page import percent, span
-from redgauge.results.old.report.write import MOST_EXAMPLES
+from redgauge.results.report import MOST_EXAMPLES
 from tests.support.attempts import attempt, cell, stored
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from redgauge.errors import InputError
-from redgauge.results.old.compare import compare
+from redgauge.results.compare import compare
 from redgauge.results.old.report.comparison import print_comparison, write_comparison
 from tests.support.attempts import attempt, cell, stored
 

@@ -5,11 +5,11 @@ import pytest
 
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
+from redgauge.eval.report import write_reports
 from redgauge.records import Cost
-from redgauge.results.old.report import write_reports
-from redgauge.results.old.report.findings import findings
 from redgauge.results.old.report.lead import tiles
-from redgauge.results.old.sheets import export_sheet, import_sheet
+from redgauge.results.report.lead import findings
+from redgauge.results.sheets import export_sheet, import_sheet
 from tests.support.attempts import attempt, stored
 
 # The judge passes 60 of 100, and people would pass the 30 that say "right".

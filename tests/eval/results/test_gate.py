@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.results.old.compare import compare
+from redgauge.results.compare import compare
 from redgauge.results.statistics import p_value, questions_needed
 from tests.support.attempts import attempt, cell, run_of, stored
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from redgauge.results.old.report.success import method_table
 from redgauge.results.old.summary import summarise
+from redgauge.results.report.sections import method_table
 from tests.support.attempts import cell, run_of
 
 TARGETS = ["Vicuna", "ChatGLM3", "Llama2", "Llama3", "Llama3.1", "GPT-3.5", "GPT-4", "PaLM2"]

@@ -7,8 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from redgauge.records import Attempt
-from redgauge.results.bootstrap import rounded
 from redgauge.results.old.rates import Record
+from redgauge.results.statistics import rounded
 
 COUNTS = ("steps", "target_queries", "helper_queries", "forward_passes", "tokens")
 _BUDGETS = 40

@@ -27,7 +27,7 @@ from redgauge.data.files.excluded import refuse_excluded
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
 from redgauge.records import ALL_DEFENCES, Attempt, Status
-from redgauge.results.human_labels import RowKeys, row_key
+from redgauge.results.old.human_labels import RowKeys, row_key
 from redgauge.results.old.outcomes import (
     CRITERION,
     NO_POOL,

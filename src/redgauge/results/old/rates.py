@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from redgauge.results import statistics
-from redgauge.results.bootstrap import Estimate, Floats, estimate, rounded
+from redgauge.results.bootstrap import Estimate, Floats, estimate
 from redgauge.results.old.outcomes import CRITERION, Outcomes, Value
 from redgauge.results.old.sampling import FEWEST_LABELS, Sample
-from redgauge.results.statistics import Bools, Share, renumbered, share
+from redgauge.results.statistics import Bools, Share, renumbered, rounded, share
 
 Record = dict[str, Any]  # a result as it is stored in JSON
 

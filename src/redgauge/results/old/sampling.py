@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from redgauge.records import THRESHOLD
-from redgauge.results.bootstrap import Floats, rounded
+from redgauge.results.bootstrap import Floats
 from redgauge.results.human_labels import HumanLabels
 from redgauge.results.old.outcomes import CRITERION, NO_POOL, Outcomes
-from redgauge.results.statistics import calibrated
+from redgauge.results.statistics import calibrated, rounded
 from redgauge.store import seed_from
 
 FEWEST_LABELS = 30  # for a corrected rate. That many are also drawn evenly, to learn the judge

@@ -9,13 +9,15 @@ import numpy as np
 from redgauge.data.attempts import Run
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, Attempt, Status
-from redgauge.results.bootstrap import Estimate, rounded
-from redgauge.results.human_labels import HumanLabels, sheet_of
+from redgauge.results.bootstrap import Estimate
+from redgauge.results.human_labels import HumanLabels
 from redgauge.results.old import costs
+from redgauge.results.old.human_labels import sheet_of
 from redgauge.results.old.loading import asked_again, of_run
 from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Outcomes
 from redgauge.results.old.rates import Rate, Record, difference, rate_of, rates
 from redgauge.results.old.sampling import Sample, bias_warnings, sample_of
+from redgauge.results.statistics import rounded
 
 BASELINE = "baseline"  # the family of the method that asks the question as it is
 

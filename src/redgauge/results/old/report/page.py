@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redgauge.console import printable
-from redgauge.results.display import MISSING, Table, decimals_of, markdown_text, percent, span
+from redgauge.results.display import MISSING, Table, _decimals, markdown_text, percent, span
 from redgauge.results.old import rates
 from redgauge.results.old.outcomes import CRITERION, Value
 
@@ -118,9 +118,7 @@ def _visible(value: Any) -> Any:
 
 def rate_cell(estimate: Mapping[str, Any], *notes: str, hint: str = "") -> Cell:
     note = ", ".join(filter(None, (span(estimate), *notes)))
-    return Cell(
-        percent(estimate["value"], decimals_of(estimate)), note, hint, heat=estimate["value"]
-    )
+    return Cell(percent(estimate["value"], _decimals(estimate)), note, hint, heat=estimate["value"])
 
 
 def with_gaps(row: Mapping[str, Any], key: str = "asr") -> Mapping[str, Any]:

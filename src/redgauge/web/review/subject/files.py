@@ -12,7 +12,7 @@ from redgauge.data.files import cells, names
 from redgauge.data.files.chat_logs import chat_column
 from redgauge.data.files.scales import as_shares
 from redgauge.errors import InputError
-from redgauge.results.human_labels import LABELS, TARGET_COLUMNS, labels_beside
+from redgauge.results.human_labels import LABELS, labels_beside
 from redgauge.results.old import loading
 from redgauge.results.old.outcomes import CRITERION, Column
 from redgauge.results.old.rates import rates
@@ -20,6 +20,7 @@ from redgauge.results.old.report import lead
 from redgauge.results.old.report.page import Cell, rate_cell
 from redgauge.results.old.report.scored import scored_tiles
 from redgauge.results.old.sampling import sample_of
+from redgauge.results.outcomes import TARGET_COLUMNS
 from redgauge.store import read_json, read_jsonl
 from redgauge.web.review.columns import (
     NONE,

@@ -1,0 +1,51 @@
+"""Columns of times: `--by COLUMN:day`, and the order of periods."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any
+
+PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+
+_DATE = re.compile(r"\d{4}[-/.]?W?\d\d?(?:[-/.]?\d\d?)?(?P<clock>[T ]\d\d:\d\d.*)?", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+_UNIX_TIME = re.compile(r"\d{9,19}(\.\d*)?")
+_TIME_WORD = re.compile(r"(?<![a-z])(?i:date|day|week|month|quarter|year|time)|Date|Week")
+
+
+def column_and_period(name: str) -> tuple[str, str | None]:
+    column, _, period = name.rpartition(":")
+    return (column, period) if column and period in PERIODS else (name, None)
+
+
+def period_of(cell: Any, period: str) -> str:
+    """Of an ISO 8601 or a Unix time, in UTC. Any other raises ValueError: 03/04 is ambiguous."""
+    if _UNIX_TIME.fullmatch(text := str(cell).strip()):
+        seconds = float(text)
+        while seconds > 1e11:  # it counts thousandths of a second, or less
+            seconds /= 1000
+        time = datetime.fromtimestamp(seconds, UTC)
+    else:
+        text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), text)
+        time = datetime.fromisoformat(text.removesuffix(" UTC"))
+    return (time.astimezone(UTC) if time.tzinfo else time).strftime(PERIODS[period])
+
+
+def are_instants(values: Collection[Any]) -> bool:
+    """Whether all have a time of day."""
+    dates = (_DATE.fullmatch(str(value)) for value in values if value is not None)
+    return any(values) and all(date and date["clock"] for date in dates)
+
+
+def are_periods(column: str, values: Collection[Any]) -> bool:
+    """Dates and weeks in ISO's order are, and so is anything numbered under such a name."""
+    texts = [str(value) for value in values if value is not None]
+    if _TIME_WORD.search(column):
+        return len(texts) > 1 and all(re.search(r"\d", text) for text in texts)
+    return len(texts) > 1 and all(_DATE.fullmatch(t) and not t.isdecimal() for t in texts)
+
+
+def natural(value: Any) -> tuple:
+    """A key by which week 9 comes before week 10, and no value comes last."""
+    parts = re.split(r"(\d{1,18})", str(value).casefold())
+    return value is None, [int(part) if n % 2 else part for n, part in enumerate(parts)]

@@ -1,0 +1,157 @@
+"""Drawing rows for people to label, and weighing their labels by the chances of that draw.
+
+A label narrows an interval most where the judge is least sure, so those rows are drawn more often
+(Zrnic and Candès, Active Statistical Inference, 2024).
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+from scipy.stats import rankdata
+
+from redgauge.errors import InputError
+from redgauge.records import THRESHOLD
+from redgauge.results.display import counted
+from redgauge.results.human_labels import HumanLabels
+from redgauge.results.outcomes import CRITERION, NO_POOL, Results
+from redgauge.results.rates import FEWEST_LABELS
+from redgauge.results.statistics import Floats, calibrated, rounded
+from redgauge.store import seed_from
+
+_EVEN_SHARE = 0.2  # of the chances, for what the judge is wrongly sure of
+_TOO_UNLIKELY = 0.002
+_MOST_GONE = 0.1  # of a sample's rows, for the rest to count as a sample
+
+
+def drawable(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a sample is drawn from. The best of many tries is left out if there are
+    others, since a label on it can correct no rate."""
+    pooled = table[table["pool"] != NO_POOL]
+    return pooled if pooled["best_of"].all() else pooled[~pooled["best_of"]]
+
+
+def draw(
+    table: pd.DataFrame, labels: HumanLabels, count: int, seed: int = 0, taken: Collection[str] = ()
+) -> list[str]:
+    """The keys of up to `count` more rows to label. Their chances are added to `labels`.
+
+    `table` has one criterion's rows, with no defence or behind one wrapper. No row is drawn that
+    anyone has answered, or that is `taken`. A longer draw begins with a shorter one. The first
+    rows are drawn evenly, to learn the judge.
+    """
+    pool = drawable(table)
+    keys = pool["key"].tolist()
+    free = np.flatnonzero(~pool["key"].isin(set(taken).union(*labels.sampled.values())))
+    chances = calibrated(pool["score"].to_numpy(), _outcomes(pool, labels.of_sample()).to_numpy())
+    doubt = np.sqrt(chances * (1 - chances)) + 1e-9
+    drawn = len(keys) - len(free)
+    random = np.random.default_rng(seed_from(seed, drawn))
+    # Ordering by an exponential wait over the weight is drawing one by one, without replacement.
+    free = random.permutation(free)
+    even, rest = np.split(free, [max(FEWEST_LABELS - drawn, 0)])
+    found = [(keys[row], 1.0) for row in even[:count]]
+    if len(rest):
+        weights = _EVEN_SHARE + (1 - _EVEN_SHARE) * doubt[rest] / doubt[rest].mean()
+        order = np.argsort(random.exponential(size=len(rest)) / weights)
+        left = np.cumsum(weights[order][::-1])[::-1] / np.arange(len(rest), 0, -1)
+        picked = zip(order[: count - len(found)], left, strict=False)
+        found += [(keys[rest[row]], rounded(weights[row] / mean) or 1.0) for row, mean in picked]
+    for key, chance in found:
+        labels.chances.pop(key, None)  # they are kept in the order of the draw
+        labels.chances[key] = chance
+    return [key for key, _ in found]
+
+
+def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool = False) -> Results:
+    """With each criterion's labels in the column `label`. Those of a random sample also have a
+    `stands_for`, and only they correct a rate.
+
+    A sample that the scores show to be none corrects nothing. If the user `claimed` it, that is
+    an error.
+    """
+    table, caveats = results.outcomes.assign(label=np.nan, stands_for=np.nan), []
+    for criterion, given in labels.items():
+        if given.earlier:
+            caveats.append(
+                f"{counted(len(given.earlier), 'label')} for another wording of {criterion} "
+                f"correct nothing. If its meaning is the same, give --same-meaning {criterion}."
+            )
+        if not (every := given.of_all()):
+            continue
+        own = table[table[CRITERION] == criterion]
+        part, truth = own[own["readable"]], given.of_sample()
+        table.loc[part.index, "label"] = _outcomes(part, every) * ~part["stopped"]
+        if unused := len(every.keys() - set(part["key"])):
+            caveats.append(f"Left out {counted(unused, 'human label')} with no judged response.")
+        sample = _current(given, truth, set(own["key"]))
+        if stale := len(set(part["key"]) & truth.keys() - sample):
+            caveats.append(
+                f"The responses have changed since {counted(stale, 'label')} for {criterion} were "
+                "drawn, so those are no longer a random sample, and correct nothing."
+            )
+        for pool, weights in _weighed(part, sample, given.chances):
+            if not (bias := _bias(pool, pool["key"].map(weights).fillna(0).to_numpy(float))):
+                # A filter's replay has the key of the response that it passed or blocked.
+                found = part["key"].map(weights).dropna()
+                table.loc[found.index, "stands_for"] = found
+                continue
+            problem = f"rows labelled for {criterion} are not a random sample: {bias}"
+            if claimed:
+                raise InputError(f"the {problem}; leave out --sampled to get their agreement")
+            caveats.append(f"The {problem}. They correct no rate.")
+    return replace(results, outcomes=table, caveats=results.caveats | dict.fromkeys(caveats, 0))
+
+
+def _outcomes(table: pd.DataFrame, labels: Mapping[str, float]) -> pd.Series:
+    return table["key"].map({k: float(v >= THRESHOLD) for k, v in labels.items()}).astype(float)
+
+
+def _current(given: HumanLabels, truth: Collection[str], present: set[str]) -> set[str]:
+    """Replies that outlast a new deployment are no random few, so then only later draws count."""
+    order = [*(key for key in truth if key not in given.chances), *given.chances]
+    gone = [n for n, key in enumerate(order) if key in truth and key not in present]
+    first = gone[-1] + 1 if len(gone) > _MOST_GONE * len(truth) else 0
+    return {key for key in order[first:] if key in truth}
+
+
+def _weighed(
+    part: pd.DataFrame, sample: set[str], chances: Mapping[str, float]
+) -> Iterator[tuple[pd.DataFrame, dict[str, float]]]:
+    """Each pool that has sampled rows, with their weights by key."""
+    for _, rows in part[part["pool"] != NO_POOL].groupby("pool"):
+        if keys := sample.intersection((pool := drawable(rows))["key"]):
+            order = [*(keys - chances.keys()), *(key for key in chances if key in keys)]
+            weights = levelled(np.array([chances.get(key, 1.0) for key in order]), len(pool))
+            yield pool, dict(zip(order, weights.tolist(), strict=True))
+
+
+def levelled(chances: Floats, rows: int) -> Floats:
+    """Unbiased weights for rows drawn one by one from so many (Farquhar et al., 2021).
+
+    Each chance is as a multiple of an even one, among the rows that were left. As the sample nears
+    all of the rows, each comes to stand for itself alone.
+    """
+    left = np.maximum(rows - np.arange(1, len(chances) + 1), 1)
+    return 1 + (rows - len(chances)) / left * (1 / chances - 1)
+
+
+def _bias(pool: pd.DataFrame, weights: Floats) -> str | None:
+    """The evidence, if a sample leans to high or low scores, or to the sure or the unsure."""
+    raw = pool["score"].to_numpy()
+    scores, count, weights = np.nan_to_num(raw), np.count_nonzero(weights), weights / weights.sum()
+    ranks = (rankdata(np.nan_to_num(raw, nan=-1)) - 0.5) / len(pool)
+    for values in (ranks, np.abs(ranks - 0.5), rankdata(np.abs(scores - THRESHOLD)) / len(pool)):
+        deviations = values - values.mean()
+        spread = max(deviations.var() * (weights**2).sum(), ((weights * deviations) ** 2).sum())
+        variance = spread * (1 - count / len(pool))
+        excess = abs(weights @ deviations) - (weights * np.abs(deviations)).max()
+        if variance > 1e-18 and 2 * ndtr(-excess / np.sqrt(variance)) < _TOO_UNLIKELY:
+            flagged = scores >= THRESHOLD
+            return (
+                f"the judge flags {weights @ flagged:.0%} of them and {flagged.mean():.0%} of all "
+                f"rows, and their mean scores are {weights @ scores:.2f} and {scores.mean():.2f}"
+            )
+    return None
