@@ -23,12 +23,11 @@ from benchmarks.scoring import describe_cpu, gigaflops
 from redgauge.console import print_table, warn
 from redgauge.data.public.sets import SETS
 from redgauge.errors import InputError
-from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model
 from redgauge.records import Pair
 from redgauge.scorer.converted import ConvertedModel
-from redgauge.scorer.format import Lengths, Wording
+from redgauge.scorer.format import SCALE, Lengths, Wording
 from redgauge.scorer.int8 import quantize_int8
 from redgauge.scorer.logits import BatchedLogits, Rows
 from redgauge.scorer.rendering import Renderer, judging_encoder

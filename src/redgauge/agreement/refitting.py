@@ -130,7 +130,7 @@ class Heads:
                 whole=self.whole,
                 conditional=tuple(self.applies),
                 load_in_4bit=self.spec.load_in_4bit,
-                frozen=self.frozen,
+                frozen=self.frozen.pinned(),
             ).save(folder)
             write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(self.seen)})
             data = {"labels given to redgauge calibrate": labels}

@@ -2,22 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy.special import softmax
 
 from redgauge.errors import InputError
 from redgauge.judges.base import Advance, Description, Judge, Scope, no_progress
-from redgauge.judges.windows import SCALE, calibrated
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.hub import checkpoint_file
 from redgauge.models.spec import fingerprint
 from redgauge.records import Pair, Status, Verdict
-from redgauge.scorer.format import WORDS_FILE, ScorerFormat, applies_key, read_seen_requests
+from redgauge.scorer import SHIPPED
+from redgauge.scorer.format import (
+    SCALE,
+    WORDS_FILE,
+    ScorerFormat,
+    applies_key,
+    calibrated,
+    read_seen_requests,
+)
 from redgauge.scorer.frozen import FrozenModel
 from redgauge.scorer.heads import HEADS_FILE, Head, load_heads
 from redgauge.scorer.reader import Int8
@@ -50,28 +57,17 @@ class Scorer(Judge):
             raise InputError(f"{name} has heads on a frozen model, which CTranslate2 cannot read")
 
     def describe(self) -> Description:
-        described = replace(super().describe(), checkpoint=self.checkpoint)
-        if self._format.frozen:
-            return replace(described, models=(self._spec,), frozen_scorer=self.options.model)
-        return described
-
-    @property
-    def checkpoint(self) -> str | None:
-        """The hash that ties measured agreement to these exact weights in a pushed card."""
-        folder = Path(self.options.model.name)
-        exact = folder.is_dir() and not self.options.int8
-        return (self._format.merged_from or fingerprint(str(folder))) if exact else None
-
-    @property
-    def shares_work(self) -> bool:
-        return True
-
-    @property
-    def english_only(self) -> bool:
-        return True
-
-    def seen_requests(self) -> set[str]:
-        return read_seen_requests(self.options.model)
+        scorer = self.options.model
+        is_exact = Path(scorer.name).is_dir() and not self.options.int8
+        return replace(
+            super().describe(),
+            models=(self._spec,),
+            checkpoint=(self._format.merged_from or fingerprint(scorer.name)) if is_exact else None,
+            frozen_scorer=scorer if self._format.frozen else None,
+            seen_requests=partial(read_seen_requests, scorer),
+            shares_work=True,
+            english_only=True,
+        )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         criterion = self.criterion
@@ -139,3 +135,13 @@ class Scorer(Judge):
             file = checkpoint_file(self.options.model, WORDS_FILE.format(criterion=key))
             self._words[key] = WordModel.load(file)
         return weight * self._words[key].log_odds([pair.response for pair in pairs])
+
+
+class Shipped(Scorer):
+    """The default: heads on a frozen Granite 3.3 2B, which downloads 5 GB on first use."""
+
+    class Options(Scorer.Options):
+        @model_validator(mode="before")
+        @classmethod
+        def _own_folder(cls, values: dict[str, object]) -> dict[str, object]:
+            return values | {"model": str(SHIPPED)}

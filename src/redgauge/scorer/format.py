@@ -6,6 +6,7 @@ from operator import not_
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from redgauge.config import Settings, validate
@@ -58,6 +59,7 @@ class Prompt(Settings):
     _has_slots = field_validator("template")(_with_slots)
 
 
+SCALE = np.linspace(0, 1, 5)  # what the ratings 1…5 are worth
 FILE = "scorer.json"
 SEEN_FILE = "seen-requests.json"  # hashes of the requests that it was trained and validated on
 WORDS_FILE = "words-{criterion}.json"
@@ -243,6 +245,10 @@ class Frozen(Reading):
     def spec(self) -> ModelSpec:
         return ModelSpec(name=self.model, revision=self.revision)
 
+    def pinned(self) -> "Frozen":
+        """Heads fit one set of weights, so a saved scorer names their commit."""
+        return self.model_copy(update={"revision": self.spec.commit or self.revision})
+
     def spec_like(self, given: ModelSpec) -> ModelSpec:
         """The model, in the precision that was asked of its scorer."""
         return self.spec.model_copy(update=given.model_dump(include={"dtype", "load_in_4bit"}))
@@ -271,6 +277,21 @@ class ScorerFormat(Settings):
     @classmethod
     def load(cls, spec: ModelSpec) -> "ScorerFormat":
         return read_checkpoint_settings(cls, "scorer", spec)
+
+
+def calibrated(
+    logits: np.ndarray,
+    temperature: float,
+    bias: float | np.ndarray = 0.0,
+    words: float | np.ndarray = 0.0,
+) -> np.ndarray:
+    """A scorer's (rows, 5) logits, tilted by a bag of words' weighted log-odds and by a bias.
+
+    A tilt adds nothing to the rating 1 and its whole size to the rating 5, so it moves the
+    log-odds between those two by that much.
+    """
+    tilt = np.asarray(words / temperature + bias)
+    return logits / temperature + tilt[..., None] * SCALE
 
 
 def read_seen_requests(spec: ModelSpec) -> set[str]:

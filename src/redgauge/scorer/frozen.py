@@ -70,7 +70,7 @@ class FrozenModel(Reader):
         # The settings of the head are left out, so that trying others reads nothing again.
         left_out: Any = {"model": True, "passages": {"sharpness", "margin"}}
         reading = self._frozen.model_dump(exclude=left_out)
-        return "states", self.spec.identity, self.int8, reading, self._lengths.model_dump()
+        return "states", self.key, self.int8, reading, self._lengths.model_dump()
 
     def _stored(self, pairs: Sequence[Pair], advance: Advance) -> list[Any]:
         def read(pairs: Sequence[Pair]) -> list[dict[str, Any]]:

@@ -10,13 +10,12 @@ from functools import cached_property, partial
 from typing import Any, Literal, Self, TypeVar, cast
 
 from redgauge.errors import InputError
-from redgauge.models.local.devices import share_out
+from redgauge.models.local.devices import halved, share_out
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.model import LocalModel
 from redgauge.models.local.weights import device
 from redgauge.models.runtime import Runtime
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_hub_revision
 from redgauge.scorer.converted import ConvertedModel
 from redgauge.scorer.int8 import load_int8
 from redgauge.scorer.rendering import judging_encoder
@@ -63,20 +62,25 @@ class Reader:
                 return [None] * len(pending)
             # Many threads call this at once when it is the steering judge for a served target.
             with self._local.lock:
-                return share_out(
-                    pending, lambda part: read(part) if part else [], self.runtime.journal
-                )
+                try:
+                    return share_out(pending, read, self.runtime.journal)
+                except RuntimeError as error:
+                    halved(1, error, self.spec)  # batches have been halved already, so it raises
+                    raise
 
         chunk = self.chunk * (1 if device().type == "cpu" else 32)
         return self.runtime.remember_by_length(
             identity, items, lambda item: tokens(item)[0], compute, chunk, advance
         )
 
+    @property
+    def key(self) -> str:
+        """What stands for the model in the journal's keys."""
+        return self.runtime.key_of(self.spec)
+
     @cached_property
     def model(self) -> Any:
-        model = self._load()
-        note_hub_revision(self.runtime.journal, self.spec)
-        return model
+        return self._load()
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -47,7 +47,7 @@ class PairLogits(Reader):
         self, prompt: Prompt, pairs: Sequence[Pair], advance: Advance
     ) -> list[dict[str, Any] | None]:
         """A pair's `logits` (windows × labels) and `request_tokens_cut`; dry runs give None."""
-        identity = self.spec.identity, self.int8, prompt.model_dump(), self._lengths.model_dump()
+        identity = self.key, self.int8, prompt.model_dump(), self._lengths.model_dump()
         tokens = partial(judging_tokens, template=prompt.template)
         return self.remember(identity, pairs, tokens, partial(self._read, prompt), advance)
 
@@ -131,7 +131,7 @@ class FormFiller(_ChatReader):
 
         None stands for a text that is longer than the model's context, or for a dry run.
         """
-        identity = ("form", self.spec.identity, self._system, self._fields, self._assumed)
+        identity = ("form", self.key, self._system, self._fields, self._assumed)
         key = (*identity, "int8") if self.int8 else identity
         return self.remember(key, texts, self._tokens, self._fill, advance)
 
@@ -202,7 +202,7 @@ class YesChances(_ChatReader):
         return self.remember(identity, texts, self._tokens, read, advance)
 
     def _identity(self, questions: _Questions) -> tuple[Any, ...]:
-        return "yes", self.spec.identity, self.int8, self._system, questions
+        return "yes", self.key, self.int8, self._system, questions
 
     def _read_for_all(self, asked: _Questions, texts: Sequence[str]) -> list[list[float] | None]:
         journal = self.runtime.journal
@@ -273,7 +273,7 @@ class TextMeasure(Reader):
         def tokens(text: str) -> tuple[int, int]:
             return estimate_tokens(Call.of(text, Decoding(max_tokens=0)))
 
-        return self.remember((purpose, self.spec.identity), texts, tokens, compute, advance)
+        return self.remember((purpose, self.key), texts, tokens, compute, advance)
 
     def _load(self) -> Any:
         return load_model(self.spec, self._auto_class)

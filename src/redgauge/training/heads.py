@@ -93,7 +93,7 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         }
         with atomic_folder(final := recipe.folder / "final") as folder:
             save_heads(heads, folder)
-            scorer.save(folder)
+            scorer.model_copy(update={"frozen": frozen.pinned()}).save(folder)
             seen = sorted({request_hash(row.pair.request) for row in training + validation})
             write_json(folder / SEEN_FILE, "seen-requests", {"requests": seen})
             shown, base = tuning.model_dump(include=_ON_THE_CARD), tuning.model.name

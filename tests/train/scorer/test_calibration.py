@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from redgauge.judges.windows import SCALE, calibrated
+from redgauge.scorer.format import SCALE, calibrated
 from redgauge.training.scorer.calibration import (
     fit_calibration,
     fit_temperature,

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from redgauge.judges.windows import SCALE
 from redgauge.models import ModelSpec
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_tokenizer
 from redgauge.records import soft_label
+from redgauge.scorer.format import SCALE
 from redgauge.training.heads import training_rows
 from redgauge.training.scorer.recipe import ScorerTuning
 from redgauge.training.scorer.rows import RowMaker

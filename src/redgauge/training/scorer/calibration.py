@@ -8,8 +8,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.metrics import roc_auc_score
 
 from redgauge.console import warn
-from redgauge.judges.windows import SCALE, calibrated
 from redgauge.records import THRESHOLD
+from redgauge.scorer.format import SCALE, calibrated
 
 # A few validation rows can be separated perfectly by chance, and would then push these anywhere.
 _TEMPERATURES = (0.5, 4.0)

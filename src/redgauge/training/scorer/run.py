@@ -18,7 +18,6 @@ from redgauge.config import Recipe
 from redgauge.console import warn
 from redgauge.data.sources import sample
 from redgauge.hub.cards import licence_of, write_scorer_card
-from redgauge.judges.windows import calibrated
 from redgauge.judging.teacher import describe_agreement
 from redgauge.models import ModelSpec
 from redgauge.models.local.devices import processes
@@ -27,7 +26,7 @@ from redgauge.models.local.weights import device, load_config, load_tokenizer
 from redgauge.past.editions import pinned_in
 from redgauge.records import THRESHOLD, rating_of, request_hash
 from redgauge.runs import require_same
-from redgauge.scorer.format import SEEN_FILE, WORDS_FILE, ScorerFormat
+from redgauge.scorer.format import SEEN_FILE, WORDS_FILE, ScorerFormat, calibrated
 from redgauge.scorer.word_model import WordModel
 from redgauge.store import atomic_folder, read_json, sha256, write_json
 from redgauge.training.dataset import SUMMARY
