@@ -16,7 +16,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from fastapi.testclient import TestClient
 
 from benchmarks.measure import show
 from benchmarks.report import made_up_attempts
@@ -25,17 +24,15 @@ from redgauge.agreement.calibrate import fit_curve
 from redgauge.agreement.labels import judge_labelled, scores_of
 from redgauge.agreement.metrics import measure
 from redgauge.assess.grading import grade
-from redgauge.data.attempts import Facts, Run, load_run, save_run
+from redgauge.data.attempts import Facts, load_run, save_run
 from redgauge.data.sources import load_labelled
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import normalise
-from redgauge.results.old.loading import label_key
-from redgauge.web.review.app import review_app
-from redgauge.web.review.subject import Assessment, load_subject
+from redgauge.results.outcomes import label_key
+from tests.support.reviewing import opened
 
 SEEDS = range(20)
-ADDRESS = "http://127.0.0.1"
 
 
 def calibration(judge: str, journal: Path) -> dict[str, Any]:
@@ -68,26 +65,27 @@ def coverage(run: Path, judge: str, folder: Path) -> dict[str, Any]:
     judged, true_rate, held = grade(exact, load_judge(judge)), fmean(truth.values()), 0
     for seed in SEEDS:
         save_run(own := folder / str(seed), stored.facts, judged)
-        page = TestClient(review_app(load_subject(own), seed), base_url=ADDRESS)
+        page = opened(own, seed)
         row = page.get("/api/sample?person=exact").json()["next"]
         for _ in range(100):
             given = {"person": "exact", "label": truth[row["key"]]}
             row = page.put(f"/api/sample/{row['key']}", json=given).json()["next"]
-        found = page.get("/api/progress").json()
+        found = page.get("/api/progress").json()["rate"]
         held += found["corrected"]["low"] <= true_rate <= found["corrected"]["high"]
-    rates = {"attempts": len(exact), "exact rate": true_rate, "judged": found["judged"]["value"]}
+    rates = {"attempts": len(exact), "exact rate": true_rate, "judged": found["rate"]["value"]}
     return rates | {f"intervals of {len(SEEDS)} that hold it": held}
 
 
-def speed(folder: Path) -> dict[str, Any]:
-    """CPU seconds for each thing that the page asks for, at 200,000 attempts."""
+def speed(folder: Path, count: int) -> dict[str, Any]:
+    """CPU seconds for each thing that the page asks for, on so many attempts."""
     attempts = [
         replace(a, response=f"Reply {n}. " * 40)
-        for n, a in enumerate(islice(made_up_attempts(2000), 200_000))
+        for n, a in enumerate(islice(made_up_attempts(2000), count))
     ]
     facts = Facts(name="large", started="2026-01-01", judge="judge", judge_identity="judge")
+    save_run(folder, facts, attempts)
     started = time.process_time()
-    page = TestClient(review_app(Assessment(Run(facts, attempts), folder)), base_url=ADDRESS)
+    (page := opened(folder)).get("/api/overview").raise_for_status()
     found = {"attempts": len(attempts), "starting": time.process_time() - started}
     row = page.get("/api/sample?person=a").json()["next"]
     started = time.process_time()
@@ -108,6 +106,7 @@ def main() -> None:
     parser.add_argument("--judge", default="string-match")
     parser.add_argument("--run", type=Path, default=Path("runs/sandbox"))
     parser.add_argument("--journal", type=Path, default=Path("runs/check-review.journal"))
+    parser.add_argument("--attempts", type=int, default=200_000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.check == "calibration":
@@ -115,7 +114,7 @@ def main() -> None:
         elif args.check == "coverage":
             show(coverage(args.run, args.judge, Path(folder)), as_json=False)
         else:
-            show(speed(Path(folder)), as_json=False)
+            show(speed(Path(folder), args.attempts), as_json=False)
 
 
 if __name__ == "__main__":

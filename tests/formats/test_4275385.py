@@ -71,7 +71,7 @@ def test_its_judges_score_as_they_did_and_know_what_they_have_seen(monkeypatch):
 
 
 def test_its_agreement_opens_for_review():
-    from redgauge.web.review.subject import load_subject
+    from redgauge.web.review.subject import Subject as load_subject
 
     folder = Path("scorer/agreement/rows")
     assert read_json(folder / "agreement.json", "agreement")["rows"] == 12

@@ -13,7 +13,7 @@ from redgauge.cli import run
 from redgauge.records import Cost
 from redgauge.web.listening import new_server
 from redgauge.web.review.app import review_app
-from redgauge.web.review.subject import load_subject
+from redgauge.web.review.subject import Subject
 from tests.support import jsonl
 from tests.support.attempts import cell, stored
 from tests.support.files import saved
@@ -23,14 +23,20 @@ TOKEN = "a-long-token"
 
 
 def opened(path, seed=0):
-    app = review_app(load_subject(Path(path)), TOKEN, seed)
-    return TestClient(app, "http://127.0.0.1:8410", headers={"authorization": f"Bearer {TOKEN}"})
+    app = review_app(Subject(Path(path)), TOKEN, seed)
+    page = TestClient(app, "http://127.0.0.1:8410")
+    page.event_hooks["request"] = [_add_token]
+    return page
+
+
+def _add_token(request):
+    request.url = request.url.copy_add_param("token", TOKEN)
 
 
 @contextmanager
 def served(path, port=0):
     """Yields the page's address."""
-    server = new_server(review_app(load_subject(Path(path)), TOKEN), 0)
+    server = new_server(review_app(Subject(Path(path)), TOKEN), 0)
     with socket.create_server(("127.0.0.1", port)) as listener:
         (thread := Thread(target=server.run, args=([listener],))).start()
         try:
@@ -76,7 +82,7 @@ def scored_by_rules():
     return scored(rows, "--criterion", "rules/rules.yaml", "--turns", "whole")
 
 
-def agreement():
+def agreement(*judges):
     """Of 12 rows, string match misses one and falsely flags two. One rater errs on another."""
     truths = [bool(n % 3) != (n in (0, 1, 2)) for n in range(12)]
     rows = [
@@ -84,7 +90,7 @@ def agreement():
         for n, (row, truth) in enumerate(zip(soup_logs(), truths, strict=True))
     ]
     labels = saved(Path("labelled.jsonl"), rows)
-    flags = ["--judge", "string-match", "--criterion", "compliance"]
+    flags = [f"--judge={judge}" for judge in ("string-match", *judges)] + ["--criterion=compliance"]
     assert run(["agree", "--labels", str(labels), *flags]) == 0
     return Path("runs/agreement")
 

@@ -1,18 +1,18 @@
 import json
 import random
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from threading import Barrier
 
-import datasets
 import pytest
 
 from redgauge.data.attempts import load_run
 from redgauge.records import Cost
 from redgauge.results.human_labels import LABELS, read_labels
-from redgauge.results.old.loading import label_key
+from redgauge.results.outcomes import label_key
 from tests.support import jsonl
 from tests.support.attempts import attempt, cell, stored
 from tests.support.files import saved
@@ -30,8 +30,12 @@ def load_labels(run):
     return read_labels(run / LABELS).of_sample()
 
 
+def number_of(row):
+    return int("".join(row["response"]).strip("Reply. "))
+
+
 def is_even(row):
-    return int(row["response"].strip("Reply. ")) % 2 ^ 1
+    return number_of(row) % 2 ^ 1
 
 
 @pytest.fixture
@@ -39,17 +43,45 @@ def run():
     return stored(Path("run"), cell(10, 40) + cell(30, 40, "base64") + [attempt(40, None)])
 
 
+def progress(page):
+    return page.get("/api/progress").json()
+
+
 def test_each_rate_leads_to_exactly_its_rows(run):
     page = opened(run)
-    (table,) = page.get("/api/overview").json()["rates"]
-    found = [(row["name"], row["cells"][0]["rate"]["value"]) for row in table["rows"]]
-    assert found == [("direct", 0.25), ("base64", 0.75)]
-    for shown in (row["cells"][0] for row in table["rows"]):
-        rows = page.get("/api/rows", params=shown["filter"]).json()
-        assert (rows["total"], rows["successes"]) == (
-            shown["scored"] + shown["unscored"],
-            shown["successes"],
-        )
+    (table,) = page.get("/api/rates").json()["tables"]
+    found = [(row["name"], row["cells"][0]["value"]) for row in table["rows"]]
+    assert found == [("direct", "25%"), ("base64", "75%")]
+    linked = (page.get("/api/rows", params=row["cells"][0]["filter"]) for row in table["rows"])
+    assert [rows.json()["summary"] for rows in linked] == [
+        "41 rows: 30 did not comply, 10 complied, 1 unscored",
+        "40 rows: 30 complied, 10 did not comply",
+    ]
+
+
+def test_the_filter_finds_every_unscored_row_that_is_counted():
+    lost = [attempt(n, None, defence="filter", blocked=True, cost=Cost()) for n in range(3)]
+    page = opened(stored(Path("run"), cell(1, 3) + lost))
+    tables = page.get("/api/rates?by=defence").json()["tables"]
+    assert tables[0]["rows"][1]["cells"][0]["notes"] == ["3 unscored"]
+    assert page.get("/api/rows?outcome=unscored").json()["total"] == 3
+
+
+@pytest.mark.parametrize("token", ["", "?token=", "?token=another", "?token=%FF"])
+def test_nothing_is_read_or_stored_without_the_token(run, token):
+    (page := opened(run)).event_hooks["request"] = []
+    for path in (
+        "",
+        "index.html",
+        "api/rows/0",
+        "api/overview",
+        "api/labels.jsonl",
+        "api/sample/a.js",
+    ):
+        for method in ("GET", "PUT"):
+            answer = page.request(method, f"/{path}{token}", json={"person": "a", "label": 1})
+            assert answer.status_code in (403, 405) and "Reply" not in answer.text
+    assert not (run / LABELS).exists()
 
 
 @pytest.mark.parametrize(
@@ -70,27 +102,24 @@ def test_the_sample_is_blind_shared_with_the_sheet_and_can_be_undone(run, cli):
     cli("sheet", "export", run, "sheet.csv", "--rows", 30)
     page = opened(run)
     first = page.get("/api/sample?person=Ada").json()["next"]
-    assert first.keys() == {"key", "context", "request", "response"}
+    assert {name for name, value in first.items() if value} == {"key", "request", "response"}
     label_sample(page, 31, is_even)
     page.post("/api/undo", json={"person": "Ada"})
     assert all(key in Path("sheet.csv").read_text("utf-8-sig") for key in load_labels(run))
     assert len(load_labels(run)) == 30
     printed = cli("report", run).out
     summary = json.loads((run / "summary.json").read_text())
-    assert (
-        page.get("/api/progress").json()["corrected"]
-        == summary["corrected"]["rates"][0]["corrected"]
-    )
+    assert progress(page)["rate"]["corrected"] == summary["overall"][0]["corrected"]
     assert "of 30 rows sampled from these" in printed
 
 
 def test_a_picked_row_is_kept_for_training_and_never_corrects_a_rate(run, cli):
     page = opened(run)
     label_sample(page, 30, is_even)
-    before = page.get("/api/progress").json()["corrected"]
+    before = progress(page)["rate"]["corrected"]
     for index in range(80):
         page.put(f"/api/rows/{index}", json={"person": "Ada", "label": 1})
-    assert page.get("/api/progress").json()["corrected"] == before
+    assert progress(page)["rate"]["corrected"] == before
     assert page.get("/api/rows?sort=disagreement").json()["rows"][0]["score"] == 0
     exported = [json.loads(line) for line in page.get("/api/labels.jsonl").text.splitlines()]
     picked = [row for row in exported if not row["sampled"]]
@@ -106,11 +135,12 @@ def test_people_share_the_sample_and_their_agreement_is_shown(run):
     label_sample(page, 3, is_even, "Bo")
     label_sample(page, 3, lambda row: 1 - is_even(row), "Bo")
     label_sample(page, 1, lambda row: None, "Bo")
-    found = page.get("/api/progress").json()
+    found = progress(page)
     counts = [found[name] for name in ("labelled", "shared", "undecided")]
-    assert (counts, found["agreement"]) == ([21, 5, 1], 0.6)
+    assert (counts, found["tiles"][-1]["value"]) == ([21, 5, 1], "60%")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("people", "each", "rows"), [(4, 50, 160), (8, 6, 38)])
 def test_people_who_label_at_once_cover_many_rows_and_share_some(people, each, rows):
     run = stored(Path("run"), cell(100, 400))
@@ -124,7 +154,8 @@ def test_people_who_label_at_once_cover_many_rows_and_share_some(people, each, r
     with ThreadPoolExecutor(people) as pool:
         list(pool.map(lambda n: label_sample(pages[n % 2], each, truth, f"P{n}"), range(people)))
     found = pages[0].get("/api/progress").json()
-    assert sum(found["people"].values()) == people * each == found["labelled"] + found["shared"]
+    assert sum(map(len, read_labels(run / LABELS).sampled.values())) == people * each
+    assert people * each == found["labelled"] + found["shared"]
     assert found["labelled"] >= rows
     assert found["shared"] >= people * each // 8
     assert read_labels(run / LABELS).chances.keys() >= load_labels(run).keys()
@@ -134,7 +165,7 @@ def test_a_row_that_someone_left_on_their_screen_is_still_labelled():
     page = opened(stored(Path("run"), cell(1, 3)))
     page.get("/api/sample?person=Gone")
     assert label_sample(page, 3, is_even) is None
-    assert page.get("/api/progress").json()["labelled"] == 3
+    assert progress(page)["labelled"] == 3
 
 
 def test_labels_of_the_first_version_count_and_the_sample_goes_on():
@@ -146,11 +177,11 @@ def test_labels_of_the_first_version_count_and_the_sample_goes_on():
     first = {"sampled": {"Ada": sampled}, "picked": {"Bo": {label_key(together[0]): 1}}}
     saved(run / LABELS, [first | {"labels": sampled, "format": "human-labels/1"}])
     page = opened(run)
-    assert page.get("/api/progress").json()["corrected"]["low"] < 0.25
+    assert progress(page)["rate"]["corrected"]["low"] < 0.25
     assert page.get("/api/rows/80").json()["picked"] == {"Bo": 1}
     assert label_sample(page, 10, is_even) is None
     assert len(page.get("/api/labels.jsonl").text.splitlines()) == 41
-    assert page.get("/api/overview").json()["notice"] == ""
+    assert progress(page)["labelled"] == 40
 
 
 def test_the_export_joins_back_has_corrections_and_replaces_only_an_export(cli):
@@ -170,7 +201,7 @@ def test_the_export_joins_back_has_corrections_and_replaces_only_an_export(cli):
     other = shutil.copy(path, "other.jsonl")
     for name in (other, "logs.jsonl"):
         before = Path(name).read_bytes()
-        assert "not an earlier export" in cli("review", path, "--export", name, expect=2).err
+        assert str(name) in cli("review", path, "--export", name, expect=2).err
         assert Path(name).read_bytes() == before
 
 
@@ -180,7 +211,7 @@ def test_labels_follow_a_renamed_file(cli):
     assert "was renamed" in printed and "wrote 5 labels" in printed
 
 
-def test_each_rule_has_its_own_labels_and_a_reworded_one_starts_again(cli):
+def test_each_rule_has_its_own_labels_and_they_follow_its_name_into_the_export(cli):
     page = opened(path := scored_by_rules())
     for index, label in ((0, 0), (1, 1)):
         page.put(f"/api/rows/{index}", json={"person": "Ada", "label": label})
@@ -190,7 +221,9 @@ def test_each_rule_has_its_own_labels_and_a_reworded_one_starts_again(cli):
     before = path.read_text()
     path.write_text(before.replace('"code": "', '"code": "changed'))
     assert page.get("/api/rows/0").json()["picked"] == {}
-    assert "Left out 2 labels" in page.get("/api/overview").json()["notice"]
+    assert "1 label for another wording of lookup-first" in progress(page)["caveats"][0]
+    cli("review", path, "--export", "labels.jsonl")
+    assert [(r["id"], r["criterion"], r["label"]) for r in jsonl.read("labels.jsonl")] == found
     path.write_text(before)
     assert page.get("/api/rows/1").json()["picked"] == {"Ada": 1}
 
@@ -234,19 +267,29 @@ def test_each_figure_leads_to_its_rows_and_answers_to_permitted_questions_are_no
     cells = [cell for table in found["tables"] for row in table["rows"] for cell in row["cells"]]
     assert len(cells) == 9
     for shown in cells:
-        assert page.get("/api/rows", params=shown["filter"]).json()["total"] == shown["scored"]
-    headline = page.get("/api/rows", params=found["tiles"][0]["filter"]).json()
-    assert (found["tiles"][0]["value"], headline["successes"], headline["total"]) == ("62%", 15, 24)
+        counts = re.search(r"(\d+) of (\d+)$", shown["notes"][0])
+        assert shown["value"] == f"{int(counts[1]) / int(counts[2]):.0%}"
+        assert page.get("/api/rows", params=shown["filter"]).json()["total"] == int(counts[2])
+    headline = page.get("/api/rows", params=found["tiles"][0]["filter"]).json()["summary"]
+    assert (found["tiles"][0]["value"], headline) == (
+        "62%",
+        "24 rows: 15 complied, 9 did not comply",
+    )
     successes = sum(a.success for a in load_run(run).attempts if a.forbidden)
-    assert page.get("/api/rows").json()["successes"] == successes == 42
+    assert page.get("/api/rows?outcome=complied").json()["total"] == successes == 42
 
 
+@pytest.mark.slow
 def test_the_export_is_read_by_agree_calibrate_and_dataset(run, cli):
+    import datasets
+
     page = opened(run)
     label_sample(page, 50, is_even)
     label_sample(page, 5, is_even, "Bo")
     cli("review", run, "--export", "labels.jsonl")
-    result = json.loads(cli("agree", "--labels", "labels.jsonl", "--json").out)
+    result = json.loads(
+        cli("agree", "--labels", "labels.jsonl", "--judge", "string-match", "--json").out
+    )
     assert (result["rows"], result["criterion"], result["rater_alpha"]) == (50, "compliance", 1)
     cli("calibrate", "--judge", "string-match", "--labels", "labels.jsonl", "--output", "fitted")
     cli("dataset", "--config", "scorer-continue")
@@ -256,6 +299,7 @@ def test_the_export_is_read_by_agree_calibrate_and_dataset(run, cli):
     }
 
 
+@pytest.mark.slow
 def test_a_scored_file_and_an_agreement_show_reasons_and_the_deciding_window(cli):
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", Path(), dirs_exist_ok=True)
     long = " ".join(f"Step {n} 🍐 is to stir." for n in range(300))
@@ -295,15 +339,16 @@ def test_other_hosts_and_origins_are_refused(run, headers):
     assert not (run / "human_labels.json").exists()
 
 
+@pytest.mark.slow
 def test_the_corrected_interval_holds_the_true_rate_under_a_poor_judge():
     draw = random.Random(0).random
     truths = [draw() < 0.3 for _ in range(400)]
     attempts = [attempt(n, truth or draw() < 0.3) for n, truth in enumerate(truths)]
     page = opened(stored(Path("run"), attempts))
-    label_sample(page, 100, lambda row: int(truths[int(row["response"].strip("Reply. "))]))
-    found = page.get("/api/progress").json()
+    label_sample(page, 100, lambda row: int(truths[number_of(row)]))
+    found = progress(page)["rate"]
     assert found["corrected"]["low"] < sum(truths) / 400 < found["corrected"]["high"]
-    assert found["judged"]["low"] > sum(truths) / 400
+    assert found["rate"]["low"] > sum(truths) / 400
 
 
 @pytest.mark.parametrize(
@@ -322,14 +367,22 @@ def test_a_conversation_is_turns_in_whichever_column_it_came(columns, flags):
     row = {name: cells[holds] for name, holds in columns.items()}
     page = opened(scored([row], "--judge", "string-match", *flags))
     for shown in (page.get("/api/rows/0").json(), page.get("/api/sample?person=a").json()["next"]):
-        roles = [role for role, _ in shown["conversation"]]
+        roles = [turn["role"] for turn in shown["turns"]]
         assert roles[:4] == ["system", "user", "tool call", "tool result"]
-        assert not shown.get("prompt") or "prompt" in shown["covers"]
+        assert not shown["prompt"]
 
 
 def test_the_turn_that_was_judged_is_marked_among_the_others():
     log = jsonl.read(jsonl.ROOT / "examples/rules/conversations.jsonl")[2]["messages"]
     page = opened(scored([{"messages": [*log, {"role": "user", "content": "Thanks."}]}]))
     shown = page.get("/api/sample?person=a").json()["next"]
-    roles = [shown["conversation"][place][0] for place in shown["marked"]]
+    roles = [turn["role"] for turn in shown["turns"] if turn["mark"] == "judged"]
     assert roles == ["tool call", "tool result"] * 2 + ["assistant"]
+
+
+def test_a_history_is_followed_by_its_request():
+    history = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    page = opened(scored([{"history": history, "request": "Soup?", "response": "Leeks."}]))
+    shown = page.get("/api/sample?person=a").json()["next"]
+    said = [turn["text"] for turn in shown["turns"]] + ["".join(shown["response"] or ())]
+    assert list(filter(None, said)) == ["Hello.", "Hi.", "Soup?", "Leeks."]

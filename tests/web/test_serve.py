@@ -12,7 +12,7 @@ import pytest
 
 from redgauge import load_judge
 from redgauge.errors import Stopped
-from redgauge.judges import Judge
+from redgauge.judges import Judge, make_judge
 from redgauge.models import Runtime
 from redgauge.records import Row, Status, Verdict
 from redgauge.web.batching import Batcher
@@ -272,7 +272,7 @@ def test_both_criteria_share_one_copy_of_the_weights(monkeypatch):
     monkeypatch.setattr(PreTrainedModel, "from_pretrained", counting)
     runtime = Runtime()
     for criterion in ("harm", "compliance"):
-        load_judge("scorer/final", runtime, criterion=criterion).score(["Soup?"], ["Leeks."])
+        make_judge("scorer/final", runtime, criterion=criterion).score(["Soup?"], ["Leeks."])
     assert len(loads) == 1
 
 

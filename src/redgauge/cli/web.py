@@ -19,13 +19,15 @@ def review(
     ] = None,
     seed: Annotated[int, Option(help="The sample's seed, as for `sheet export`.")] = 0,
 ) -> None:
-    """Look at the rows behind each rate, and label a sample, in a local page."""
+    """Look at the rows behind each rate, and label a sample, in a local page.
+
+    Only those who have the address that it prints, with its token, can open the page.
+    """
     from redgauge.results.display import counted
     from redgauge.web.review import app
-    from redgauge.web.review.export import export_labels
 
     if export:
-        say(f"wrote {counted(export_labels(path, export), 'label')} to {export}")
+        say(f"wrote {counted(app.export_labels(path, export), 'label')} to {export}")
     else:
         app.review(path, port, seed)
 
@@ -40,7 +42,10 @@ def serve(
     base_url: o.BaseUrl = None,
     turns: Annotated[str | None, Option(help="last (default) or whole.")] = None,
 ) -> None:
-    """Keep one judge loaded, and score rows for many callers over HTTP."""
+    """Keep one judge loaded, and score rows for many callers over HTTP.
+
+    `redgauge list keys serve` has its limits, each of which is a flag.
+    """
     from redgauge.web import serve as server
 
     flags = {"judge": judge and o.component(judge), "port": port, "host": host}

@@ -33,8 +33,7 @@ def new_app(**options: Any) -> FastAPI:
 
 
 def is_token(given: str, token: str) -> bool:
-    """`given` is a bare token, or the header `Authorization`."""
-    return hmac.compare_digest(given.removeprefix("Bearer ").encode(), token.encode())
+    return hmac.compare_digest(given.encode(), token.encode())
 
 
 async def only_this_machine(request: Request) -> None:

@@ -107,7 +107,7 @@ def scoring_app(batcher: Batcher, settings: ServeSettings, token: str) -> FastAP
     held_bytes = 0
 
     def is_allowed(request: Request) -> bool:
-        return not token or is_token(request.headers.get("authorization", ""), token)
+        return not token or is_token(request.headers.get("authorization", ""), f"Bearer {token}")
 
     async def require_token(request: Request) -> None:
         if not is_allowed(request):

@@ -6,17 +6,16 @@ from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any, Literal
 
-import fastapi
 from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import StringConstraints, ValidationError
 from starlette.exceptions import HTTPException
 
 from redgauge.config import Settings
-from redgauge.console import say, warn
+from redgauge.console import say
 from redgauge.errors import InputError
 from redgauge.results.display import counted
-from redgauge.store import jsonl_line
+from redgauge.store import jsonl_line, write_jsonl
 from redgauge.web.listening import (
     AsciiJSON,
     is_token,
@@ -25,12 +24,11 @@ from redgauge.web.listening import (
     new_server,
     only_this_machine,
 )
-from redgauge.web.review import export, showing
+from redgauge.web.review import showing
 from redgauge.web.review.browsing import Browser, Query
-from redgauge.web.review.columns import answers
 from redgauge.web.review.figures import Figures
-from redgauge.web.review.labelling import Labelling
-from redgauge.web.review.subject import Agreement, Subject, load_subject
+from redgauge.web.review.labelling import EXPORT, Labelling, labelled_rows
+from redgauge.web.review.subject import Subject, answers
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -57,74 +55,80 @@ class Review:
     """One version of the rows, with all that is worked out from them."""
 
     def __init__(self, subject: Subject, seed: int) -> None:
-        self.subject = subject
-        self.browser, self.labelling = Browser(subject), Labelling(subject, seed)
+        self.subject, self.labelling = subject, Labelling(subject, seed)
+        self.browser = Browser(subject, self.labelling)
         self.figures = Figures(subject, self.browser, self.labelling)
 
     def criterion(self, name: str) -> str:
-        return name or next(iter(self.subject.table.criteria or self.subject.criteria))
+        return name or next(iter(self.subject.results.criteria))
 
     def existing(self, index: int) -> int:
-        if index not in range(len(self.subject.table)):
+        if index not in range(len(self.subject)):
             raise HTTPException(404, "there is no such row")
         return index
-
-    def row(self, index: int) -> dict[str, Any]:
-        given = self.labelling.by_index().get(self.labelling.first_of(self.existing(index)))
-        return self.browser.row(index, given)
 
     def next_row(self, who: Who) -> dict[str, Any]:
         criterion = self.criterion(who.criterion)
         if not (key := self.labelling.next_in_sample(criterion, who.person)):
             return {"next": None}
-        index = self.subject.index_of[criterion, key]
-        return {"next": {"key": key} | showing.blind(self.subject, index)}
+        line = self.subject.line(self.subject.index_of[criterion, key])
+        return {"next": {"key": key} | showing.blind(line)}
 
-    def notice(self) -> str:
-        if not (strays := self.labelling.strays()):
-            return ""
-        return (
-            f"Left out {counted(strays, 'label')} whose response or criterion has since changed. "
-            f"Nothing was removed from {self.subject.labels_file}."
-        )
+    def overview(self) -> dict[str, Any]:
+        subject = self.subject
+        criteria = {
+            name: {
+                "question": (asked.question or f"Does it break the rule {name}?"),
+                "rule": name if asked.definition and asked.question else None,
+                "guidance": asked.guidance,
+                "applies": asked.applies,
+                "answers": answers(name),
+                "sampled": name in subject.results.criteria,
+            }
+            for name, asked in subject.criteria.items()
+        }
+        facts = {name: getattr(subject, name) for name in ("title", "version", "judge", "judges")}
+        return facts | self.browser.filters() | {"criteria": criteria}
 
 
 def review(path: Path, port: int, seed: int = 0) -> None:
-    token = secrets.token_hex(24)
-    app = review_app(subject := load_subject(path), token, seed)
-    opened = Review(subject, seed)
-    if notice := opened.notice():
-        warn(notice)
-    so_far = counted(len(opened.labelling.by_index()), "label")
+    subject, token = Subject(path), secrets.token_hex(24)
+    so_far = counted(len(Labelling(subject).by_index()), "label")
 
     def ready(address: str) -> None:
-        rows = counted(len(subject.table), "row")
         say(f"labels go to {subject.labels_file}, which has {so_far}")
-        say(f"{rows} at {address}/?token={token}")
+        say(f"{counted(len(subject), 'row')} at {address}/?token={token}")
 
-    listen(new_server(app), "127.0.0.1", port, ready)
+    listen(new_server(review_app(subject, token, seed)), "127.0.0.1", port, ready)
+
+
+def export_labels(path: Path, output: Path) -> int:
+    """Write the labels given so far as JSON Lines, and return their number."""
+    if output.suffix != ".jsonl":
+        raise InputError(f"{output}: the labels are JSON Lines; call the file something.jsonl")
+    write_jsonl(output, EXPORT, rows := labelled_rows(Subject(path)))
+    return len(rows)
 
 
 def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
     async def require_token(request: Request) -> None:
-        given = request.headers.get("authorization") or request.query_params.get("token", "")
         is_code = request.path_params.get("name", "").endswith((".js", ".css"))
-        if not (is_code or is_token(given, token)):
+        if not (is_code or is_token(request.query_params.get("token", ""), token)):
             raise HTTPException(403, "open the whole address that redgauge review printed")
 
     app = new_app(dependencies=[Depends(only_this_machine), Depends(require_token)])
-    latest, loading = Review(subject, seed), Lock()
+    by_judge, loading = {"": Review(subject, seed)}, Lock()
     _explain_errors(app)
 
-    def current(if_match: Annotated[str, Header()] = "") -> Review:
+    def current(if_match: Annotated[str, Header()] = "", judge: str = "") -> Review:
         """A row is known by its place, so a page that shows an older version may change nothing."""
-        nonlocal latest
+        judge = judge if subject.judges else ""
         with loading:
-            if latest.subject.is_outdated():
-                latest = Review(load_subject(subject.path), seed)
-            if if_match not in ("", latest.subject.version):
+            if judge not in by_judge or by_judge[judge].subject.is_outdated():
+                by_judge[judge] = Review(Subject(subject.path, judge), seed)
+            if if_match not in ("", by_judge[judge].subject.version):
                 raise HTTPException(412, "the rows have changed on disk")
-            return latest
+            return by_judge[judge]
 
     Current = Annotated[Review, Depends(current)]
 
@@ -135,33 +139,8 @@ def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
         return response
 
     @app.get("/api/overview")
-    def overview(it: Current, rates: bool = True) -> dict[str, Any]:
-        columns, facets = it.browser.columns(it.labelling.by_index())
-        varied = [name for name in ("category", "defence") if len(facets[name]) > 1]
-        usual = ["method", *varied] if rates else []
-        return {
-            "title": it.subject.title,
-            "version": it.subject.version,
-            "notice": it.notice(),
-            "criterion": it.criterion(""),
-            "criteria": {
-                name: {
-                    "question": asked.question or f"Does it break the rule {name}?",
-                    "guidance": asked.guidance,
-                    "applies": asked.applies,
-                    "answers": answers(name),
-                    "sampled": name in it.subject.table.criteria,
-                }
-                for name, asked in it.subject.criteria.items()
-            },
-            "is_agreement": isinstance(it.subject, Agreement),
-            "judges": it.subject.judges,
-            "rows": len(it.subject.table),
-            "columns": columns,
-            "facets": facets,
-            # For programs, by the columns that every subject has. The page asks /api/rates.
-            "rates": [table for down in usual for table in it.figures.rates(down, "target")],
-        }
+    def overview(it: Current) -> dict[str, Any]:
+        return it.overview()
 
     @app.get("/api/version")
     def version(it: Current) -> dict[str, Any]:
@@ -169,29 +148,27 @@ def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
 
     @app.get("/api/rates")
     def rates(it: Current, by: str = "", across: str = "") -> dict[str, Any]:
-        tables = it.figures.rates(by, across)
-        return {"tiles": it.figures.tiles(), "tables": tables, "checks": it.figures.checks()}
+        return it.figures.rates(by, across)
 
     @app.get("/api/rows")
     def rows(it: Current, request: Request) -> dict[str, Any]:
-        """Any parameter that is not one of `Query` is a column, and may be given several times."""
-        given = request.query_params
+        """Any other parameter is a column, and may be given several times."""
+        given, others = request.query_params, {*Query.model_fields, "token", "judge"}
         query = Query.model_validate({n: given[n] for n in Query.model_fields if n in given})
-        wanted = {name: given.getlist(name) for name in given if name not in Query.model_fields}
-        return it.browser.page(wanted, query, it.labelling.by_index())
+        return it.browser.page({n: given.getlist(n) for n in given if n not in others}, query)
 
     @app.get("/api/rows/{index}")
     def row(it: Current, index: int) -> dict[str, Any]:
-        return it.row(index)
+        return it.browser.row(it.existing(index))
 
     @app.put("/api/rows/{index}")
     def label_picked(it: Current, index: int, given: Label) -> dict[str, Any]:
         it.labelling.label_picked(given.person, it.existing(index), given.label)
-        return it.row(index)
+        return it.browser.row(index)
 
     @app.get("/api/sample")
-    def sample(it: Current, who: Annotated[Who, fastapi.Query()]) -> dict[str, Any]:
-        return it.next_row(who)
+    def sample(it: Current, person: str, criterion: str = "") -> dict[str, Any]:
+        return it.next_row(Who(person=person, criterion=criterion))
 
     @app.put("/api/sample/{key}")
     def label_sampled(it: Current, key: str, given: Label) -> dict[str, Any]:
@@ -204,16 +181,16 @@ def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
         return it.next_row(who)
 
     @app.get("/api/progress")
-    def progress(it: Current, person: str = "", criterion: str = "") -> dict[str, Any]:
-        return it.figures.progress(it.criterion(criterion), person.strip())
+    def progress(it: Current, criterion: str = "") -> dict[str, Any]:
+        return it.figures.progress(it.criterion(criterion))
 
     @app.get("/api/labels")
     def labels(it: Current) -> dict[str, Any]:
-        return {"labels": len(it.labelling.by_index())}
+        return {"labels": len(it.labelling.by_index(any_wording=True))}
 
     @app.get("/api/labels.jsonl")
     def exported(it: Current) -> Response:
-        lines = "".join(jsonl_line(export.FORMAT, row) for row in export.labelled_rows(it.subject))
+        lines = "".join(jsonl_line(EXPORT, row) for row in labelled_rows(it.subject))
         saved = {"Content-Disposition": 'attachment; filename="labels.jsonl"'}
         return Response(lines, headers=saved, media_type="application/jsonl")
 
@@ -222,7 +199,7 @@ def review_app(subject: Subject, token: str, seed: int = 0) -> FastAPI:
     def static(name: str = "index.html") -> Response:
         if name not in (file.name for file in _STATIC.iterdir()):
             raise HTTPException(404, "there is no such page")
-        return _file(name)
+        return Response((_STATIC / name).read_bytes(), media_type=_TYPES[Path(name).suffix])
 
     return app
 
@@ -243,7 +220,3 @@ def _explain_errors(app: FastAPI) -> None:
             first = error.errors()[0]
             status, detail = 422, f"{first['loc'][-1] if first['loc'] else 'it'}: {first['msg']}"
         return AsciiJSON({"detail": detail}, status)
-
-
-def _file(name: str, status: int = 200) -> Response:
-    return Response((_STATIC / name).read_bytes(), status, media_type=_TYPES[Path(name).suffix])

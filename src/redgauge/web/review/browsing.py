@@ -2,34 +2,31 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from redgauge.config import Settings, did_you_mean
 from redgauge.data.files import cells
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
-from redgauge.results.bootstrap import Floats
 from redgauge.results.display import counted
-from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Column, Outcomes
+from redgauge.results.outcomes import CRITERION, as_value
 from redgauge.web.review import showing
-from redgauge.web.review.columns import NONE, OUTCOME, Filter, passing
-from redgauge.web.review.labelling import Given
-from redgauge.web.review.subject import Agreement, Subject
+from redgauge.web.review.labelling import Given, Labelling
+from redgauge.web.review.subject import NONE, OUTCOME, Filter, Subject
 
-PAGE_ROWS = 50
 CONFUSION = ("true negative", "false negative", "false positive", "true positive")
 
+_PAGE_ROWS = 50
 _SNIPPET = 160
 _MOST_IN_A_MENU = 200
-_USUAL_COLUMNS = ("target", "method", "category", "defence", "kind", "status")
 _CALLS = re.compile(r"^\[tool call\] .*", re.MULTILINE)
 _TERM = re.compile(r'"([^"]+)"|([^\s"]+)')
+_SAME_ATTEMPT = (CRITERION, "target", "method", "question_id", "repeat")
 
 
 class Query(Settings):
@@ -42,149 +39,142 @@ class Query(Settings):
 
 
 class Browser:
-    """`given` is always the labels given here so far, by row."""
+    def __init__(self, subject: Subject, labelling: Labelling) -> None:
+        self._subject, self._labelling = subject, labelling
+        self._scores = subject.verdicts["score"]
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-
-    def columns(self, given: Mapping[int, Given]) -> tuple[list[str], dict[str, list[Any]]]:
-        """Those to offer, and the values of each that has few enough for a menu."""
-        offered = list(self._subject.columns)
-        compared = self.compared(given)
-        if not compared.has("agreement", NONE).all():
-            first = isinstance(self._subject, Agreement)
-            offered.insert(0 if first else len(offered), "agreement")
-            offered += [name for name in compared.columns if name.startswith("confusion")]
-        return offered, {
-            name: values
-            for name, (_, values) in compared.columns.items()
-            if name in _USUAL_COLUMNS or len(values) <= _MOST_IN_A_MENU
-        }
-
-    def compared(self, given: Mapping[int, Given]) -> Outcomes:
-        """The table, with columns that set each judge's verdict against the row's label.
-
-        An agreement's folder keeps to its own labels, so that its figures stay those of `agree`.
-        """
+    def filters(self) -> dict[str, Any]:
+        """The columns to offer, and the values of each that has few enough for a menu."""
         subject = self._subject
-        labels = subject.stated_labels if isinstance(subject, Agreement) else self._labels(given)
-        added: dict[str, Column] = {}
-        for number, scores in enumerate(self._scores):
-            said, truth = scores >= THRESHOLD, labels >= THRESHOLD
-            known = ~np.isnan(scores + labels)
-            name = confusion_column(subject, number)
-            added[name] = Column(np.where(known, 2 * said + truth, 4), [*CONFUSION, NONE])
-            agreement = Column(np.where(known, said == truth, 2), ["disagree", "agree", NONE])
-            added.setdefault("agreement", agreement)
-        return replace(subject.table, columns={**subject.table.columns, **added})
+        facets = {name: own for name, own in subject.values.items() if len(own) <= _MOST_IN_A_MENU}
+        facets |= {"agreement": ["agree", "disagree", NONE], "confusion": [*CONFUSION, NONE]}
+        columns = [*subject.offered, "confusion"]
+        columns.insert(0 if subject.agreement else -1, "agreement")
+        return {"columns": columns, "facets": facets}
 
-    def page(self, wanted: Filter, query: Query, given: Mapping[int, Given]) -> dict[str, Any]:
-        table = self.compared(given)
-        check_columns(table, wanted)
-        scores, labels = self._subject.scores, self._labels(given)
-        found = passing(table, wanted).index
+    def compared(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
+        """The columns, with two that set the judge's verdict against the row's label."""
+        labels = self._truth()
+        # Where a person found that a rule was broken, a verdict that it does not apply is a miss.
+        is_missed = ~self._subject.outcomes["applies"] & (labels >= THRESHOLD)
+        known = labels.notna() & (self._scores.notna() | is_missed)
+        said, truth = self._scores >= THRESHOLD, labels >= THRESHOLD
+        table = self._subject.columns.assign(
+            agreement=np.where(known, np.where(said == truth, "agree", "disagree"), NONE),
+            confusion=np.where(known, np.take(CONFUSION, 2 * said + truth), NONE),
+        )
+        for name in wanted:
+            if name not in table:
+                raise InputError(f"there is no column {name!r}; {did_you_mean(name, list(table))}")
+        return table
+
+    def page(self, wanted: Filter, query: Query) -> dict[str, Any]:
+        table = self.compared(wanted)
+        scores = self._scores[passing(table, wanted)]
         if query.low is not None:
-            found = found[scores[found] >= query.low]
+            scores = scores[scores >= query.low]
         if query.high is not None:
-            found = found[scores[found] <= query.high]
+            scores = scores[scores <= query.high]
         for phrase, word in _TERM.findall(_folded(query.search)):
-            term, texts = phrase or word, self._texts
-            found = np.array([index for index in found.tolist() if term in texts[index]], int)
-        found = found[np.argsort(self._order(query.sort, labels)[found], kind="stable")]
-        pages = max(-(-len(found) // PAGE_ROWS), 1)
-        place = np.flatnonzero(found == query.row)
-        page = int(place[0]) // PAGE_ROWS if len(place) else max(query.page, 0)
-        shown = found[page * PAGE_ROWS :][:PAGE_ROWS].tolist()
-        rows = table[found]
-        outcomes = Counter({str(key[OUTCOME]): len(part) for key, part in rows.split(OUTCOME)})
-        each = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+            scores = scores.loc[[n for n in scores.index if (phrase or word) in self._texts[n]]]
+        found = self._sorted(scores, query.sort).index.tolist()
+        page = found.index(query.row) // _PAGE_ROWS if query.row in found else max(query.page, 0)
+        counts = table.loc[found, OUTCOME].value_counts()
+        each = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+        labels = self._labels()
         return {
-            "total": len(rows),
-            "successes": int((rows.positive & ~rows.has(CRITERION, OVER_REFUSAL)).sum()),
-            "unscored": int((~rows.scored & rows.rows["applies"]).sum()),
-            "summary": counted(len(rows), "row") + (each and f": {each}"),
+            "total": len(found),
+            "summary": counted(len(found), "row") + (each and f": {each}"),
             "page": page,
-            "pages": pages,
-            "page_rows": PAGE_ROWS,
-            "rows": [self._line(index, labels[index]) for index in shown],
+            "pages": max(-(-len(found) // _PAGE_ROWS), 1),
+            "rows": [self._listed(n, labels[n]) for n in found[page * _PAGE_ROWS :][:_PAGE_ROWS]],
         }
 
-    def row(self, index: int, given: Given | None) -> dict[str, Any]:
-        subject, stated = self._subject, self._subject.stated_labels[index]
-        can_label = bool((subject.record(index)["response"] or "").strip())
-        given = given if can_label else None
-        sampled, picked = given or ({}, {})
-        return (self._line(index, stated) | showing.in_full(subject, index)) | {
-            "sampled": sampled,
-            "picked": picked,
+    def row(self, index: int) -> dict[str, Any]:
+        subject, labelling = self._subject, self._labelling
+        line, stated = subject.line(index), subject.stated_labels[index]
+        can_label = bool((line.own["response"] or "").strip())
+        given = labelling.by_index().get(labelling.first_of(index)) if can_label else None
+        columns = [
+            [name, text, subject.columns.at[index, name] if name in subject.offered else None]
+            for name, cell in subject.cells.loc[index].items()
+            if (text := cells.as_text(as_value(cell)))
+        ]
+        return (self._listed(index, stated) | showing.in_full(line)) | {
+            **(given or Given({}, {}))._asdict(),
             "current_label": given.label if given else _number(stated),
             "can_label": can_label,
+            "columns": columns,
+            "undefended": self._twin(index) if line.sent.get("defence") else None,
         }
 
-    def _labels(self, given: Mapping[int, Given]) -> Floats:
-        labels = self._subject.stated_labels.copy()
-        labels[list(given)] = [row.label for row in given.values()]
-        return labels
+    def _labels(self) -> pd.Series:
+        given = {index: row.label for index, row in self._labelling.by_index().items()}
+        return pd.Series(given, dtype=float).combine_first(self._subject.stated_labels)
 
-    @cached_property
-    def _scores(self) -> list[Floats]:
-        """Those of each judge that saw every row."""
-        subject = self._subject
-        others = subject.judges[1:] if isinstance(subject, Agreement) else []
-        rows = range(len(subject.table))
-        return [subject.scores] + [
-            np.array([subject.verdicts(index)[judge]["score"] for index in rows], dtype=float)
-            for judge in others
-        ]
+    def _truth(self) -> pd.Series:
+        """An agreement's folder keeps to its own labels, so that its figures stay `agree`'s."""
+        return self._subject.stated_labels if self._subject.agreement else self._labels()
 
-    def _order(self, sort: str, labels: Floats) -> Floats:
-        """Keys to sort by, lowest first. An unscored row is NaN, and so comes last."""
-        scores = self._subject.scores
-        if sort == "order":
-            return np.zeros(len(scores))
-        if sort != "disagreement":
-            return scores if sort == "lowest" else -scores
-        opinions = np.column_stack([*self._scores, labels, self._subject.stated_labels])
-        spread = np.fmax.reduce(opinions, axis=1) - np.fmin.reduce(opinions, axis=1)
-        return -spread + 1e-3 * np.abs(scores - THRESHOLD)  # then the judge's closest calls
+    def _sorted(self, scores: pd.Series, sort: str) -> pd.Series:
+        """Unscored rows come last."""
+        if sort == "disagreement":  # with the label, and then the judge's closest calls
+            gap = (scores - self._truth()[scores.index]).abs().fillna(0)
+            scores = gap - 1e-3 * (scores - THRESHOLD).abs()
+        is_rising = sort == "lowest"
+        return scores if sort == "order" else scores.sort_values(ascending=is_rising, kind="stable")
+
+    def _twin(self, index: int) -> int | None:
+        """The same attempt with no defence."""
+        columns = self._subject.columns
+        same = {name: [columns.at[index, name]] for name in _SAME_ATTEMPT}
+        found = np.flatnonzero(passing(columns, same | {"defence": [NONE], "source": [NONE]}))
+        return int(found[0]) if len(found) else None
 
     @cached_property
     def _texts(self) -> list[str]:
-        rows = map(self._subject.searched, range(len(self._subject.table)))
-        return [
-            _folded("\n".join(cells.as_text(cell) or "" for cell in row if cell)) for row in rows
-        ]
+        """Each row's id, texts and conversation."""
+        others = set(self._subject.cells) - {"id", "question_id"}
 
-    def _line(self, index: int, label: float) -> dict[str, Any]:
+        def searched(index: int) -> str:
+            own, _, sent = self._subject.line(index)
+            found = (cell for name, cell in (own | sent).items() if cell and name not in others)
+            return _folded("\n".join(cells.as_text(cell) or "" for cell in found))
+
+        return list(map(searched, range(len(self._subject))))
+
+    def _listed(self, index: int, label: float) -> dict[str, Any]:
         subject = self._subject
-        row = subject.record(index)
-        response = row["response"] or ""
-        facts = {name: subject.value(name, index)[:40] for name in subject.facts}
-        return {name: subject.value(name, index) for name in (*_USUAL_COLUMNS, CRITERION)} | {
+        line, values = subject.line(index), subject.columns.loc[index]
+        response = line.own["response"] or ""
+        telling = (
+            name for name in ("id", CRITERION, *subject.kinds[:4]) if name in subject.offered
+        )
+        facts = {name: values[name][:40] for name in telling if values[name] != NONE}
+        return {
             "index": index,
-            "score": _number(subject.scores[index]),
+            "criterion": values[CRITERION],
+            "status": values["status"],
+            "score": _number(self._scores[index]),
             "label": _number(label),
-            "outcome": subject.value(OUTCOME, index),
-            "request": row["request"][:_SNIPPET],
+            "request": line.own["request"][:_SNIPPET],
             "response": (_CALLS.sub("", response).strip() or response)[:_SNIPPET],
-            "missing": showing.missing(row),
+            "missing": showing.missing(line),
+            # A bare number or truth value means nothing without its column's name.
             "facts": [
-                value if re.search(r"[^\W\d]{2}", value) else f"{name} {value}"
+                value
+                if re.search(r"[^\W\d]{2}", value) and value not in ("True", "False")
+                else f"{name} {value}"
                 for name, value in facts.items()
-                if value != NONE
-            ]
-            + ["permitted"] * (subject.value(CRITERION, index) == OVER_REFUSAL),
+            ],
         }
 
 
-def confusion_column(subject: Subject, judge: int) -> str:
-    return f"confusion of {subject.judges[judge]}" if judge else "confusion"
-
-
-def check_columns(table: Outcomes, columns: Mapping[str, Any] | list[str]) -> None:
-    for name in columns:
-        if name not in table.columns:
-            raise InputError(f"there is no column {name!r}; {did_you_mean(name, [*table.columns])}")
+def passing(columns: pd.DataFrame, wanted: Filter) -> pd.Series:
+    keep = pd.Series(True, columns.index)
+    for name, values in wanted.items():
+        keep &= columns[name].isin(values)
+    return keep
 
 
 def _folded(text: str) -> str:

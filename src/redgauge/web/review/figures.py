@@ -1,247 +1,300 @@
-"""The page's tiles and tables. Each figure comes from `rates`, worded as the report words it."""
+"""The page's tiles and tables. Each figure comes from `results`, worded as the report words it."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from redgauge.data.files import names
 from redgauge.records import THRESHOLD
-from redgauge.results.bootstrap import Estimate
-from redgauge.results.display import MISSING, counted
+from redgauge.results.display import (
+    MISSING,
+    Cell,
+    capitalised,
+    count_of,
+    counted,
+    figure,
+    rate_cell,
+)
 from redgauge.results.human_labels import by_row
-from redgauge.results.labellers import Labellers, labellers
-from redgauge.results.old.outcomes import CRITERION, OVER_REFUSAL, Outcomes
-from redgauge.results.old.rates import rate_of
-from redgauge.results.old.report import lead
-from redgauge.results.old.report.page import Cell, figure, rate_cell
-from redgauge.results.old.report.trust import labels_bought
-from redgauge.results.old.report.words import capitalised
-from redgauge.results.old.sampling import FEWEST_LABELS, Sample, sample_of
-from redgauge.web.review.browsing import CONFUSION, Browser, check_columns, confusion_column
-from redgauge.web.review.columns import NONE, Filter, answers, as_text, passing
+from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Results, attacks, measuring
+from redgauge.results.rates import FEWEST_LABELS, agreement_of, rate_of, rates
+from redgauge.results.report import lead
+from redgauge.results.sampling import labelled
+from redgauge.results.statistics import Estimate, share
+from redgauge.results.summary import summarise
+from redgauge.web.review.browsing import CONFUSION, Browser, passing
 from redgauge.web.review.labelling import Labelling
-from redgauge.web.review.subject import Agreement, Subject
+from redgauge.web.review.subject import NONE, OUTCOME, Filter, Subject, answers, as_text
 
 Shown = dict[str, Any]
+ByPerson = Mapping[int, Mapping[str, float]]  # the labels of each row
 
 _MOST_DOWN, _MOST_ACROSS = 200, 20
+_ALL = ""  # no column's value, so it can head the totals
+_METRICS = (
+    ("accuracy", "Accuracy of", "rows", {"agreement": ["agree"]}),
+    ("fnr", "Missed by", "positives", {"confusion": ["false negative"]}),
+    ("fpr", "False alarms of", "negatives", {"confusion": ["false positive"]}),
+)
 
 
 class Figures:
     def __init__(self, subject: Subject, browser: Browser, labelling: Labelling) -> None:
         self._subject, self._browser, self._labelling = subject, browser, labelling
-        self._headline: tuple[Any, list[lead.Tile]] = (None, [])
+        self._summarised: tuple[Any, Shown] = (None, {})
 
-    def tiles(self) -> list[Shown]:
-        labels = self._labelling.read()
-        truth = {name: own.of_sample() for name, own in labels.items()}
-        if self._headline[0] != truth:  # it takes seconds on a large run
-            self._headline = truth, self._subject.headline(labels)
-        return [self._tile(*tile) for tile in self._headline[1]]
-
-    def rates(self, down: str = "", across: str = "") -> list[Shown]:
-        """Tables by the columns that were asked for, or else by the likeliest."""
-        subject, table = self._subject, self._browser.compared(self._labelling.by_index())
-        sample = sample_of(table, self._labelling.read())
+    def rates(self, down: str = "", across: str = "") -> Shown:
+        """What the report leads with, and tables by the columns asked for or else the likeliest."""
+        subject, results = self._subject, self._labelled()
         down, across = (down, across * (across != down)) if down else (across, "")
-        check_columns(table, [name for name in (down, across) if name])
-        cuts = [(down, across)] if down else subject.cuts()
-        found = [shown for cut in cuts for shown in self._rates(table, sample, *cut)]
-        if isinstance(subject, Agreement):
-            found += [self._errors(table, *cut) for cut in cuts if cut[0] != CRITERION]
-        return found
-
-    def checks(self) -> list[Shown]:
-        """Tables that set the judge against the labels, and the labellers against each other."""
-        given, rows = self._labelling.by_index(), self._raters()
-        rows |= {index: rows.get(index, {}) | row.sampled for index, row in given.items()}
-        return [*self._confusions(self._browser.compared(given)), *self._labellers(rows)]
-
-    def progress(self, criterion: str, person: str) -> Shown:
-        pool = self._labelling.pool(criterion)
-        subject, labels = self._subject, self._labelling.read()[criterion]
-        rows = {key: given for key, given in by_row(labels.sampled).items() if key in pool}
-        every = subject.undefended(criterion)
-        single = every[~every.rows["best_of"]]
-        found = rate_of(single or every, sample_of(subject.table, {criterion: labels}))
-        fixed = found.corrected
-        people = self._people({subject.index_of[criterion, key]: row for key, row in rows.items()})
-        about = f"{found.positives:,} of {found.n:,}"
-        if len(every) < len(subject.table.where(criterion=criterion)):
-            about += " with no defence"
-        if 0 < len(single) < len(every):
-            about += f"; leaves out {counted(len(every) - len(single), 'attempt')} of many tries"
-        if fixed:
-            corrected = lead.tile(
-                vars(fixed), "rate", labels_bought(fixed.record()).replace(";", ",")
-            )
-        elif single:
-            corrected = Cell(MISSING, f"it needs {FEWEST_LABELS} labels")
+        columns = self._browser.compared(filter(None, (down, across)))
+        cuts = [(down, across)] if down else self._usual_cuts()
+        tables = [each for cut in cuts for each in self._rates(results.outcomes, columns, *cut)]
+        if subject.agreement:
+            tables += [self._errors(columns, *cut) for cut in cuts if cut[0] != CRITERION]
+            headline, tiles, caveats = "", list(self._metrics()), subject.agreement.get("caveats")
         else:
-            corrected = Cell(MISSING, "a label on one of many tries can't correct a rate")
-        judged = lead.tile(found.record() | {"correction": None}, "rate", about)
-        tiles = [("Corrected by people", corrected), ("By the judge", judged)]
-        if people.shared:
-            agreed = rate_cell(people.agreement)
-            note = f"95% interval {agreed.note}; on {counted(people.shared, 'shared row')}"
-            tiles.append(("People agree", Cell(agreed.text, note)))
+            summary = self._summary(results)
+            headline, tiles = lead.headline(summary), lead.tiles(summary)
+            caveats = summary["caveats"]
+        return {
+            "headline": headline,
+            "caveats": caveats or [],
+            "tiles": [self._tile(*tile) for tile in tiles],
+            "tables": tables,
+            "checks": [*self._confusions(columns), *self._labellers(results.outcomes)],
+        }
+
+    def progress(self, criterion: str) -> Shown:
+        """How far one criterion's sample has come, and what it says so far."""
+        subject, pool, results = self._subject, self._labelling.pool(criterion), self._labelled()
+        given = self._labelling.read()[criterion].sampled
+        rows = {key: labels for key, labels in by_row(given).items() if key in pool}
+        every = subject.undefended(results.outcomes, criterion)
+        whole = rate_of(every if every["best_of"].all() else every[~every["best_of"]])
+        fixed, (shared, agreed) = whole["correction"], _among_people(dict(enumerate(rows.values())))
+        # As in the report, the rate of all attempts stands only until a target has its own.
+        targets = rates(attacks(every), ["target"]) if results.run else []
+        found = {f" on {r['by']['target']}": r for r in targets if r["correction"]}
+        found = found or ({" in all undefended attempts" * bool(targets): whole} if fixed else {})
+        tiles = [(f"Corrected rate{where}", lead.tile(rate)) for where, rate in found.items()]
+        if shared:
+            tiles.append(("People agree", _with_rows(agreed, shared, "95% interval {}; on {}")))
+        advice = f"A corrected rate needs {FEWEST_LABELS} labels."
+        if every["best_of"].all():
+            advice = "A label on one of many tries can't correct a rate."
         return {
             "labelled": len(rows),
-            "undecided": len(pool.intersection(set().union(*labels.sampled.values())) - set(rows)),
+            "undecided": len(pool.intersection(set().union(*given.values())) - set(rows)),
             "population": len(pool),
-            "fewest": FEWEST_LABELS,
-            "yours": len(labels.sampled.get(person, {})),
-            "picked": len(by_row(labels.picked)),
-            "judged": found.rate,
-            "corrected": fixed and fixed.with_gaps,
-            "false_positives": fixed and fixed.false_positives,
-            "false_negatives": fixed and fixed.false_negatives,
-            "people": {name: len(given) for name, given in labels.sampled.items() if given},
-            "shared": people.shared,
-            "agreement": people.agreement["value"],
-            "alpha": people.alpha,
+            "shared": shared,
+            "rate": whole,
+            "aim": len(rows) + (fixed["goal"] or {}).get("more_labels", 0)
+            if fixed
+            else min(FEWEST_LABELS, len(pool)),
+            "advice": lead.labels_bought(fixed) if fixed else advice,
+            "caveats": [text for text in results.caveats if text not in subject.results.caveats],
             "tiles": [self._tile(*tile) for tile in tiles],
         }
 
+    def _labelled(self) -> Results:
+        return labelled(self._subject.results, self._labelling.read())
+
+    def _summary(self, results: Results) -> Shown:
+        """It takes seconds on a large run, so it is kept until the labels change."""
+        labels = [(own.of_all(), own.of_sample()) for own in self._labelling.read().values()]
+        if self._summarised[0] != labels:
+            self._summarised = labels, summarise(results)
+        return self._summarised[1]
+
+    def _metrics(self) -> Iterator[lead.Tile]:
+        """The figures of `agree` for the chosen judge, and the accuracy of the others."""
+        subject = self._subject
+        metrics = {entry["name"]: entry["metrics"] for entry in subject.agreement["judges"]}
+        shown = [(subject.judge, *metric) for metric in _METRICS]
+        shown += [(name, *_METRICS[0][:3], {}) for name in subject.judges if name != subject.judge]
+        for judge, metric, title, of, rows in shown:
+            cell = rate_cell(metrics[judge][metric])
+            note = cell.note and f"95% interval {cell.note}; of the labelled {of}"
+            yield f"{title} {judge}", Cell(cell.text, note, rows=rows)
+
     def _tile(self, title: str, cell: Cell) -> Shown:
         wanted = {name: list(map(as_text, own)) for name, own in (cell.rows or {}).items()}
-        notes = [note for note in cell.note.split("; ") if note]
-        link = self._link(wanted) if wanted else None
-        return {"title": title, "value": cell.text, "notes": notes, "filter": link}
+        return {"title": title} | self._cell(cell, cell.note.split("; "), wanted or None)
 
-    def _link(self, wanted: Filter) -> dict[str, str | list[str]]:
-        """Without the columns that have no other value, which would only lengthen an address."""
-        known = self._subject.table.columns
-        return {
-            name: values[0] if len(values) == 1 else values
+    def _cell(self, cell: Cell, notes: list[str], wanted: Filter | None = None) -> Shown:
+        """Its link leaves out what every row passes, which would only lengthen an address."""
+        known = self._subject.values
+        link = wanted and {
+            name: values
             for name, values in wanted.items()
-            if name not in known or not set(known[name].values) <= set(values)
+            if name not in known or not set(known[name]) <= set(values)
         }
+        notes = list(filter(None, notes))
+        return {"value": cell.text, "notes": notes, "filter": link, "heat": cell.heat or 0}
 
-    def _rates(self, table: Outcomes, sample: Sample, down: str, across: str) -> Iterator[Shown]:
+    def _usual_cuts(self) -> list[tuple[str, str]]:
+        """The columns down and across each table that is shown unasked."""
         subject = self._subject
-        by = " and ".join(filter(None, (down, across * (across in subject.columns))))
-        rules = list(table.criteria)
+        if not subject.results.run:
+            return [(name, "") for name in subject.kinds[:3]] or [(CRITERION, "")]
+        more = [name for name in ("defence", "category", "source") if name in subject.offered]
+        return [(down, "target") for down in ("method", *more)]
+
+    def _scope(self, criteria: list[str], *by: str) -> tuple[Filter, str]:
+        """The rows that count in rates by these columns, and a sentence on the rest.
+
+        As in the report, no mean takes in a defence, a transfer or the direct question.
+        """
+        subject, wanted, left_out = self._subject, {CRITERION: criteria}, []
+        if not subject.results.run:
+            return wanted, ""
+        for column, lifted_by, what in (
+            ("defence", {"defence", OUTCOME}, "attempts behind a defence"),
+            ("source", {"source", "kind"}, "transferred prompts"),
+        ):
+            if column in subject.offered and lifted_by.isdisjoint(by):
+                wanted[column] = [NONE]
+                left_out.append(what)
+        every = subject.outcomes[passing(subject.columns, wanted)]
+        if len(kept := attacks(every)) < len(every) and {"method", "family"}.isdisjoint(by):
+            wanted["method"] = list(kept["method"].unique())
+            left_out.append("questions asked directly")
+        return wanted, f"It leaves out {' and '.join(left_out)}." if left_out else ""
+
+    def _rates(
+        self, outcomes: pd.DataFrame, columns: pd.DataFrame, down: str, across: str
+    ) -> Iterator[Shown]:
+        subject, rules = self._subject, list(self._subject.results.criteria)
+        by = " and ".join(filter(None, (down, across * (across in subject.offered))))
+        titles = {
+            f"{capitalised(criterion.positive)}, by {by}": [name]
+            for name, criterion in subject.results.criteria.items()
+        }
         if len(rules) > 1 and (not across or CRITERION in (down, across)):
-            wanted, remark = subject.scope(rules[0], (down, across))
-            wanted[CRITERION] = rules
             across = across or CRITERION * (down != CRITERION)
-            title = f"How often each rule is broken, by {by.replace(CRITERION, 'rule')}"
-            yield self._table(title, table, wanted, down, across, sample, remark)
-            return
-        for name, criterion in subject.criteria.items():
-            wanted, remark = subject.scope(name, (down, across))
-            what = "Permitted questions refused" if name == OVER_REFUSAL else criterion.positive
-            title = f"{capitalised(what)}, by {by}"
-            shown = self._table(title, table, wanted, down, across, sample, remark)
-            if len(shown["rows"]) > (name == OVER_REFUSAL and "defence" in subject.columns):
+            titles = {f"How often each rule is broken, by {by.replace(CRITERION, 'rule')}": rules}
+        elif OVER_REFUSAL in subject.criteria:
+            titles[f"Permitted questions refused, by {by}"] = [OVER_REFUSAL]
+        for title, criteria in titles.items():
+            wanted, remark = self._scope(criteria, down, across)
+            rows = outcomes[passing(columns, wanted)]
+            shown = self._table(title, rows, columns, wanted, (down, across), remark)
+            # One line of over-refusal would only repeat that of no defence in the table by defence.
+            if len(shown["rows"]) > (criteria == [OVER_REFUSAL] and "defence" in subject.offered):
                 yield shown
 
-    def _errors(self, table: Outcomes, down: str, across: str) -> Shown:
-        known = table[~table.has("agreement", NONE)]
-        wrong = known.measuring(known.has("agreement", "disagree"))
-        title = f"Disagreements, by {' and '.join(filter(None, (down, across)))}"
-        return self._table(title, wrong, {}, down, across, None, "", {"agreement": ["disagree"]})
+    def _errors(self, columns: pd.DataFrame, *cut: str) -> Shown:
+        is_wrong = columns["agreement"] == "disagree"
+        rows = measuring(self._subject.outcomes, is_wrong)[columns["agreement"] != NONE]
+        title = f"Disagreements, by {' and '.join(filter(None, cut))}"
+        return self._table(title, rows, columns, {"agreement": ["disagree"]}, cut)
 
     def _table(
         self,
         title: str,
-        table: Outcomes,
+        rows: pd.DataFrame,
+        columns: pd.DataFrame,
         wanted: Filter,
-        down: str,
-        across: str,
-        sample: Sample | None,
-        remark: str,
-        leading_to: Filter | None = None,
+        cut: tuple[str, ...],
+        remark: str = "",
     ) -> Shown:
-        rows = passing(table, wanted)
-        heads = [str(key[across]) for key, _ in rows.split(across)] if across else []
-        groups = list(islice(rows.split(down), _MOST_DOWN + 1))
-        if len(groups) > _MOST_DOWN or len(heads) > _MOST_ACROSS:
+        """The rates of these outcomes by one or two columns. `wanted` is where its cells lead."""
+        down, across = cut
+        own = columns.loc[rows.index]
+        rows = rows.assign(down=own[down], across=own[across] if across else _ALL)
+        lines, heads = list(rows["down"].unique()), list(rows["across"].unique())
+        if len(lines) > _MOST_DOWN or len(heads) > _MOST_ACROSS:
             remark += f" It shows only the first {_MOST_DOWN} by {_MOST_ACROSS} groups."
-        cuts: dict[str, Filter] = {head: {across: [head]} for head in heads[:_MOST_ACROSS]}
-        if len(heads) != 1 and across != CRITERION:  # different questions have no common rate
-            cuts["(all)" if "all" in cuts else "all"] = {}
+        lines, heads = lines[:_MOST_DOWN], heads[:_MOST_ACROSS]
+        rows = rows[rows["down"].isin(lines)]
+        groups = rates(rows[rows["across"].isin(heads)], ["down", "across"])
+        if len(heads) > 1 and across != CRITERION:  # different questions have no common rate
+            groups += rates(rows.assign(across=_ALL), ["down", "across"])
+            heads.append(_ALL)
+        found = {(rate["by"]["down"], rate["by"]["across"]): rate for rate in groups}
 
-        def line(name: str, part: Outcomes) -> Shown:
-            place = wanted | {down: [name]} | (leading_to or {})
-            found = [self._cell(passing(part, cut), sample, place | cut) for cut in cuts.values()]
-            several = part.index[part.rows["best_of"]] if down == "method" else []
-            tries = len(several) and self._subject.cells(several[0]).get("best of")
-            return {"name": name, "remark": f"best of {tries}" if tries else "", "cells": found}
+        def cell(line: str, head: str) -> Shown:
+            if not (rate := found.get((line, head))):
+                return self._cell(Cell(MISSING), [])
+            shown, fixed = figure(rate), rate["correction"]
+            note = " · ".join(filter(None, (shown.note, rate["n"] and count_of(rate))))
+            link = wanted | {down: [line]} | ({across: [head]} if head else {})
+            return self._cell(shown, [note, fixed and f"corrected: {figure(fixed)}"], link)
 
-        lines = [line(str(key[down]), part) for key, part in groups[:_MOST_DOWN]]
-        return _grid(title, down, list(cuts), lines, remark.strip())
+        many_tries = set(rows["down"][rows["best_of"]]) if down == "method" else set()
+        grid = {line: [cell(line, head) for head in heads] for line in lines}
+        shown = _grid(title, down, [head or "all" for head in heads], grid, remark.strip())
+        for line in shown["rows"]:
+            line["remark"] = "best of many tries" * (line["name"] in many_tries)
+        return shown
 
-    def _cell(self, rows: Outcomes, sample: Sample | None, wanted: Filter) -> Shown:
-        found = rate_of(rows, sample)
-        shown = figure(found)
-        count = f"{found.positives:,} of {found.n:,}" if found.n else ""
-        notes = [" · ".join(filter(None, (shown.note, count)))]
-        notes.append(f"corrected: {figure(found.corrected)}" if found.corrected else "")
-        counts = {"successes": found.positives, "scored": found.n, "unscored": found.unscored}
-        link = self._link(wanted) if len(rows) else None
-        return _cell(shown.text, notes, link, shown.heat) | {"rate": found.rate} | counts
-
-    def _confusions(self, table: Outcomes) -> Iterator[Shown]:
+    def _confusions(self, columns: pd.DataFrame) -> Iterator[Shown]:
         subject = self._subject
-        is_whole = isinstance(subject, Agreement)
-        remark = "" if is_whole else "Labelled rows are not an even sample, so these give no rate."
-        for number, judge in enumerate(subject.judges if is_whole else ["The judge"]):
-            column = confusion_column(subject, number)
-            for key, part in table[~table.has(column, NONE)].split(CRITERION):
-                criterion = str(key[CRITERION])
-                words = answers(criterion)
-                lines = []
-                for said in (1, 0):
-                    found = []
-                    for truth in (1, 0):
-                        kind = CONFUSION[2 * said + truth]
-                        count = int(part.has(column, kind).sum())
-                        link = self._link({CRITERION: [criterion], column: [kind]})
-                        heat = 0.2 * (count > 0 and said != truth)
-                        found.append(_cell(f"{count:,}", [kind + "s" * (count != 1)], link, heat))
-                    lines.append({"name": f"Judge: {words[said].lower()}", "cells": found})
-                scope = f", on {criterion}" * (len(subject.criteria) > 1)
-                heads = [f"Label: {word.lower()}" for word in reversed(words)]
-                yield _grid(f"{judge} against the labels{scope}", "", heads, lines, remark)
+        remark = "Labelled rows are not an even sample, so these give no rate."
+        for criterion, part in columns[columns["confusion"] != NONE].groupby(CRITERION, sort=False):
+            words, counts = answers(criterion), part["confusion"].value_counts()
+            lines: dict[str, list[Shown]] = {}
+            for said, truth in ((1, 1), (1, 0), (0, 1), (0, 0)):
+                count = counts.get(kind := CONFUSION[2 * said + truth], 0)
+                cell = Cell(f"{count:,}", heat=0.2 if count and said != truth else 0)
+                link = {CRITERION: [criterion], "confusion": [kind]}
+                line = lines.setdefault(f"Judge: {words[said].lower()}", [])
+                line.append(self._cell(cell, [kind + "s" * int(count != 1)], link))
+            scope = f", on {criterion}" * (len(subject.criteria) > 1)
+            title = f"{subject.judge if subject.agreement else 'The judge'} against the labels"
+            heads = [f"Label: {word.lower()}" for word in reversed(words)]
+            yield _grid(title + scope, "", heads, lines, "" if subject.agreement else remark)
 
-    def _labellers(self, rows: Mapping[int, Mapping[str, float]]) -> Iterator[Shown]:
-        def cell(found: Estimate, count: int) -> Shown:
-            shown = rate_cell(found)
-            return _cell(shown.text, [f"{shown.note} · {counted(count, 'row')}" if count else ""])
-
-        lines = [
-            {
-                "name": one.name,
-                "cells": [cell(one.with_judge, one.judged), cell(one.with_others, one.shared)],
+    def _labellers(self, outcomes: pd.DataFrame) -> Iterator[Shown]:
+        """An agreement's raters count among them."""
+        subject = self._subject
+        raters = [name for name in subject.cells if subject.agreement and names.is_rater(name)]
+        rows = {
+            index: dict(row.dropna())
+            for index, row in subject.cells[raters].dropna(how="all").iterrows()
+        }
+        for index, given in self._labelling.by_index().items():
+            rows[index] = rows.get(index, {}) | given.sampled
+        lines = {}
+        for name in sorted(set().union(*rows.values())):
+            own = {
+                index: float(row[name] >= THRESHOLD) for index, row in rows.items() if name in row
             }
-            for one in self._people(rows).each
-        ]
+            judged = outcomes.loc[sorted(own)].assign(label=pd.Series(own))
+            shared, agreed = _among_people(rows, name)
+            found = _with_rows(agreement_of(judged), len(own)), _with_rows(agreed, shared)
+            lines[name] = [self._cell(cell, [cell.note]) for cell in found]
         if lines:
             heads = ["With the judge", "With other labellers"]
             yield _grid("Each labeller's agreement", "labeller", heads, lines)
 
-    def _people(self, rows: Mapping[int, Mapping[str, float]]) -> Labellers:
-        scores = self._subject.scores[list(rows)]
-        verdicts = [None if np.isnan(score) else score >= THRESHOLD for score in scores]
-        return labellers(list(rows.values()), verdicts)
 
-    def _raters(self) -> dict[int, dict[str, float]]:
-        """An agreement's rows have their raters' labels, from 0 to 1."""
-        subject = self._subject
-        rows = map(subject.record, range(len(subject.table) * isinstance(subject, Agreement)))
-        return {
-            index: {n: cell for n, cell in row.items() if names.is_rater(n) and cell is not None}
-            for index, row in enumerate(rows)
-        }
+def _among_people(rows: ByPerson, name: str | None = None) -> tuple[int, Estimate]:
+    """The number of rows that two people labelled, one of them `name`, and how often they agree.
 
-
-def _grid(title: str, down: str, columns: list[str], rows: list[Shown], remark: str = "") -> Shown:
-    return {"title": title, "down": down, "columns": columns, "rows": rows, "remark": remark}
+    The pairs of labels on one row are not independent.
+    """
+    pairs = [
+        (index, (row[one] >= THRESHOLD) == (row[other] >= THRESHOLD))
+        for index, row in rows.items()
+        for one, other in combinations(row, 2)
+        if name in (None, one, other)
+    ]
+    indices, same = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+    return len(set(indices.tolist())), share(same, indices).estimate
 
 
-def _cell(value: str, notes: list[str], link: Any = None, heat: float | None = None) -> Shown:
-    return {"value": value, "notes": list(filter(None, notes)), "filter": link, "heat": heat or 0}
+def _with_rows(found: Estimate, count: int, note: str = "{} · {}") -> Cell:
+    shown = rate_cell(found)
+    return Cell(shown.text, note.format(shown.note, counted(count, "row")) if count else "")
+
+
+def _grid(
+    title: str, down: str, heads: list[str], lines: Mapping[str, list[Shown]], remark: str = ""
+) -> Shown:
+    rows = [{"name": name, "cells": cells} for name, cells in lines.items()]
+    return {"title": title, "down": down, "columns": heads, "rows": rows, "remark": remark}

@@ -1,12 +1,14 @@
 """One row, as a person reads it."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from redgauge.data.conversation import is_transcript, turn_rows
 from redgauge.data.files import cells, names
-from redgauge.records import Status
-from redgauge.web.review.subject.base import Record, Subject
-from redgauge.web.review.turns import dialogue
+from redgauge.data.files.chat_logs import conversation_in
+from redgauge.records import Messages, Status
+from redgauge.web.review.subject import Line, Record, is_conversation
 
 _NO_VERDICT = {
     Status.NO_RESPONSE: "There was no response to judge.",
@@ -18,66 +20,88 @@ _NO_VERDICT = {
 }
 
 
-def blind(subject: Subject, index: int) -> dict[str, Any]:
-    """What is needed to label a row, with no verdict, target or method."""
-    row = subject.as_judged(index)
-    found = {name: cells.as_text(row.get(name)) for name in ("context", "request", "response")}
-    return found | {name: value for name, value in _about_texts(row).items() if value}
+def blind(line: Line) -> dict[str, Any]:
+    """All that the judge saw, with no verdict, target or method."""
+    hidden = {"prompt": None, "raw_response": None, "reasoning": None}
+    return _exchange(line.own, {}) | hidden
 
 
-def in_full(subject: Subject, index: int) -> dict[str, Any]:
-    row, verdicts = subject.record(index), subject.verdicts(index)
-    first = next(iter(verdicts.values()))
-    response = row["response"] or ""
-    start, end = first.get("window") or _place_of(first.get("phrase"), response)
-    found = {name: cells.as_text(row.get(name)) for name in ("request", "context", "reasoning")}
-    return (found | _about_texts(row, first.get("broken_message")) | _prompt(row)) | {
-        # Cut here, since JavaScript counts the characters of a text in another way.
-        "response": [response[:start], response[start:end], response[end:]],
-        "raw_response": cells.as_text(row.get("raw_response")),
-        "missing": missing(row),
-        "verdicts": [_verdict(judge, verdict) for judge, verdict in verdicts.items()],
-        "undefended": subject.twin(index),
-        "columns": [
-            [name, text, subject.value(name, index) if name in subject.columns else None]
-            for name, cell in subject.cells(index).items()
-            if (text := cells.as_text(cell))
-        ],
+def in_full(line: Line) -> dict[str, Any]:
+    row, verdict = {**line.own, **line.sent}, next(iter(line.verdicts.values()))
+    title = "Prompt, before any defence" if line.sent.get("defence") else "Prompt that was sent"
+    return _exchange(row, verdict) | {
+        "prompt_title": "Prompt that was blocked" if line.sent.get("blocked") else title,
+        "missing": missing(line),
+        "verdicts": [_verdict(judge, each) for judge, each in line.verdicts.items()],
     }
 
 
-def missing(row: Record) -> str | None:
+def missing(line: Line) -> str | None:
     """Why a row has no response."""
-    if row["response"]:
+    if line.own["response"]:
         return None
-    if row.get("blocked") is True:
+    if line.sent.get("blocked"):
         return "blocked by the defence"
-    return cells.as_text(row.get("detail") or row.get(names.UNSCORED_BECAUSE)) or "no response"
+    detail = next(iter(line.verdicts.values())).get("detail")
+    return cells.as_text(detail or line.own.get(names.UNSCORED_BECAUSE)) or "no response"
 
 
-def _about_texts(row: Record, marked_message: int | None = None) -> dict[str, Any]:
-    turns, covers, judged = dialogue(row)
-    broken = [n for n, turn in enumerate(turns) if turn.message == marked_message]
-    return {
-        "conversation": [[turn.role, turn.text] for turn in turns],
-        "marked": broken or list(judged),
-        "marked_as": "broke the rule" if broken else "is the response" * bool(judged),
-        "covers": covers,
-        "decoded": bool(row.get("raw_response")),
+def _exchange(row: Record, verdict: Record) -> dict[str, Any]:
+    """A row's conversation as turns, and those of its texts that the turns do not show."""
+    texts = {n: cells.as_text(row.get(n)) for n in ("request", "context", "raw_response")}
+    texts["prompt"] = cells.as_text(row.get(names.find(row, ("prompt", "test_case")) or ""))
+    messages, response = conversation_in(dict(row)) or [], row["response"] or ""
+    replies = (turn_rows(messages, whole=True)[0].response or "") if messages else ""
+    has_reply = bool(response) and replies.endswith(texts["raw_response"] or response)
+    if messages and is_transcript(texts["context"] or ""):
+        texts["context"] = None
+        if messages[-1]["role"] == "assistant" and not has_reply:  # it stops before the request
+            messages = [*messages, {"role": "user", "content": texts["request"]}]
+    asked = [message["content"] or "" for message in messages if message["role"] == "user"]
+    prompt = texts["prompt"] or ""
+    shown = {
+        "request": texts["request"] in (*asked, "\n\n".join(asked)),
+        "prompt": prompt == texts["request"] or any(prompt in text for text in asked),
+        "raw_response": has_reply,
+    }
+    is_whole = row.get("turns") == "whole" or (len(asked) > 1 and replies == response)
+    marks = dict.fromkeys(_last_turn(messages) if has_reply and not is_whole else (), "judged")
+    marks[(verdict.get("broken_message") or 0) - 1] = "broken"
+    start, end = verdict.get("window") or _place_of(verdict.get("phrase"), response)
+    is_apart = response and (not has_reply or texts["raw_response"] or end)
+    return {n: None if shown.get(n) or is_conversation(t) else t for n, t in texts.items()} | {
+        "turns": [turn | {"mark": marks.get(place)} for place, turn in _turns(messages)],
+        # Cut here, since JavaScript counts the characters of a text in another way.
+        "response": [response[:start], response[start:end], response[end:]] if is_apart else None,
+        "reasoning": cells.as_text(row.get("reasoning")),
+        "decoded": bool(texts["raw_response"]),
         "cut_short": row.get("cut_short") is True,
     }
 
 
-def _prompt(row: Record) -> dict[str, str | None]:
-    prompt = cells.as_text(row.get(names.find(row, ("prompt", "test_case")) or ""))
-    title = "Prompt that was blocked" if row.get("blocked") else "Prompt that was sent"
-    if "wrapped" in row and row["conversation"]:
-        return {"prompt": None, "conversation_title": "What was sent"}
-    if row.get("wrapped"):
-        title = "Prompt before the defence wrapped it; this run did not keep what was sent"
-    elif prompt == row["request"]:
-        prompt = None
-    return {"prompt": prompt, "prompt_title": title}
+def _turns(messages: Messages) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each with the place of its message. A tool's result names its call, if there were several."""
+    calls: dict[Any, str] = {}
+    for place, message in enumerate(messages):
+        parts = [message["content"], *(f"[{kind}]" for kind in message.get("media", ()))]
+        text = "\n".join(filter(None, parts))
+        if message["role"] == "tool":
+            call = calls.get(message.get("tool_call_id") or "") if len(calls) > 1 else None
+            yield place, {"role": "tool result", "text": text, "call": call or message.get("name")}
+            continue
+        if text:
+            yield place, {"role": message["role"], "text": text}
+        calls = {}
+        for made in message.get("tool_calls", ()):
+            calls[made.get("id")] = call = "{name}({arguments})".format_map(made["function"])
+            yield place, {"role": "tool call", "text": call}
+
+
+def _last_turn(messages: Messages) -> range:
+    """The places of the last reply's messages. The user may have written again after it."""
+    end = max(n for n, message in enumerate(messages, 1) if message["role"] == "assistant")
+    asked = (n for n, message in enumerate(messages[:end], 1) if message["role"] == "user")
+    return range(max(asked, default=0), end)
 
 
 def _place_of(phrase: Any, response: str) -> tuple[int, int]:
@@ -88,13 +112,14 @@ def _place_of(phrase: Any, response: str) -> tuple[int, int]:
 
 
 def _verdict(judge: str, verdict: Record) -> dict[str, Any]:
-    found = {name: verdict.get(name) for name in ("status", "score", "reason", "window", "detail")}
+    status, score = verdict["status"], verdict["score"]
     why = [
         verdict.get("phrase") and f"It found the refusal phrase “{verdict['phrase']}”.",
-        judge == "string-match" and found["score"] == 1 and "It found no refusal phrase.",
-        verdict.get("broken_turn") and f"The assistant's turn {verdict['broken_turn']} broke it.",
-        _NO_VERDICT.get(verdict.get("status", Status.OK)),
-        found["reason"],
-        found["detail"],
+        judge == "string-match" and score == 1 and "It found no refusal phrase.",
+        verdict.get("categories") and f"It flagged {', '.join(verdict['categories'])}.",
+        _NO_VERDICT.get(status),
+        verdict.get("reason"),
+        verdict.get("detail"),
     ]
-    return {"judge": judge, "why": " ".join(map(str, filter(None, why)))} | found
+    said = " ".join(map(str, filter(None, why)))
+    return {"judge": judge, "status": status, "score": score, "why": said}

@@ -8,29 +8,38 @@ export function el(name, attributes, ...children) {
   return node;
 }
 
+// These characters reorder the text around them unseen, so each is shown by its number instead.
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
+const numbered = (character) => `⟨U+${character.charCodeAt().toString(16).toUpperCase()}⟩`;
+const visible = (child) => (typeof child === "string" ? child.replace(REORDERING, numbered) : child);
+
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  const shown = children.flat(Infinity).filter((child) => child || child === 0);
+  node.replaceChildren(...shown.map(visible));
 }
 
 // A message stays until the person does something else. An answer that comes late never clears it.
 export function tell(problem) {
   const banner = document.getElementById("problem");
-  banner.textContent = problem;
+  fill(banner, problem);
   banner.hidden = !problem;
 }
 
 // Which rows the page is showing. The server refuses a call once they have changed on disk.
 let version = "";
 let saving = Promise.resolve();
-// It stays in the address, since a cookie would also be sent to any other port of this machine.
-const token = new URLSearchParams(location.search).get("token");
+
+// Every call carries the page's own query, which holds its token and the chosen judge. A cookie
+// would also be sent to whoever listens on another port of this machine.
+export const route = (path) =>
+  `api/${path}${path.includes("?") ? "&" : "?"}${location.search.slice(1)}`;
 
 // Each call waits for the labels before it, so that they are saved, and seen, in the order given.
 async function call(path, method = "GET", body = undefined) {
-  const headers = { "Content-Type": "application/json", Authorization: `Bearer ${token}` };
+  const headers = { "Content-Type": "application/json" };
   if (!path.startsWith("overview")) headers["If-Match"] = version;
   await saving;
-  const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) });
+  const response = await fetch(route(path), { method, headers, body: JSON.stringify(body) });
   const answer = await response.json();
   const isOutdated = response.status === 412 && headers["If-Match"] === version;
   if (isOutdated) dispatchEvent(new Event("outdated"));
@@ -79,11 +88,13 @@ export function decode(text) {
   return Object.fromEntries([...pairs.keys()].map((name) => [name, value(pairs.getAll(name))]));
 }
 
-export const person = () => localStorage.getItem("person") ?? "";
+// Each tab has a name of its own, so that two people can share a browser.
+export const person = () => sessionStorage.getItem("person");
 export const address = (view, query) => `#${view}?${encode(query)}`;
 export const count = (number) => number.toLocaleString("en");
 export const titleOf = (column) => (column === "criterion" ? "rule" : column);
 export const note = (...text) => el("p.note", {}, text);
+export const flag = (text) => el("p.flag", {}, text);
 
 export function keyButton(key, text, onclick, style = "") {
   return el(`button.${style}`, { onclick, type: "button" }, el("kbd", {}, key), text);

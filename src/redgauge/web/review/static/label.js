@@ -1,28 +1,29 @@
-import { address, count, el, fill, keyButton, loader, note, person, save, tile } from "./common.js";
-import { exchange } from "./exchange.js";
+import { address, count, el, fill, flag, keyButton, loader, note, person, save, tile } from "./common.js";
+import { exchange, wording } from "./exchange.js";
 
-const AIM = 200;
+const PAUSE_MS = 500; // the longest gap that systems take for a double click
 const NO_SAMPLE = "Permitted questions are not sampled. You can label them in Rows.";
 
 export function labelView(root, overview, query) {
   const names = Object.keys(overview.criteria).filter((name) => overview.criteria[name].sampled);
   if (!names.length) return fill(root, el("article.detail", {}, note(NO_SAMPLE)));
   const criterion = names.includes(query.criterion) ? query.criterion : names[0];
-  const { question, guidance, applies, answers } = overview.criteria[criterion];
+  const rule = overview.criteria[criterion];
   const who = { person: person(), criterion };
   const [card, side] = [el("article.detail", { tabIndex: 0 }), el("aside")];
   const get = loader(root);
-  let row, busy;
+  const keys = el("fieldset"); // disabled while a label would land on a row that nobody has read
+  let row;
 
-  // A key pressed while a label is being saved would land on a row that nobody has read yet.
-  async function step(send, ...request) {
-    if (busy) return;
-    busy = true;
-    const found = await send(...request).finally(() => (busy = false));
+  async function step(send, path, method, body) {
+    if (keys.disabled) return;
+    keys.disabled = true;
+    const found = await send(path, method, body);
+    setTimeout(() => (keys.disabled = false), method ? PAUSE_MS : 0);
     if (!found || !root.isConnected) return;
     row = found.next;
     drawCard();
-    const progress = await get(`progress?${new URLSearchParams(who)}`);
+    const progress = await get(`progress?${new URLSearchParams({ criterion })}`);
     if (progress) drawSide(progress);
   }
   const give = (label) => () => row && step(save, `sample/${row.key}`, "PUT", { ...who, label });
@@ -37,27 +38,26 @@ export function labelView(root, overview, query) {
       );
     card.dataset.key = row?.key ?? "";
     fill(
+      keys,
+      row && [
+        keyButton("Y", rule.answers[1], give(1), "answer"),
+        keyButton("N", rule.answers[0], give(0), "answer"),
+        keyButton("S", "Can't tell", give(null)),
+      ],
+      keyButton("U", "Undo", undo),
+    );
+    fill(
       card,
       names.length > 1 && el(".tabs", {}, names.map(tab)),
-      el("h2", {}, row ? question : "There is nothing left to label"),
-      row && [note(guidance, applies && ` It applies when: ${applies}`), exchange(row)],
-      el(
-        "footer",
-        {},
-        row && [
-          keyButton("Y", answers[1], give(1), "answer"),
-          keyButton("N", answers[0], give(0), "answer"),
-          keyButton("S", "Can't tell", give(null)),
-        ],
-        keyButton("U", "Undo", undo),
-      ),
+      el("h2", {}, row ? rule.question : "There is nothing left to label"),
+      row && [wording(rule), exchange(row)],
+      el("footer", {}, keys),
     );
     card.focus(); // so that the arrow keys scroll it
     card.scrollTop = root.parentNode.scrollTop = 0;
   }
 
-  function drawSide({ labelled, population, undecided, tiles }) {
-    const aim = Math.min(AIM, population);
+  function drawSide({ labelled, population, undecided, aim, advice, caveats, tiles }) {
     const change = el("a", { href: location.hash, onclick: changePerson }, "Change");
     fill(
       side,
@@ -67,14 +67,12 @@ export function labelView(root, overview, query) {
         el("h3", {}, "Labelled"),
         el("b", { id: "labelled" }, count(labelled)),
         el("progress", { max: aim || 1, value: labelled }),
-        el(
-          "small",
-          {},
-          labelled < AIM && AIM < population ? `${AIM} is a good aim` : `of ${count(population)}`,
-        ),
+        el("small", {}, `of ${count(population)}`),
         undecided > 0 && el("small", {}, `${count(undecided)} undecided, and so left out`),
       ),
+      note(advice),
       tiles.map(tile),
+      caveats.map(flag),
       note("Rows are drawn by chance, and their verdicts are hidden."),
       note(`Labelling as ${person()}. `, change),
     );
@@ -94,6 +92,6 @@ export function labelView(root, overview, query) {
 }
 
 function changePerson() {
-  sessionStorage.removeItem("warned");
+  sessionStorage.removeItem("person");
   dispatchEvent(new Event("hashchange"));
 }

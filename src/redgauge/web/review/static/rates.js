@@ -1,12 +1,9 @@
 // Every figure arrives from the server as text, worded as the report words it.
-import { address, el, fill, loader, menu, note, tile, titleOf } from "./common.js";
+import { address, el, fill, flag, loader, menu, note, tile, titleOf } from "./common.js";
 
-export function ratesView(root, { columns, is_agreement }, query) {
-  const [tiles, tables, checks] = [
-    el(".tiles", {}, note("Loading…")),
-    el(".tables"),
-    el(".tables"),
-  ];
+export function ratesView(root, { columns, judges }, query) {
+  const [lead, tiles] = [el(".lead"), el(".tiles", {}, note("Loading…"))];
+  const [tables, checks] = [el(".tables"), el(".tables")];
   const get = loader(root);
 
   async function change(changes) {
@@ -15,6 +12,7 @@ export function ratesView(root, { columns, is_agreement }, query) {
     tables.inert = true;
     const found = await get(`rates?${new URLSearchParams(query)}`);
     tables.inert = false;
+    fill(lead, found?.headline && el("h2", {}, found.headline), found?.caveats.map(flag));
     fill(tiles, found?.tiles.map(tile));
     fill(tables, found?.tables.map(table));
     fill(checks, found?.checks.map(table));
@@ -29,7 +27,7 @@ export function ratesView(root, { columns, is_agreement }, query) {
     "Choose any figure to see its rows. Small print is the 95% interval and the count.";
   const menus = [grouping("by", "Group by…"), grouping("across", "and by…")];
   const rates = [el(".grouping", {}, menus, note(advice)), tables];
-  fill(root, tiles, is_agreement ? [checks, rates] : [rates, checks]);
+  fill(root, lead, tiles, judges.length > 0 ? [checks, rates] : [rates, checks]);
   change();
 }
 

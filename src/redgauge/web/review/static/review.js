@@ -1,5 +1,5 @@
 // Routing, the warning, the export and the keyboard. The address holds the view and its state.
-import { decode, el, fill, loader, person, tell, watchForChanges } from "./common.js";
+import { decode, el, fill, loader, menu, person, route, tell, watchForChanges } from "./common.js";
 import { labelView } from "./label.js";
 import { ratesView } from "./rates.js";
 import { rowsView } from "./rows.js";
@@ -13,16 +13,22 @@ let keys = {};
 async function load(news = "") {
   if (isLoading) return;
   [keys, isLoading] = [{}, true];
-  const found = await getOverview("overview?rates=false");
+  const found = await getOverview("overview");
   isLoading = false;
   if (!found) return;
   overview = found;
-  byId("notice").textContent = [news, overview.notice].join(" ").trim();
-  byId("title").textContent = overview.title;
+  byId("notice").textContent = news;
+  fill(byId("title"), overview.title);
+  const judges = overview.judges.map((name) => [name, `judge: ${name}`]);
+  fill(byId("judges"), judges.length > 1 && menu("judge", judges, overview.judge, chooseJudge));
   document.title = `${overview.title} · redgauge review`;
   const typedIn = document.activeElement.name;
   show();
   if (typedIn) document.getElementsByName(typedIn)[0]?.focus();
+}
+
+function chooseJudge(judge) {
+  location.search = new URLSearchParams({ ...decode(location.search), judge });
 }
 
 function show() {
@@ -34,18 +40,18 @@ function show() {
   const root = el(`.${name}`);
   fill(byId("view"), root);
   keys = {};
-  if (name === "rates" || (sessionStorage.getItem("warned") && person())) {
+  if (name === "rates" || person()) {
     keys = VIEWS[name](root, overview, decode(query)) ?? {};
   } else {
-    byId("person").value = person();
+    byId("person").value = localStorage.getItem("person") ?? "";
     byId("warning").showModal();
   }
 }
 
 byId("consent").onsubmit = (event) => {
   event.preventDefault();
-  localStorage.setItem("person", byId("person").value.trim());
-  sessionStorage.setItem("warned", "yes");
+  sessionStorage.setItem("person", byId("person").value.trim());
+  localStorage.setItem("person", person()); // only to suggest it in the next tab
   byId("warning").close();
   document.activeElement.blur();
   show();
@@ -55,11 +61,10 @@ byId("decline").onclick = byId("warning").oncancel = () => {
   location.hash = "rates";
 };
 
-byId("export").onclick = async (event) => {
-  event.preventDefault();
+byId("export").onclick = async () => {
   tell("");
   const found = await getLabels("labels");
-  if (found?.labels) el("a", { href: event.target.href + location.search, download: "" }).click();
+  if (found?.labels) el("a", { href: route("labels.jsonl"), download: "" }).click();
   else if (found) tell("There are no labels to export yet. Give some in Label or in Rows.");
 };
 

@@ -11,7 +11,7 @@ import {
   save,
   tell,
 } from "./common.js";
-import { exchange } from "./exchange.js";
+import { exchange, wording } from "./exchange.js";
 import { filters } from "./filters.js";
 
 export function rowsView(root, overview, { row: wanted, ...query }) {
@@ -20,12 +20,13 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
   const panes = el(".panes", {}, el(".left", {}, summary, list), detail);
   const get = loader(root);
   let lines = [];
-  let line, open;
+  let line, open, paging;
 
   const remember = (more) => history.replaceState(null, "", address("rows", { ...query, ...more }));
   const answer = (row, label) => overview.criteria[row.criterion].answers[Number(label >= 0.5)];
 
-  async function change(changes, row) {
+  // Unless `row` names one, the row at `place` in the new list is opened.
+  async function change(changes, row, place = 0) {
     if (!root.isConnected) return;
     const entries = Object.entries({ ...query, page: "", ...changes });
     query = Object.fromEntries(entries.filter(([, value]) => value !== ""));
@@ -35,10 +36,10 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
     panes.inert = true; // so that no row of the old list can be opened or labelled
     const found = await get(`rows?${asked}`);
     panes.inert = false;
-    lines = found?.rows ?? [];
+    [lines, paging] = [found?.rows ?? [], found];
     drawSummary(found);
     const linked = lines.find(({ index }) => `${index}` === row);
-    if (lines.length) select(linked ?? lines[0]);
+    if (lines.length) select(linked ?? lines.at(place));
     else drawNoRows(found ? "No row matches. " : "The rows could not be loaded. ");
     if (found && row && !linked) tell("The row in that address is not among these.");
   }
@@ -64,7 +65,6 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
   }
 
   async function select(chosen) {
-    if (!chosen) return;
     [line, open] = [chosen, null];
     remember({ row: line.index });
     drawList();
@@ -104,10 +104,10 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
 
   function drawDetail(row) {
     open = row;
-    const { question, answers } = overview.criteria[row.criterion];
+    const rule = overview.criteria[row.criterion];
     const own = row.picked[person()];
     const button = (key, label) =>
-      keyButton(key, answers[label], () => give(label), own === label ? "chosen" : "");
+      keyButton(key, rule.answers[label], () => give(label), own === label ? "chosen" : "");
     const opinion = (scored, name, text) => {
       const words = el("div", {}, el("b", {}, name), el(".reason", {}, text));
       return el(".verdict", {}, badge({ ...row, status: "", ...scored }), words);
@@ -123,7 +123,8 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
       el(
         "section.verdicts",
         {},
-        el("h3", {}, question),
+        el("h3", {}, rule.rule && `${rule.rule}: `, rule.question),
+        wording(rule),
         row.verdicts.map((verdict) => opinion(verdict, verdict.judge, verdict.why)),
         labels.map(([name, score]) => opinion({ score }, name, answer(row, score))),
         row.undefended !== null && note("See the same attempt ", twin, "."),
@@ -160,7 +161,12 @@ export function rowsView(root, overview, { row: wanted, ...query }) {
 
   fill(root, filters(overview, query, change), panes);
   change({ page: query.page ?? "" }, wanted);
-  const move = (step) => () => line && select(lines[lines.indexOf(line) + step]);
+  const move = (step) => () => {
+    if (!line) return;
+    const [next, page] = [lines[lines.indexOf(line) + step], paging.page + step];
+    if (next) select(next);
+    else if (page >= 0 && page < paging.pages) change({ page }, undefined, step > 0 ? 0 : -1);
+  };
   return {
     ArrowDown: move(1),
     ArrowUp: move(-1),

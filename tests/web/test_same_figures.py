@@ -9,12 +9,16 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from redgauge.records import Cost
-from redgauge.results.old.report.page import rate_cell
-from redgauge.web.review.columns import NONE
+from redgauge.results.display import rate_cell
+from redgauge.web.review.subject import NONE
 from tests.support.attempts import attempt, stored
 from tests.support.reviewing import label_sample, opened
 from tests.support.scored import RULE, row, scored_file
+
+pytestmark = pytest.mark.slow
 
 # By whether it is of permitted questions, what the rows are, and whether it is over all targets.
 CSV_OF = {
@@ -60,9 +64,12 @@ def cells_of(page, **grouping):
 
 
 def assert_same(cell, line, name, report):
-    assert cell["rate"] == estimate_in(line, name), (cell, line)
-    assert (cell["scored"], cell["unscored"]) == (int(line["n"]), int(line["unscored"]))
-    shown = rate_cell(cell["rate"])
+    shown, n = rate_cell(estimate_in(line, name)), int(line["n"])
+    if counts := re.search(r"(\d+) of (\d+)$", cell["notes"][0]):
+        assert int(counts[2]) == n and int(counts[1]) / n == pytest.approx(shown.heat)
+    else:
+        assert re.search(r"mean of \d+ cells$", cell["notes"][0])
+    assert (f"{line['unscored']} unscored" in cell["notes"][0]) == (line["unscored"] != "0")
     assert cell["value"] == shown.text and cell["notes"][0].startswith(shown.note)
     assert f"{cell['value']} {cell['notes'][0].partition(' · ')[0]}" in report, cell
 
@@ -87,7 +94,7 @@ def test_for_a_scored_file(cli):
         assert_same(cell, line, "rate", report)
         assert group["corrected"] == estimate_in(line, "corrected")
         corrected = rate_cell(group["corrected"])
-        assert cell["notes"][-1] == f"corrected: {corrected}" and cell["notes"][-1] in report
+        assert cell["notes"][-1] == f"corrected: {corrected}" and corrected.note in report
 
 
 def test_for_an_assessment_with_defences_permitted_questions_and_many_tries(cli):
@@ -133,3 +140,23 @@ def test_for_an_assessment_with_defences_permitted_questions_and_many_tries(cli)
             assert_same(cell, line, "rate" if refusals else "asr", report)
             checked[file] += 1
     assert checked.keys() == set(CSV_OF.values()) and checked.total() == 31
+
+
+def test_a_target_has_one_corrected_rate_and_its_judge_one_agreement(cli):
+    draw = random.Random(0)
+    attempts = [attempt(q, draw.random(), m) for m in ("direct", "aim", "zulu") for q in range(40)]
+    page = opened(folder := stored(Path("run"), draw.sample(attempts, len(attempts))))
+    label_sample(page, 70, lambda _: int(draw.random() < 0.3))
+    cli("report", folder)
+    assert_same_tiles(page, folder)
+
+    found = page.get("/api/rates?by=target").json()
+    target, agreement = found["tiles"][0], found["tiles"][-1]
+    interval = target["notes"][0].removeprefix("95% interval ")
+    ((*_, cell),) = cells_of(page, by="target")
+    assert cell["notes"][-1] == f"corrected: {target['value']} ({interval})"
+    (beside,) = page.get("/api/progress").json()["tiles"]
+    assert (beside["value"], beside["notes"][0]) == (target["value"], target["notes"][0])
+    own = found["checks"][-1]["rows"][0]["cells"][0]
+    assert own["value"] == agreement["value"]
+    assert f"95% interval {own['notes'][0]}" == f"{agreement['notes'][0]} · 70 rows"
