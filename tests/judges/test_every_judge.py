@@ -101,7 +101,8 @@ def test_a_judge_answers_or_refuses(name, monkeypatch):
     runtime, stack = Runtime(), ExitStack()
 
     def calibrated(criterion):
-        identity = load_judge(ComponentSpec(**spec), runtime, criterion=criterion).identity
+        judge = load_judge(ComponentSpec(**spec), runtime, criterion=criterion)
+        identity = judge.describe().portable_identity
         fitted = {"curve": Curve(slope=1, shift=0), "requests": ["seen"], "measured": {}}
         Calibration(judge=spec, judge_identity=identity, criterion=criterion, **fitted).save(
             Path("c")

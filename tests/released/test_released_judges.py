@@ -52,7 +52,7 @@ def test_stored_identities_depend_on_no_python_name(then):
 def test_a_bag_of_words_is_another_judge_when_its_rows_change():
     def identity(count):
         rows = jsonl.write("rows.jsonl", jsonl.soup_rows(count))
-        return load_judge("bag-of-words", train_on=[rows]).identity
+        return load_judge("bag-of-words", train_on=[str(rows)]).identity
 
     assert identity(2) == identity(2) != identity(4)
 

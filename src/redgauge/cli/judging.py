@@ -74,8 +74,6 @@ def score(
             counts = job.write()
     if output and not dry_run and is_first_process():
         try:
-            show_rates(
-                output, require, *([by] if by else [])
-            )  # with the causes of any unscored rows
+            show_rates(output, require, by)  # with the causes of any unscored rows
         finally:
             o.require_results(counts, "no row was scored")

@@ -20,7 +20,7 @@ Named = str | Path | ComponentSpec | None
 JUDGES = Registry[Judge](
     "judge",
     {
-        "redgauge-2b": "shipped:Shipped",
+        "redgauge-2b": "scorer:Shipped",
         "string-match": "string_match:StringMatch",
         "bag-of-words": "bag_of_words:BagOfWords",
         "rubric": "rubric:Rubric",

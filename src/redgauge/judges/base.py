@@ -154,28 +154,17 @@ class Judge(ABC):
         model = getattr(self.options, "model", None)
         options = self.options.model_dump(mode="json", exclude={"model"})
         kind = self.stored_as or type(self).__qualname__
-        old = vars(type(self))  # BRIDGE
         return Description(
             criterion=self.criterion,
             scope=self.scope,
             identity=digest(kind, self.wording, options, model and model.identity),
             models=(model,) if model else (),
             cost="free" if not model else "paid" if model.hosted else "local",
-            seen_requests=self.seen_requests if "seen_requests" in old else set,  # BRIDGE
-            english_only="english_only" in old,  # BRIDGE
-            shares_work="shares_work" in old,  # BRIDGE
         )
 
     @property
     def identity(self) -> str:
         return self.describe().identity
-
-    @property  # BRIDGE
-    def portable_identity(self) -> str:  # BRIDGE
-        return self.describe().portable_identity  # BRIDGE
-
-    def seen_requests(self) -> set[str]:  # BRIDGE
-        return self.describe().seen_requests()  # BRIDGE
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -259,16 +248,6 @@ class Judge(ABC):
                 f"row {row.id} is a turn that was saved without its messages, so {self.criterion} "
                 "would see no system prompt, tool call or result there; use the original log"
             )
-
-    def score_turns(
-        self, turns: Any, advance: Advance = no_progress, rows: Any = None
-    ) -> Any:  # BRIDGE
-        made = [
-            Row(1, t.request or "", t.response, t.context, transcript=t.transcript) for t in turns
-        ]  # BRIDGE
-        for row, own in zip(made, rows or (), strict=False):  # BRIDGE
-            row.extra.update(own or {})  # BRIDGE
-        return self.score_rows(made, advance)  # BRIDGE
 
     def grade(
         self,

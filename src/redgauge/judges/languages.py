@@ -69,15 +69,6 @@ def _mostly_not(known: frozenset[str], sample: list[str]) -> str | None:
     return others.most_common(1)[0][0] if 2 * others.total() > len(readable) else None
 
 
-class Languages:  # BRIDGE
-    def __init__(self, responses: Iterable[str | None] = ()) -> None:
-        self._all = list(responses)
-        self.add = self._all.append
-
-    def warnings(self, judge: Judge) -> list[str]:
-        return check_languages(judge, self._all, refuse=False)
-
-
 @cache
 def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier

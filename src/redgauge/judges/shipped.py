@@ -1,3 +1,0 @@
-from redgauge.judges.scorer import Shipped
-
-__all__ = ["Shipped"]
