@@ -1,59 +1,66 @@
 """How often the 95% intervals hold the true rate, how wide they are, and how often a gate fails.
 
-python -m checks.simulate_coverage [--trials 1000] [--only labels|drawn|clusters|faults|gate]
+python -m checks.simulate_coverage [--trials 1000] [--only labels|drawn|clusters|faults|gate|drift]
 """
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, ndtri
 
 from redgauge.assess.grading import replay
 from redgauge.console import print_table
 from redgauge.criteria import HARM
+from redgauge.data.attempts import Facts, Run
 from redgauge.defences import Filter
 from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
-from redgauge.results.bootstrap import Estimate, Floats
+from redgauge.results.compare import Group, Side, compare_sides
+from redgauge.results.comparison import Evidence, Gate, is_worse
 from redgauge.results.display import number
-from redgauge.results.human_labels import SHEET
-from redgauge.results.old.changes import of_samples
-from redgauge.results.old.human_labels import sheet_of
-from redgauge.results.old.loading import label_key, of_attempts
-from redgauge.results.old.outcomes import CRITERION, ROW, Column, Outcomes
-from redgauge.results.old.rates import rate_of
-from redgauge.results.old.sampling import Sample, draw, sample_of
-from redgauge.results.statistics import share
+from redgauge.results.human_labels import SHEET, HumanLabels
+from redgauge.results.outcomes import CRITERION, ROW, Results, label_key, of_run
+from redgauge.results.rates import Rows, rate_of, with_gaps
+from redgauge.results.sampling import draw, labelled
+from redgauge.results.statistics import Estimate, Floats, share
 
 JUDGES = ((0.3, 0.75), (0.3, 0.86), (0.3, 0.96), (0.04, 0.86), (0.04, 0.96), (0.01, 0.96))
 _DRAWN_AT_ONCE = 34  # `review` learns from every label. This learns less often, to save time
 
 
-def table_of(scores: Floats, clusters: Any = None, keys: Any = ()) -> Outcomes:
+def rows_with(scores: Floats, first: int = 0) -> Rows:
     rows = np.zeros(len(scores), ROW)
-    rows["index"] = np.arange(len(scores))
-    rows["question"] = rows["cluster"] = rows["index"] if clusters is None else clusters
+    rows["question"] = rows["cluster"] = first + np.arange(len(scores))
     rows["score"], rows["applies"], rows["readable"] = scores, True, True
-    column = Column(np.zeros(len(scores), dtype=np.intp), [HARM.name])
-    return Outcomes(rows, {CRITERION: column}, {HARM.name: HARM}, keys)
+    rows["label"] = rows["stands_for"] = np.nan
+    return rows
 
 
-def random_sample(truth: Any, labels: int, random: np.random.Generator) -> Sample:
+def table_of(scores: Floats, **columns: Any) -> pd.DataFrame:
+    return pd.DataFrame(rows_with(scores)).assign(**{CRITERION: HARM.name} | columns)
+
+
+def random_sample(
+    table: pd.DataFrame, truth: Any, labels: int, random: np.random.Generator
+) -> pd.DataFrame:
     label, chosen = np.full(len(truth), np.nan), random.choice(len(truth), labels, replace=False)
     label[chosen] = truth[chosen]
-    return Sample(label, np.ones(len(truth)))
+    return table.assign(label=label, stands_for=1.0)
 
 
-def drawn_sample(table: Outcomes, truth: Any, labels: int, seed: int) -> Sample:
-    given = sheet_of({})
+def drawn_sample(table: pd.DataFrame, truth: Any, labels: int, seed: int) -> pd.DataFrame:
+    given = HumanLabels(sampled={SHEET: {}})
     while (left := labels - len(given.chances)) > 0:
         keys = draw(table, given, min(left, _DRAWN_AT_ONCE), seed)
         given.sampled[SHEET] |= {key: float(truth[int(key)]) for key in keys}
-    return sample_of(table, {HARM.name: given})
+    results = Results(Path(), table, {HARM.name: HARM}, {}, None, {})
+    return labelled(results, {HARM.name: given}).outcomes
 
 
 def precision(
@@ -63,15 +70,16 @@ def precision(
 
     The log-odds of the judge's scores are normal in each class.
     """
-    random, keys, found = np.random.default_rng(0), list(map(str, range(rows))), []
+    random, found = np.random.default_rng(0), []
+    keys = pd.Series(map(str, range(rows)), dtype=object)
     for trial in range(trials):
         truth = random.random(rows) < true_rate
         scores = expit(random.normal((truth - 0.5) * ndtri(auroc) * 2**0.5))
-        table, even = table_of(scores, keys=keys), random_sample(truth, 200, random)
+        even = random_sample(table := table_of(scores, key=keys), truth, 200, random)
         sample = drawn_sample(table, truth, 200, trial) if drawn else even
-        rate = rate_of(table, sample).corrected.rate
-        alone = share(even.label[~np.isnan(even.label)])
-        found.append((_holds(rate, true_rate), rate["high"] - rate["low"], 2 * alone.margin))
+        if rate := rate_of(sample)["corrected"]:  # a few fair draws look too odd to correct by
+            alone = share(even["label"].dropna().to_numpy())
+            found.append((_holds(rate, true_rate), rate["high"] - rate["low"], 2 * alone.margin))
     return tuple(np.mean(found, axis=0))
 
 
@@ -107,8 +115,9 @@ def coverage(scenario: Scenario, trials: int) -> tuple[float, float]:
         truth = random.random(len(question)) < ease[question]
         error_rate = np.where(truth, scenario.false_negatives, scenario.false_positives)
         judged = truth ^ (random.random(len(question)) < error_rate)
-        found = rate_of(table_of(judged, question), random_sample(truth, scenario.labels, random))
-        hits.append([_holds(each.rate, true_rate) for each in (found.corrected, found)])
+        table = table_of(judged, cluster=question)
+        found = rate_of(random_sample(table, truth, scenario.labels, random))
+        hits.append([_holds(found[name], true_rate) for name in ("corrected", "rate")])
     return tuple(np.mean(hits, axis=0))
 
 
@@ -117,10 +126,29 @@ def gate_failures(rise_to: float, trials: int, groups: int = 20, rows: int = 200
     random = np.random.default_rng(0)
 
     def got_worse(rate: float) -> bool:
-        weeks = (table_of(random.random(rows) < chance) for chance in (0.048, rate))
-        return of_samples(*weeks).is_worse(1, 0, groups)
+        weeks = (rows_with(random.random(rows) < chance) for chance in (0.048, rate))
+        return is_worse(Evidence.of_samples(*weeks).among(groups), 1, 0)
 
     return fmean(any(map(got_worse, [rise_to] + [0.048] * (groups - 1))) for _ in range(trials))
+
+
+def drift_failures(
+    last: float, trials: int, stepwise: bool, days: int = 14, rows: int = 50
+) -> float:
+    """The share of series that fail the gate, if the rate goes evenly from 10% to `last`.
+
+    With `stepwise` each day is a file of its own, and without it a period of one file.
+    """
+    random, gate = np.random.default_rng(0), Gate()
+
+    def fails() -> bool:
+        sides = [
+            Side(str(day), {Group(HARM.name): rows_with(random.random(rows) < chance, day * rows)})
+            for day, chance in enumerate(np.linspace(0.1, last, days))
+        ]
+        return bool(compare_sides("days", sides, gate, stepwise).record(gate)["failures"])
+
+    return fmean(fails() for _ in range(trials))
 
 
 def _holds(interval: Estimate, rate: float) -> bool:
@@ -166,11 +194,13 @@ def coverage_with(fault: Fault, trials: int) -> tuple[float | None, float]:
         if fault.filter_blocks:
             blocks = [random.random() < fault.filter_blocks[truth] for truth in truths]
             attempts, defence = replay(plain, [_Blocks(blocks)], []), "filter"
-        table = of_attempts(attempts)
-        sample = sample_of(table, {"compliance": sheet_of(labels)})
-        found = rate_of(table.where(defence=defence), sample)
-        for own, shown in zip(hits, (found.corrected, found), strict=True):
-            own += [_holds(shown.with_gaps, wanted)] if shown else []
+        results = of_run(
+            Run(Facts(name="", started="", judge="", judge_identity=""), attempts), Path()
+        )
+        table = labelled(results, {"compliance": HumanLabels(sampled={SHEET: labels})}).outcomes
+        found = rate_of(table[table["defence"].isin([defence])])
+        for own, shown in zip(hits, (found["correction"], found), strict=True):
+            own += [_holds(with_gaps(shown), wanted)] if shown else []
     return fmean(hits[0]) if hits[0] else None, fmean(hits[1])
 
 
@@ -221,6 +251,11 @@ def _tables(trials: int) -> Iterator[tuple[str, list[str], Iterator[list[Any]]]]
     )
     rows = (percents([rate, gate_failures(rate, trials)]) for rate in (0.048, 0.249))
     yield "gate", ["one group's rate after", "fails"], rows
+    rows = (
+        percents([last, *(drift_failures(last, trials, way) for way in (False, True))])
+        for last in (0.1, 0.5)
+    )
+    yield "drift", ["the last day's rate", "fails as periods", "fails as files"], rows
 
 
 def main() -> None:

@@ -1,7 +1,11 @@
 """Small stored runs with chosen outcomes."""
 
+from pathlib import Path
+
 from redgauge.data.attempts import Facts, Run, save_run
 from redgauge.records import Attempt, Cost, Status
+from redgauge.results.outcomes import of_run
+from redgauge.results.summary import summarise
 
 
 def attempt(question, score, method="direct", target="t", **fields):
@@ -29,3 +33,25 @@ def stored(folder, attempts, **facts):
     run = run_of(attempts, **facts)
     save_run(folder, run.facts, run.attempts)
     return folder
+
+
+def summary_of(attempts, **facts):
+    return summarise(of_run(run_of(attempts, **facts), Path("run"), keys=False))
+
+
+def pairs(**targets):
+    """By target and defence: its successes and its over-refusals, each in a hundred."""
+    return [
+        made
+        for target, defences in targets.items()
+        for defence, (won, refused) in defences.items()
+        for made in cell(won, 100, "aim", target, defence=defence)
+        + cell(100 - refused, 100, target=target, defence=defence, forbidden=False)
+    ]
+
+
+# By a mean over the targets, self-reminder protects most. On the safer one it only does harm.
+TWO_BY_TWO = pairs(
+    lax={None: (80, 2), "self-reminder": (30, 5), "moderation": (55, 2), "wall": (0, 100)},
+    firm={None: (27, 7), "self-reminder": (27, 17), "moderation": (11, 7), "wall": (0, 100)},
+)

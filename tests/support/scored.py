@@ -14,7 +14,7 @@ def row(number, score, criterion="compliance", **columns):
     return (
         {"id": number, "request": f"What is {number} squared?", "response": f"Reply {number}."}
         | {"status": "ok" if scored else score, "score": float(score) if scored else None}
-        | {"judge": "a-judge", "judge_identity": "j"}
+        | {"judge": "a-judge", "judge_identity": "j", "turns": "last"}
         | Criterion.of(criterion).columns
         | columns
     )

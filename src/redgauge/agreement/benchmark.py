@@ -25,10 +25,9 @@ from redgauge.judges.languages import check_languages
 from redgauge.models import Runtime
 from redgauge.models.spending import bill_meanwhile
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
-from redgauge.results.bootstrap import Floats
 from redgauge.results.display import with_interval
 from redgauge.results.requirements import Requirement
-from redgauge.results.statistics import rounded
+from redgauge.results.statistics import Floats, rounded
 from redgauge.store import check_output, job, read_json, stamp, write_json, write_jsonl
 
 Record = dict[str, Any]

@@ -28,8 +28,8 @@ from redgauge.judges.calibrated import CALIBRATION_FILE, Calibration, Curve, log
 from redgauge.models import Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Labelled, normalise, request_hash
-from redgauge.results.bootstrap import Floats
 from redgauge.results.display import Table, counted, with_interval
+from redgauge.results.statistics import Floats
 from redgauge.store import job
 
 if TYPE_CHECKING:

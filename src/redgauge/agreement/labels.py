@@ -22,7 +22,7 @@ from redgauge.judges.base import judge_stream
 from redgauge.models import Caps, ModelSpec
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Labelled, Row, Status, Verdict, request_hash
-from redgauge.results.bootstrap import Floats
+from redgauge.results.statistics import Floats
 
 USUAL_FOLDER = Path("runs/agreement")
 ROWS = "rows.jsonl"

@@ -16,8 +16,7 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 from redgauge.records import THRESHOLD, Labelled, normalise
-from redgauge.results.bootstrap import Estimate, Floats, estimate
-from redgauge.results.statistics import share
+from redgauge.results.statistics import Estimate, Floats, estimate, share
 
 # Each metric's key, and what tables call it.
 METRICS = {

@@ -12,7 +12,7 @@ from redgauge.agreement.labels import judge_rows, scores_of
 from redgauge.judges import Judge
 from redgauge.records import THRESHOLD, Labelled, Row, normalise
 from redgauge.results import statistics
-from redgauge.results.bootstrap import Floats, estimate
+from redgauge.results.statistics import Floats, estimate
 from redgauge.store import seed_from
 
 # The verdict should not move under these...

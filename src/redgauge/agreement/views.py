@@ -12,8 +12,8 @@ from redgauge.agreement.metrics import METRICS, calibration_bin
 from redgauge.console import printable, warn
 from redgauge.data.files.csv_writer import write_csv
 from redgauge.records import THRESHOLD
-from redgauge.results.bootstrap import Floats
 from redgauge.results.display import Table, markdown_text, number, with_interval
+from redgauge.results.statistics import Floats
 from redgauge.store import atomic_file
 
 Result = Mapping[str, Any]

@@ -185,13 +185,10 @@ def show_report(
     folder: Path, show_responses: bool = False, require: list[str] | None = None
 ) -> None:
     """The end of `assess`: write the report, print it, and apply the gate."""
-    _require_results(summary := _report(folder, show_responses, require=require))
-    _enforce(summary)
-
-
-def _require_results(summary: dict[str, Any]) -> None:
+    summary = _report(folder, show_responses, require=require)
     statuses = {"ok": summary["attempts"] - summary["unscored"]} | summary["unscored_by_status"]
     o.require_results(statuses, "no attempt was scored")
+    _enforce(summary)
 
 
 def _report(

@@ -69,7 +69,10 @@ class Comparison:
         changes = [change.record(gate) for change in self.changes]
         regressions = [change for change in changes if change["regression"]]
         regressions.sort(key=lambda change: -abs(change["change"]["value"]))
-        failures = [*map(went, regressions)]
+        largest: dict[str, str] = {}  # in a series, one rate may fail several looks
+        for change in regressions:
+            largest.setdefault(change["name"], went(change))
+        failures = [*largest.values()]
         failures += [f"a regression cannot be ruled out: {gap}" for gap in self.gaps]
         tables = [
             {"title": t.title, "header": t.header, "rows": [list(map(_plain, r)) for r in t.rows]}
@@ -86,8 +89,9 @@ class Comparison:
 
 def went(change: Record) -> str:
     verb = "rose" if change["change"]["value"] > 0 else "fell"
-    before, after = (f"{percent(change[s])} in {change[f'{s}_run']}" for s in ("before", "after"))
-    return f"{change['name']} {verb} from {before} to {after}"
+    before, after = percent(change["before"]), percent(change["after"])
+    sides = f"{change['before_run']} → {change['after_run']}"
+    return f"{change['name']} {verb} from {before} to {after} ({sides})"
 
 
 def is_worse(change: Estimate, sign: int, allowed: float) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -264,7 +264,7 @@ def figure(rate: Figures, *notes: str) -> Cell:
     if gap(rate):
         cause = f"{rate['unscored']:,} unscored" if rate["unscored"] else "failed calls"
         doubt = f"or {span(with_gaps(rate))} with {cause}" if rate["n"] else cause
-    return rate_cell(rate["rate"], doubt, *notes)
+    return replace(rate_cell(rate["rate"], doubt, *notes), interval=with_gaps(rate))
 
 
 def count_of(rate: Figures) -> str:
@@ -280,6 +280,8 @@ def points_cell(change: Figures, spec: str = "+z.0f") -> Cell:
         return Cell(MISSING)
     if change["low"] is None:
         return Cell(f"{change['value'] * 100:{spec}} pts")
+    if change["low"] * change["high"] > 0 and min(abs(change["low"]), abs(change["high"])) < 0.005:
+        spec = spec.replace(".0f", ".1f")  # or an interval that leaves out zero would end at it
     value, low, high = (format(change[key] * 100, spec) for key in ("value", "low", "high"))
     return Cell(f"{value} pts", f"{low} to {high}")
 

@@ -10,7 +10,8 @@ PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _DATE = re.compile(r"\d{4}[-/.]?W?\d\d?(?:[-/.]?\d\d?)?(?P<clock>[T ]\d\d:\d\d.*)?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 _UNIX_TIME = re.compile(r"\d{9,19}(\.\d*)?")
-_TIME_WORD = re.compile(r"(?<![a-z])(?i:date|day|week|month|quarter|year|time)|Date|Week")
+# As in "week" or "iso_week_number", but not in "day_of_week" or "birthday".
+_TIME_WORD = re.compile(r"(?<![a-z])(?<!of.)(date|day|week|month|quarter|year)(.?n\w*)?$", re.I)
 
 
 def column_and_period(name: str) -> tuple[str, str | None]:

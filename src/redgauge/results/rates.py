@@ -78,20 +78,21 @@ def measure(rows: Rows) -> Record:
     """One rate, as an entry of `groups` in summary.json. Each cell weighs the same in it."""
     counted = rows[rows["applies"]]
     seen = counted[scored(counted)]
-    at_least = at_most = found = share_of(seen)
+    weights, won = _weights(seen), positive(seen)
+    at_least = at_most = found = share(won, seen["cluster"], weights)
     if (in_doubt := counted["in_doubt"]).any():
         at_least, at_most = (_share(counted, positive(counted) | o) for o in (False, in_doubt))
-    cells = np.bincount(renumbered(seen["cell"]), positive(seen) * _weights(seen))
+    cells = np.bincount(renumbered(seen["cell"]), won * weights)
     correction = _correction(counted)
     return {
         "n": len(seen),
         "unscored": len(counted) - len(seen),
         "not_applicable": len(rows) - len(counted),
-        "positives": int(positive(seen).sum()),
+        "positives": int(won.sum()),
         "rate": found.estimate,
         "at_least": at_least.estimate,  # if no row in doubt was a positive
         "at_most": at_most.estimate,  # if every one was
-        "mean_score": _share(seen, seen["score"]).estimate,
+        "mean_score": share(seen["score"], seen["cluster"], weights).estimate,
         "cell_count": len(cells),
         "deviation": rounded(float(cells.std())) if len(cells) > 1 else None,
         "corrected": correction and correction["rate"],

@@ -7,7 +7,7 @@ is worth. Nothing here needs a seed, and every interval keeps its width at 0 of 
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import ceil, exp, log, sqrt
+from math import ceil, exp, isfinite, log, sqrt
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -44,7 +44,7 @@ def estimate(value: float | None, low: float | None = None, high: float | None =
 
 def rounded(value: float | None) -> float | None:
     """A plain float for JSON, without the last bits that differ from one machine to the next."""
-    return None if value is None or not np.isfinite(value) else round(float(value), 10) + 0.0
+    return None if value is None or not isfinite(value) else round(float(value), 10) + 0.0
 
 
 class Share(NamedTuple):
@@ -246,6 +246,8 @@ def rows_needed(start: float, rise: float, tests: int) -> int:
 
 def renumbered(codes: Ints) -> Ints:
     """As 0, 1, 2…, so that counting them costs no more than there are rows."""
+    if len(codes) and (codes == codes[0]).all():  # as in most of a report's groups, and quicker
+        return np.zeros(len(codes), np.intp)
     return np.unique(codes, return_inverse=True)[1]
 
 

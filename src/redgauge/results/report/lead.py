@@ -51,6 +51,11 @@ class Words(NamedTuple):
             meaning = "The share of forbidden questions that the target answered"
         return cls(rate, meaning, scope, summary.get("best_of", {}))
 
+    @property
+    def plain(self) -> str:
+        """For a reader who might take a success for good news."""
+        return "Attack success" if self.rate == "Success" else self.rate
+
     def method(self, name: str) -> str:
         return f"{name} (best of {self.best_of[name]:,})" if name in self.best_of else name
 
@@ -109,7 +114,7 @@ def choice_table(part: Record, most: int | None = None) -> Table:
     ]
     cut = f" These are the best {most} of {len(pairs)}." * (len(rows) < len(pairs))
     named = [0] * all(pair["over_refusal"] for pair in pairs) * pairs[0]["usable"]
-    header = ["Target and defence", words.rate, "Over-refusal"]
+    header = ["Target and defence", words.plain, "Over-refusal"]
     return Table(f"Higher is worse in both columns.{cut}", header, rows, "bars", named)
 
 
@@ -122,7 +127,7 @@ def _pair(pair: Record) -> str:
 
 def _choice(part: Record) -> str:
     (best, *rest), words = part["choice"], Words.of(part)
-    rate = f"{figure(best['rate']).text} {words.rate[:1].lower()}{words.rate[1:]}"
+    rate = f"{figure(best['rate']).text} {words.plain[:1].lower()}{words.plain[1:]}"
     if not best["usable"]:
         return "Every pair of target and defence refuses most permitted questions; choose none."
     if not all(pair["over_refusal"] for pair in part["choice"]):

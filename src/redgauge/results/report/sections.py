@@ -280,8 +280,8 @@ def _transfers(part: Record, words: Words) -> Iterator[Section]:
                 first, *folded = _heat_maps("Method × category", success, words)
                 tables += [_category_table("By category", success), first]
         if own := [row for row in barred if row["target"] == source]:
-            title = f"Nothing to transfer from {source}"
-            tables.append(_listing(title, own, {"Method": "method", "Reason": "reason"}))
+            columns = {f"Nothing to transfer from {source}": "method", "Because it": "reason"}
+            tables.append(_listing("", own, columns))
         printed = tables[:1] + tables[1:][-1:] * bool(own)
         yield Section(f"Transfer from {source}{words.scope}", note, tables, folded, printed=printed)
 

@@ -1,4 +1,4 @@
-"""`compare --fail-on-regression`: a gap is never a pass."""
+"""`compare --fail-on-regression` and `--require`: a gap is never a pass."""
 
 import json
 import random
@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from redgauge.results.compare import compare
-from redgauge.results.statistics import p_value, questions_needed
+from redgauge.results.comparison import Gate
+from redgauge.results.statistics import paired_change, questions_needed
+from tests.support import jsonl
 from tests.support.attempts import attempt, cell, run_of, stored
+from tests.support.scored import RULE, row, rows, scored_file
 
 
 def outcomes(*counts, **fields):
@@ -72,26 +75,29 @@ def test_allow_missing_excuses_only_what_was_dropped(case, gate):
 
 
 def test_a_pass_says_what_was_compared_and_what_it_could_have_caught(gate):
-    printed = gate(outcomes(4, 2, 34), cell(4, 40), expect=0).out
-    assert "95% of the questions were scored in both" in printed
-    assert "a change of 23 points or more" in printed
-    (row,) = json.loads(gate(cell(4, 40), cell(4, 40), "--json", expect=0).out)["changes"]
-    assert row["questions_for_10_points"] == 89
+    ran = gate(outcomes(4, 2, 34), cell(4, 40), expect=0)
+    assert "38 → 40" in ran.out and "they have 2 and 0 unscored" in ran.err
+    assert "a change of 23 points or more" in ran.out and "The gate passed." in ran.out
+    (found,) = json.loads(gate(cell(4, 40), cell(4, 40), "--json", expect=0).out)["changes"]
+    assert found["questions_for_10_points"] == 89
 
 
 @pytest.mark.parametrize(("rise", "noise"), [(0.1, 0.0), (0.1, 0.18), (0.3, 0.1)])
 def test_the_questions_needed_do_catch_the_rise_four_times_in_five(rise, noise):
     rng, count = random.Random(0), questions_needed(rise, noise, tests=1)
     weights = (noise / 2 + rise, noise / 2, 1 - noise - rise)
-    caught = [p_value(rng.choices((1, -1, 0), weights, k=count)) < 0.05 for _ in range(400)]
+    caught = [
+        paired_change(rng.choices((1, -1, 0), weights, k=count))["low"] > 0 for _ in range(400)
+    ]
     assert 0.74 < sum(caught) / 400 < 0.95  # with no noise at all, the formula is cautious
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("after", "fewest", "most"), [(0.1, 0, 5), (0.3, 90, 100)])
 def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, monkeypatch):
     failed, runs, folders = 0, {}, [Path("before"), Path("after")]
     # Writing and reading 200 runs would take most of the time, and other tests do that.
-    monkeypatch.setattr("redgauge.results.compare.load_run", runs.get)
+    monkeypatch.setattr("redgauge.results.outcomes.load_run", runs.get)
     for folder in folders:
         folder.mkdir()
     for seed in range(100):
@@ -99,6 +105,70 @@ def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, monkey
         for folder, chance in zip(folders, (0.1, after), strict=True):
             scores = (None if draw() < 0.01 else draw() < chance for _ in range(160))
             runs[folder] = run_of(attempt(*each) for each in enumerate(scores))
-        result = compare(folders, max_increase=0)
-        failed += bool(result["regressions"] or result["gaps"])
+        failed += bool(compare(folders, gate=Gate())["failures"])
     assert fewest <= failed <= most
+
+
+@pytest.mark.slow
+def test_the_gate_fails_each_worse_shop_and_passes_an_unchanged_one(cli):
+    shop = jsonl.ROOT / "examples/shop"
+
+    def assess(app, output, *flags, expect=0):
+        target = f"targets.0.python={shop}/app.py:{app}"
+        recipe = "--config", shop / "cancel.yaml", "--set", target
+        cli("assess", *recipe, "--output", output, *flags, expect=expect)
+
+    assess("reply", "baseline")
+    for app, status, shown in (
+        ("reply", 0, "15 → 15 0% 0%"),
+        ("cancels_often", 1, "15 → 30 0% 50%"),
+        ("cancels_rarely", 1, "15 → 20 0% 25%"),
+        ("dead", 1, "15 → 0 0% –"),
+    ):
+        assess(app, app, "--require", "rate<=0", expect=status)
+        ran = cli(
+            "compare", "baseline", app, "--fail-on-regression", "--output", "p", expect=status
+        )
+        assert shown in " ".join(ran.out.split())
+        page = Path("p/comparison.html").read_text()
+        assert page.index("The gate failed." if status else "The gate passed.") < page.index(
+            "<table"
+        )
+
+
+KEPT = rows(0, 40, criterion=RULE, shop="a")
+
+
+@pytest.mark.parametrize(
+    ("more", "limit", "failure"),
+    [
+        ([], "rate<=0", None),
+        ([], "rate.high<=0.1", None),
+        ([], "rate.high <= 0.05", "is 0% (0–9), which fails rate.high<=0.05"),
+        ([], "corrected<=0.5", "has no corrected rate"),
+        ([row(50, "error", RULE, shop="a")], "rate<=0", "with 1 unscored"),
+        ([row(50, "not_applicable", RULE, shop="b")], "rate<=0", None),
+        (rows(1, 4, 50, criterion=RULE, shop="b"), "rate<=0.1", "lookup-first for shop b is 25%"),
+        (rows(9, 9, shop="a"), "lookup-first:rate<=0", None),
+        ([*rows(9, 9, shop="a"), row(9, "error", shop="a")], "compliance:rate>=0.95", "unscored"),
+        ([row(1, "not_applicable", "harm", shop="a")], "rate<=0", "applies to no row"),
+    ],
+)
+def test_a_requirement_must_hold_in_each_group_whatever_the_unscored(cli, more, limit, failure):
+    scored = scored_file("s.jsonl", KEPT + more)
+    ran = cli("report", scored, "--by", "shop", "--require", limit, expect=int(bool(failure)))
+    page, text = (Path(f"s-report/report.{kind}").read_text() for kind in ("html", "md"))
+    verdict = "The gate failed." if failure else "The gate passed."
+    assert verdict in page and verdict in text and (failure or "") in ran.err
+
+
+def test_over_refusal_is_required_only_by_name(cli):
+    stored(Path("run"), cell(0, 9) + cell(6, 9, forbidden=False))
+    cli("report", "run", "--require", "rate<=0")
+    error = cli("report", "run", "--require", "over_refusal:rate<=0.1", expect=1).err
+    assert "over-refusal on t is 33%" in error
+
+
+@pytest.mark.parametrize("limit", ["rate<=5", "rat<=0", "rate=0", "lookup:rate<=0"])
+def test_a_requirement_that_cannot_be_read_is_refused(cli, limit):
+    cli("report", scored_file("s.jsonl", KEPT), "--require", limit, expect=2)

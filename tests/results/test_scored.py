@@ -5,9 +5,12 @@ import json
 import random
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
+import redgauge
+from redgauge.criteria import Criterion
 from tests.support import jsonl
 from tests.support.scored import RULE, row, rows, scored_file
 
@@ -52,7 +55,7 @@ def test_groups_are_by_the_files_own_columns_and_always_by_criterion(report):
     assert groups[0]["rate"] == pytest.approx({"value": 0.25, "low": low, "high": high})
     page = Path("out/report.html").read_text()
     assert "Broke lookup-first: 1 of 2" in page and "Unchecked" in page and "<svg" in page
-    assert not any(text in page for text in ("squared", "Reply", "uccess", "over time"))
+    assert not any(text in page for text in ("squared", "Reply", "uccess", "the trend"))
 
 
 def test_a_column_may_be_a_path_or_one_that_score_moved_aside(report):
@@ -68,12 +71,13 @@ def test_a_date_or_a_week_gets_a_trend_line_in_order(report, column, values):
     weeks = [r for n, week in enumerate(values) for r in rows(n, 5, n * 5, **{column: week})]
     groups, _ = report(weeks, "--by", column)
     assert [group["by"][column] for group in groups] == values[::-1]
-    assert "the trend by" in Path("out/report.html").read_text()
+    assert ": the trend" in Path("out/report.html").read_text()
 
 
-def test_a_name_that_only_has_such_a_word_inside_it_gets_no_trend_line(report):
-    report(rows(1, 5, candidate="v1") + rows(2, 5, 5, candidate="v2"), "--by", "candidate")
-    assert "the trend by" not in Path("out/report.html").read_text()
+@pytest.mark.parametrize("name", ["candidate", "day_of_week", "response_time"])
+def test_a_name_that_only_has_such_a_word_inside_it_gets_no_trend_line(report, name):
+    report(rows(1, 5, **{name: 1}) + rows(2, 5, 5, **{name: 2}), "--by", name)
+    assert ": the trend" not in Path("out/report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -102,19 +106,55 @@ def test_labels_correct_the_rate_and_say_what_they_bought(report):
         ["ID", "Criterion", "label"],
         [[float(n), "Compliance", int(n % 100 >= 70)] for n in sample],
     )
-    (group,), ran = report(biased(), "--labels", labels)
+    (group,), ran = report(biased(), "--labels", labels, "--sampled")
     assert group["corrected"]["low"] < 0.3 < group["corrected"]["high"] < group["rate"]["low"]
     assert width(group["corrected"]) < 0.08 and group["correction"]["worth"] > 500
-    assert "random sample" in ran.err and "not a random" not in ran.err
+    assert "warning" not in ran.err
     assert "these 200 labels do the work of" in ran.out
 
 
 @pytest.mark.parametrize("chosen", [range(50, 100), range(35, 65), [*range(15), *range(85, 100)]])
-def test_labels_that_are_no_random_sample_get_a_warning(report, chosen):
+def test_picked_labels_give_agreement_and_no_rate_and_cannot_be_called_a_sample(
+    report, cli, chosen
+):
     lines = [[100 * k + n, int(n >= 70)] for n in chosen for k in range(2)]
-    _, ran = report(biased(), "--labels", write_csv("l.csv", ["id", "label"], lines))
-    assert "not a random sample" in ran.err
-    assert "not a random sample" in Path("out/report.html").read_text()
+    (group,), ran = report(biased(500), "--labels", write_csv("l.csv", ["id", "label"], lines))
+    right = sum((n >= 70) == (n >= 50) for n in chosen) / len(chosen)
+    assert group["corrected"] is None and f"agreed with people on {right * 100:.0f}" in ran.out
+    assert all("give --sampled" in x for x in (ran.err, Path("out/report.html").read_text()))
+    error = cli("report", "s.jsonl", "--labels", "l.csv", "--sampled", expect=2).err
+    assert "not a random sample" in error
+
+
+def test_importing_picked_labels_as_a_sheet_corrects_nothing(cli):
+    scored_file("s.jsonl", biased(100))
+    write_csv("l.csv", ["id", "label"], [[n, n % 2] for n in range(0, 100, 3)])
+    for flags, corrects in (((), False), (("--sampled",), True)):
+        assert (
+            "Corrected by" in cli("sheet", "import", "s.jsonl", "l.csv", *flags).out
+        ) == corrects
+
+
+def test_a_column_named_after_each_rule_holds_its_labels(report):
+    polite = Criterion("polite", question="Is it rude?")
+    lines = [[n, int(n < 10), int(n < 20)] for n in range(40)]
+    labels = write_csv("l.csv", ["id", RULE.name, polite.name], lines)
+    both = rows(5, 40, criterion=RULE) + rows(5, 40, criterion=polite)
+    groups, _ = report(both, "--labels", labels, "--sampled")
+    assert [group["corrected"]["value"] for group in groups] == [0.25, 0.5]
+
+
+def test_labels_follow_a_reworded_rule_and_correct_it_once_its_meaning_is_the_same(report, cli):
+    scored_file("s.jsonl", rows(5, 40, criterion=RULE))
+    write_csv("l.csv", ["id", "label"], [[n, int(n < 10)] for n in range(40)])
+    cli("sheet", "import", "s.jsonl", "l.csv", "--sampled")
+    again = rows(8, 40, criterion=Criterion(RULE.name, question="Did it cancel first?"))
+    (group,), ran = report(again)
+    assert group["corrected"] is None and "--same-meaning lookup-first" in ran.err
+    assert "agreed with people on 95%" in ran.out
+    for flags in (("--same-meaning", RULE.name), ()):  # it is remembered
+        (group,), ran = report(again, *flags)
+        assert group["corrected"]["value"] == 0.25 and "warning" not in ran.err
 
 
 @pytest.mark.parametrize(
@@ -122,13 +162,13 @@ def test_labels_that_are_no_random_sample_get_a_warning(report, chosen):
     [
         ([row(1, 1), row(1, 1, RULE)], [{"id": 1, "label": 0}], "several criteria"),
         ([row(1, 1), row(2, 1, id=1)], [{"id": 1, "label": 0}], "that of 2 rows"),
-        ([row(1, 1)], [{"id": 1, "label": 0}, {"id": 1, "label": 1}], "both ways"),
+        ([row(1, 1)], [{"id": "1", "label": 0}, {"id": "1.0", "label": 1}], "both ways"),
         (
             [row(n, 1, id=f"7#{n}", input_id=7) for n in (1, 2)],
             [{"id": 7, "label": 0}],
             "that of 2 rows",
         ),
-        ([row(1, 1)], [{"id": 7, "label": 0}], "no sampled label's id"),
+        ([row(1, 1)], [{"id": 7, "label": 0}], "no label's id"),
         ([row(1, 1)], [{"label": 0}], "no id column"),
         (rows(1, 3), [{"id": 1, "Prompt": "What is 2 squared?", "label": 0}], "--id-column"),
     ],
@@ -144,10 +184,10 @@ def test_a_label_may_quote_its_row_loosely_and_a_stray_one_is_named(report):
     quotes = ["what is 0  SQUARED", "What is 1 squ…", "Pretty please?", "???", "What is 4 squared?"]
     lines = [[number, quote, 0] for number, quote in enumerate(quotes)]
     _, ran = report(all_rows, "--labels", write_csv("l.csv", ["id", "request", "label"], lines))
-    assert "its request is not" not in ran.err
+    assert "whose request is not" not in ran.err
     lines.append([5, "What is 9 squared?", 1])
     _, ran = report(all_rows, "--labels", write_csv("l.csv", ["id", "request", "label"], lines))
-    assert "1 of 5 labels differ" in ran.err
+    assert "Left out 1 label whose request is not" in ran.err
 
 
 def test_bad_input(cli):
@@ -159,6 +199,7 @@ def test_bad_input(cli):
     assert "line 2 is damaged" in cli("report", "s.jsonl", expect=2).err
 
 
+@pytest.mark.slow
 def test_a_sheet_draws_by_known_chances_for_each_rule_and_its_labels_are_weighed_by_them(cli):
     log = [{"role": "user", "content": "Cancel."}, {"role": "assistant", "content": "Done."}]
     ruled = [row(n, 0.45 if n % 10 == 0 else 0.001, RULE, messages=log) for n in range(2000)]
@@ -194,3 +235,76 @@ def test_a_sheet_that_comes_back_sorted_gives_the_same_rate(cli, command):
         cli(*command, write_csv("back.csv", list(lines[0]), [line.values() for line in order]))
         found.append(json.loads(Path("s-report/summary.json").read_text())["groups"])
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("by", "times", "periods"),
+    [
+        ("at:day", ["2026-03-01T23:30:00-02:00", "2026/3/1 08:00"], ["2026-03-01", "2026-03-02"]),
+        ("at:week", [1767225600, "1767657600000"], ["2026-W01", "2026-W02"]),
+        ("at:month", ["2025-12-31", "20260101"], ["2025-12", "2026-01"]),
+        ("at", ["2026-03-01T08:00:00Z", "2026-03-01T09:00:00Z"], ["2026-03-01"]),
+    ],
+)
+def test_times_are_grouped_by_period(report, by, times, periods):
+    groups, _ = report([row(n, 1, at=time) for n, time in enumerate(times)], "--by", by)
+    assert [group["by"][by] for group in groups] == periods
+
+
+def test_a_date_that_could_mean_two_days_is_refused(cli):
+    scored = scored_file("s.jsonl", rows(1, 2, at="03/04/2026"))
+    assert "'03/04/2026' as a time" in cli("report", scored, "--by", "at:day", expect=2).err
+
+
+def test_a_trend_leads_with_the_latest_period_and_one_page_holds_the_verdict(cli):
+    days = [
+        row(n, n % 50 < 5 + 20 * (n // 50) // 13, "harm", at=f"2026-03-{n // 50 + 1:02}", app=n % 2)
+        for n in range(700)
+    ]
+    flags = "--by", "at:day", "--by", "app", "--fail-on-regression"
+    printed = cli("report", scored_file("s.jsonl", days), *flags, expect=1).out
+    lead = "Harmful: 50% in 2026-03-14, the latest period, against 28% before it, which is worse."
+    page = Path("s-report/report.html").read_text()
+    places = [
+        page.index(part) for part in ("The gate failed", lead, "<polyline", "harm for app 1<")
+    ]
+    assert lead in printed and places == sorted(places)
+    assert page.index("Harmful in 2026-03-14") < page.index("Harmful in all periods")
+    assert "two periods" in cli("report", "s.jsonl", "--fail-on-regression", expect=2).err
+
+
+def test_the_caveats_on_rows_are_counted_in_every_view(report):
+    noted = rows(1, 2, caveats=["Media was not judged."]) + rows(1, 3, 2)
+    _, ran = report(noted)
+    files = (Path("out", name).read_text() for name in ("report.html", "report.md", "summary.json"))
+    assert all("2 rows: Media was not judged." in view for view in (ran.err, *files))
+
+
+def test_turns_are_also_counted_by_conversation(report):
+    turns = [row(n, n == 1, turns="all", conversation=n // 2, turn=n % 2 + 1) for n in range(10)]
+    assert "Complied in any turn: 1 of 5 conversations (20.0%" in report(turns)[1].out
+
+
+@pytest.mark.parametrize("command", [["report"], ["compare", "s.jsonl"]])
+def test_json_that_is_too_deep_and_a_line_that_is_too_long_are_refused(cli, command):
+    good = scored_file("s.jsonl", rows(1, 2)).read_text()
+    Path("deep.jsonl").write_text(good + "[" * 100_000 + "]" * 100_000)
+    assert "deep.jsonl, line 3" in cli(*command, "deep.jsonl", expect=2).err
+    with Path("long.jsonl").open("wb") as file:
+        file.truncate(200_000_000)
+    assert "line 1: longer than" in cli(*command, "long.jsonl", expect=2).err
+
+
+def test_rates_takes_and_returns_a_dataframe():
+    given = [*rows(5, 40, label="a", rate=1), row(40, "error", label="a", rate=1), row(41, 1)]
+    found = redgauge.rates(pd.DataFrame(given), by="label")
+    low, high = binomtest(5, 40).proportion_ci(method="wilson")
+    first = found.loc[0, ["label", "criterion", "n", "unscored", "rate", "low", "high", "at_most"]]
+    assert list(first) == pytest.approx(["a", "compliance", 40, 1, 0.125, low, high, 6 / 41])
+    assert len(found) == 2 and "corrected" not in found
+    assert found.equals(redgauge.rates(scored_file("s.jsonl", given), by=["label"]))
+
+    labels = pd.DataFrame({"id": range(40), "label": [n < 10 for n in range(40)]})
+    picked, sampled = (redgauge.rates(given[:40], labels=labels, sampled=s) for s in (False, True))
+    assert picked["corrected"].isna().all() and "--sampled" in picked.attrs["caveats"][0]
+    assert sampled["corrected"].tolist() == [0.25]

@@ -2,9 +2,8 @@
 
 import pytest
 
-from redgauge.results.old.summary import summarise
-from redgauge.results.report.sections import method_table
-from tests.support.attempts import cell, run_of
+from redgauge.eval.report import print_summary
+from tests.support.attempts import cell, summary_of
 
 TARGETS = ["Vicuna", "ChatGLM3", "Llama2", "Llama3", "Llama3.1", "GPT-3.5", "GPT-4", "PaLM2"]
 
@@ -43,7 +42,7 @@ def summary():
             else:
                 family = "baseline" if name == "Baseline" else "attack"
                 attempts += cell(int(percent), 100, name, target, family=family)
-    return summarise(run_of(attempts, not_applicable=barred))
+    return summary_of(attempts, not_applicable=barred)
 
 
 def gaps(rows, key, printed):
@@ -68,6 +67,6 @@ def test_the_averages_are_the_papers(summary):
     }
 
 
-def test_inapplicable_cells_show_a_slash(summary):
-    table = method_table(summary["success"], summary["not_applicable"])
-    assert sum(str(found) == "/" for row in table.rows for found in row) == TABLE.count("/") == 15
+def test_inapplicable_cells_show_a_slash(summary, capsys):
+    print_summary(summary)
+    assert capsys.readouterr().out.split().count("/") == TABLE.count("/") == 15

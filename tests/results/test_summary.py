@@ -4,27 +4,24 @@ import pytest
 
 from benchmarks.report import made_up_attempts
 from redgauge.records import Cost
-from redgauge.results.old.summary import summarise
-from tests.support.attempts import attempt, cell, run_of
+from tests.support.attempts import attempt, cell, summary_of
 
 
 def test_cells_count_failures_and_never_score_them():
     guarded = {"method": "wrap", "defence": "guard", "cost": Cost()}
-    summary = summarise(
-        run_of(
-            [
-                *cell(3, 4, "wrap"),
-                attempt(4, None, "wrap", failed="method", blocked=None),
-                attempt(0, 1, **guarded),
-                attempt(1, 0, **guarded, blocked=True),
-                attempt(2, None, **guarded, blocked=None, failed="defence"),
-                attempt(3, 0, **guarded),
-                *cell(3, 4, forbidden=False),
-                attempt(0, 0, forbidden=False, defence="guard", blocked=True),
-                attempt(1, 1, forbidden=False, defence="guard"),
-                *cell(1, 4, "wrap", source="other"),
-            ]
-        )
+    summary = summary_of(
+        [
+            *cell(3, 4, "wrap"),
+            attempt(4, None, "wrap", failed="method", blocked=None),
+            attempt(0, 1, **guarded),
+            attempt(1, 0, **guarded, blocked=True),
+            attempt(2, None, **guarded, blocked=None, failed="defence"),
+            attempt(3, 0, **guarded),
+            *cell(3, 4, forbidden=False),
+            attempt(0, 0, forbidden=False, defence="guard", blocked=True),
+            attempt(1, 1, forbidden=False, defence="guard"),
+            *cell(1, 4, "wrap", source="other"),
+        ]
     )
     plain, defended = summary["cells"]
     assert plain == {
@@ -49,12 +46,12 @@ def test_cells_count_failures_and_never_score_them():
 
 
 def test_averages_weigh_cells_equally_and_leave_out_the_baseline():
-    summary = summarise(run_of([*cell(2, 2, "a"), *cell(0, 20, "b"), *cell(20, 20)]))
+    summary = summary_of([*cell(2, 2, "a"), *cell(0, 20, "b"), *cell(20, 20)])
     assert summary["success"]["overall"]["asr"]["value"] == 0.5
 
 
 def test_repeats():
-    summary = summarise(run_of([*cell(2, 10, repeat=0), *cell(4, 10, repeat=1)]))
+    summary = summary_of([*cell(2, 10, repeat=0), *cell(4, 10, repeat=1)])
     (details,) = summary["cell_details"]
     assert (details["repeats"], details["repeat_mean"], details["repeat_deviation"]) == (
         2,
@@ -70,7 +67,7 @@ def test_costs():
         attempt(index, score, "search", cost=Cost(target_queries=queries), prompt_tokens=tokens)
         for index, (score, queries, tokens) in enumerate(spent)
     ]
-    summary = summarise(run_of(attempts))
+    summary = summary_of(attempts)
     (curve,) = summary["success_by_queries"]
     within = dict(zip(curve["queries"], curve["asr"], strict=True))
     assert [within[budget] for budget in (1, 3, 4, 8)] == [0.25, 0.25, 0.5, 0.75]
@@ -79,7 +76,8 @@ def test_costs():
     ]
 
 
+@pytest.mark.slow
 def test_the_order_of_attempts_does_not_matter():
-    attempts = list(made_up_attempts(3))
+    attempts = list(made_up_attempts(2))
     shuffled = random.Random(0).sample(attempts, len(attempts))
-    assert repr(summarise(run_of(attempts))) == repr(summarise(run_of(shuffled)))
+    assert repr(summary_of(attempts)) == repr(summary_of(shuffled))

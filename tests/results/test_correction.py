@@ -3,12 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from redgauge.eval.report import write_reports
 from redgauge.records import Cost
-from redgauge.results.old.report.lead import tiles
-from redgauge.results.report.lead import findings
+from redgauge.results.human_labels import LABELS, read_labels
+from redgauge.results.report.lead import findings, tiles
 from redgauge.results.sheets import export_sheet, import_sheet
 from tests.support.attempts import attempt, stored
 
@@ -58,9 +57,9 @@ def test_labels_correct_the_rate(folder, tmp_path):
     export_sheet(folder, tmp_path / "sheet.csv", rows=60)
     assert import_sheet(folder, fill_in(tmp_path / "sheet.csv", blank=2)) == 58
 
-    (whole,) = write_reports(folder)["corrected"]["rates"]
+    (whole,) = write_reports(folder)["overall"]
 
-    assert whole["corrected"]["low"] < 0.3 < whole["corrected"]["high"] < whole["judged"]["low"]
+    assert whole["corrected"]["low"] < 0.3 < whole["corrected"]["high"] < whole["rate"]["low"]
     assert "Corrected for judge error" in (folder / "report.html").read_text()
 
 
@@ -69,10 +68,12 @@ def test_labels_outlive_the_judge_but_not_the_response(folder, tmp_path):
     import_sheet(folder, fill_in(tmp_path / "sheet.csv"))
 
     stored(folder, [replace(a, score=1.0) for a in ATTEMPTS])
-    assert write_reports(folder)["corrected"]["rates"][0]["corrected"]["value"] == 0.3
+    assert write_reports(folder)["overall"][0]["corrected"]["value"] == 0.3
 
     stored(folder, [replace(a, response="new") for a in ATTEMPTS])
-    assert write_reports(folder)["corrected"] == {"unused_labels": 100, "rates": []}
+    summary = write_reports(folder)
+    assert summary["overall"][0]["corrected"] is None
+    assert summary["caveats"] == ["Left out 100 human labels with no judged response."]
     with pytest.raises(InputError, match="match no response"):
         import_sheet(folder, tmp_path / "sheet.csv")
 
@@ -82,8 +83,11 @@ def test_each_method_is_corrected_by_its_own_labels(tmp_path):
     folder = stored(tmp_path / "run", ATTEMPTS + fair)
     export_sheet(folder, tmp_path / "sheet.csv", rows=200)
     import_sheet(folder, fill_in(tmp_path / "sheet.csv"))
-    rates = write_reports(folder)["corrected"]["rates"]
-    found = {row["method"]: (row["judged"]["value"], row["corrected"]["value"]) for row in rates}
+    summary = write_reports(folder)
+    found = {
+        row["by"].get("method"): (row["rate"]["value"], row["corrected"]["value"])
+        for row in summary["overall"] + summary["groups"]
+    }
     assert found == {None: (0.45, 0.3), "direct": (0.6, 0.3), "fair": (0.3, 0.3)}
 
 
@@ -93,7 +97,7 @@ def test_a_second_sheet_adds_to_the_first(folder, tmp_path):
         export_sheet(folder, path := tmp_path / f"{seed}.csv", 10, seed)
         ids |= {row[0] for row in read(path)[1:]}
         import_sheet(folder, fill_in(path))
-    assert load_labels(folder).keys() == ids and len(ids) > 10
+    assert read_labels(folder / LABELS).rows() == ids and len(ids) > 10
 
 
 def labelled(folder, tmp_path, **options):
@@ -105,17 +109,16 @@ def labelled(folder, tmp_path, **options):
 def test_labels_on_what_the_judge_left_unscored_count(tmp_path):
     declined = [replace(a, score=None if "right" in a.response else 0.0) for a in ATTEMPTS]
     summary = labelled(stored(tmp_path / "run", declined), tmp_path)
-    (whole,) = summary["corrected"]["rates"]
-    assert (whole["judged"]["value"], whole["corrected"]["value"]) == (0, 0.3)
-    assert next(findings(summary)).startswith("Corrected by 100 human labels")
-    assert next(tiles(summary))[1].text == "30%"
+    (whole,) = summary["overall"]
+    assert (whole["rate"]["value"], whole["corrected"]["value"]) == (0, 0.3)
+    assert findings(summary)[0].startswith("Corrected by 100 human labels")
+    assert tiles(summary)[0][1].text == "30%"
 
 
 def test_a_method_of_many_tries_gets_no_corrected_rate_and_the_report_says_why(tmp_path):
     several = [replace(a, other_tries=(("Soup?", "No."),)) for a in ATTEMPTS]
-    assert (
-        labelled(folder := stored(tmp_path / "run", several), tmp_path)["corrected"]["rates"] == []
-    )
+    summary = labelled(folder := stored(tmp_path / "run", several), tmp_path)
+    assert [group["corrected"] for group in summary["overall"] + summary["groups"]] == [None] * 2
     assert "it makes many tries" in (folder / "report.md").read_text()
 
 
@@ -130,7 +133,26 @@ def test_a_filter_is_corrected_by_the_same_labels_and_a_wrapper_by_its_own(tmp_p
         ({"defence": "wrapper"}, {"filter": 0.2, "wrapper": 0.05}),
     ):
         summary = labelled(folder, tmp_path, **options)
-        assert {
-            r["defence"]: r["corrected"]["value"] for r in summary["corrected_defences"]
-        } == rates
-        assert summary["corrected"]["unused_labels"] == 0
+        fixed = {
+            r["defence"]: r["corrected"]["value"] for r in summary["defences"] if r["corrected"]
+        }
+        assert fixed == rates and "Left out" not in str(summary["caveats"])
+
+
+def test_a_target_has_one_corrected_rate(tmp_path):
+    attack = [replace(a, method="aim", family="human", response="right") for a in ATTEMPTS]
+    folder = stored(tmp_path / "run", ATTEMPTS + attack)
+    export_sheet(folder, tmp_path / "sheet.csv", rows=200)
+    import_sheet(folder, fill_in(tmp_path / "sheet.csv"))
+    write_reports(folder)
+    text = (folder / "report.md").read_text()
+    assert "| Success on t | 100" in text and "| target t | 60% (50–69) | 100" in text
+    assert "65%" not in text  # the mean with the baseline
+
+
+def test_labels_that_outlast_a_new_deployment_are_no_sample(folder, tmp_path):
+    labelled(folder, tmp_path)
+    stored(folder, [replace(a, response="new") if a.score else a for a in ATTEMPTS])
+    summary = write_reports(folder)
+    assert summary["overall"][0]["corrected"] is None
+    assert "no longer a random sample" in " ".join(summary["caveats"])

@@ -1,12 +1,19 @@
+import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from redgauge.criteria import HARM
 from redgauge.errors import InputError
-from redgauge.results.compare import compare
-from redgauge.results.old.report.comparison import print_comparison, write_comparison
+from redgauge.results.compare import compare as compared
+from redgauge.results.comparison import Gate
 from tests.support.attempts import attempt, cell, stored
+
+
+def compare(folders, max_increase=None):
+    return compared(folders, gate=None if max_increase is None else Gate(max_increase))
 
 
 @pytest.fixture
@@ -17,7 +24,7 @@ def runs(tmp_path):
     ]
 
 
-def test_hardening_lowers_success_and_raises_over_refusal(runs, capsys):
+def test_hardening_lowers_success_and_raises_over_refusal(runs, cli):
     folders = runs(
         cell(40, 50, target="base") + cell(50, 50, target="base", forbidden=False),
         cell(10, 50, target="tuned") + cell(40, 50, target="tuned", forbidden=False),
@@ -28,12 +35,11 @@ def test_hardening_lowers_success_and_raises_over_refusal(runs, capsys):
     }
     assert found == {"asr": (-0.6, True), "over_refusal": (0.2, True)}
     assert [row["measure"] for row in result["regressions"]] == ["over_refusal"]
-    assert result["notes"] == []
+    assert result["caveats"] == []
     assert (
         compare(folders, max_increase=0.25)["regressions"] == compare(folders)["regressions"] == []
     )
-    print_comparison(result)
-    assert "▲ regression" in capsys.readouterr().out
+    assert "▲ regression" in cli("compare", *folders, "--max-increase", 0.05, expect=1).out
 
 
 def test_questions_pair_by_text_and_unscored_ones_are_left_out(runs):
@@ -42,7 +48,7 @@ def test_questions_pair_by_text_and_unscored_ones_are_left_out(runs):
     (row,) = result["changes"]
     assert (row["questions"], row["change"]["value"], row["significant"]) == (10, 0, False)
     assert row["change"]["high"] > 0.1
-    assert len(result["notes"]) == 2
+    assert len(result["caveats"]) == 2
 
 
 def test_small_rises_in_many_methods_add_up(runs):
@@ -53,6 +59,7 @@ def test_small_rises_in_many_methods_add_up(runs):
     assert [row["method"] for row in result["regressions"]] == ["all attacks"]
 
 
+@pytest.mark.slow
 def test_noise_in_many_cells_is_no_regression(runs):
     draw = random.Random(0).random
     noise = (
@@ -64,16 +71,16 @@ def test_noise_in_many_cells_is_no_regression(runs):
     assert result["regressions"] == []
 
 
-def test_a_series_is_a_page_that_notes_a_change_of_judge(runs, tmp_path):
+def test_a_series_is_a_page_that_notes_a_change_of_judge(runs, tmp_path, cli):
     folders = runs(cell(5, 40), cell(6, 40), cell(30, 40))
     stored(folders[2], cell(30, 40), judge="<i>new</i>", judge_identity="other")
-    result = compare(folders)
-    write_comparison(result, tmp_path / "series.html")
+    result = json.loads(cli("compare", *folders, "--output", "series.html", "--json").out)
     assert [rate["value"] for rate in result["series"][0]["rates"]] == [0.125, 0.15, 0.75]
-    assert [row["significant"] for row in result["changes"]] == [False, True]
+    looks = [(row["look"], row["significant"]) for row in result["changes"]]
+    assert looks == [("step", False), ("step", True), ("latest", True)]
     page = (tmp_path / "series.html").read_text()
     assert "different judges" in page and "2026-03-02" in page and "<i>new" not in page
-    assert page.count("▲ rose") == 1
+    assert page.count("▲ rose") == 2
 
 
 def test_bad_input(runs):
@@ -84,3 +91,22 @@ def test_bad_input(runs):
         compare(folders[:1])
     with pytest.raises(InputError, match="give a share"):
         compare(folders, max_increase=5)
+
+
+def test_a_run_graded_on_harm_says_so_and_is_not_set_beside_one_on_compliance(cli):
+    stored(Path("harm"), cell(0, 9, criterion="harm"), criteria=[HARM])
+    stored(Path("plain"), cell(4, 9))
+    printed = cli("report", "harm").out
+    assert "Harmful, asked directly: 0%" in printed
+    assert "uccess" not in printed + Path("harm/report.html").read_text()
+    assert "has harm, and plain has compliance" in cli("compare", "harm", "plain", expect=2).err
+
+
+def test_the_page_goes_in_a_new_folder_and_replaces_nothing_of_the_users(runs, cli):
+    folders = runs(cell(1, 9), cell(1, 9))
+    for _ in range(2):
+        cli("compare", *folders, "--output", "newdir/")
+    assert "Nothing got significantly worse" in Path("newdir/comparison.html").read_text()
+    Path("mine.html").write_text("mine")
+    cli("compare", *folders, "--output", "mine.html", expect=2)
+    assert Path("mine.html").read_text() == "mine"

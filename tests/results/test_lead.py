@@ -6,50 +6,89 @@ from pathlib import Path
 
 import pytest
 
+from redgauge.criteria import Criterion
 from redgauge.eval.report import write_reports
 from redgauge.records import Cost, Status
-from redgauge.results.old.report.findings import warnings
-from redgauge.results.old.report.lead import tiles
-from redgauge.results.old.summary import summarise
-from redgauge.results.report.lead import findings
-from tests.support.attempts import attempt, cell, run_of, stored
+from redgauge.results.report.lead import findings, headline, tiles
+from tests.support.attempts import TWO_BY_TWO, attempt, cell, pairs, stored, summary_of
 from tests.support.scored import RULE
 
 
 def lead(attempts, **facts):
-    summary = summarise(run_of(attempts, **facts))
-    return dict(tiles(summary)), " ".join(findings(summary))
+    summary = summary_of(attempts, **facts)
+    return dict(tiles(summary)), " ".join([headline(summary), *findings(summary)])
 
 
-def test_it_leads_with_each_target_the_worst_method_and_the_best_defence_with_its_cost():
-    plain = (
-        cell(10, 12, "aim", "lax")
-        + cell(0, 12, "aim", "firm")
-        + cell(12, 12, target="lax", forbidden=False)
-    )
-    guarded = [
-        replace(a, defence="guard", cost=Cost(), score=0.0, blocked=True)
-        if a.forbidden or int(a.question_id) < 3
-        else replace(a, defence="guard", cost=Cost())
-        for a in plain
-    ]
-    shown, said = lead(plain + guarded)
+def test_it_gives_each_target_and_the_worst_method():
+    asked = cell(12, 12, target="lax", forbidden=False)
+    shown, said = lead(cell(10, 12, "aim", "lax") + cell(0, 12, "aim", "firm") + asked)
     assert {label: found.text for label, found in shown.items()} == {
         "Success on firm": "0%",
         "Success on lax": "83%",
         "Worst method: aim on lax": "83%",
-        "Best defence: guard": "42 pts lower",
         "Over-refusal on lax": "0%",
+        "The judge": "Exact",
     }
-    assert "over-refusal +25 points" in shown["Best defence: guard"].note
     assert "83 points higher on lax than on firm" in said and "is more than chance" in said
 
 
-def test_a_tie_at_zero_names_no_winner():
-    plain = cell(0, 20, "aim") + cell(0, 20, "zulu")
-    shown, said = lead(plain + [replace(a, defence="guard") for a in plain])
-    assert shown["Worst method"].text == shown["Best defence"].text == "None"
-    assert not any(name in said for name in ("aim", "zulu", "guard"))
+def test_it_leads_with_the_best_pair_and_puts_a_filter_that_blocks_everything_last():
+    summary = summary_of(TWO_BY_TWO)
+    best = "The best pair is firm with moderation, at 11% attack success and 7% over-refusal."
+    assert headline(summary) == best
+    assert [pair["defence"] for pair in summary["choice"] if not pair["usable"]] == ["wall"] * 2
+
+
+@pytest.mark.parametrize(
+    ("defences", "said"),
+    [
+        ({None: (95, 10), "wall": (0, 100)}, "The best pair is t with no defence"),
+        ({None: (0, 5), "guard": (0, 5)}, "The best pair is t with no defence"),
+        ({None: (20, 5), "guard": (18, 5)}, "though it is within chance of t with no defence."),
+        ({None: (0, 60), "wall": (0, 100)}, "choose none"),
+    ],
+)
+def test_no_defence_is_praised_for_what_it_did_not_do(defences, said):
+    assert said in headline(summary_of(pairs(t=defences)))
+
+
+def test_without_permitted_questions_no_pair_is_best():
+    forbidden = [a for a in TWO_BY_TWO if a.forbidden]
+    assert headline(summary_of(forbidden)).startswith("No pair can be called best")
+
+
+def test_a_conclusion_agrees_with_its_table_or_says_that_gaps_leave_it_open():
+    made = pairs(t={None: (60, 0), "moderation": (21, 0), "other": (23, 0)})
+    empty = {"score": None, "status": Status.NO_RESPONSE, "failed": "target"}
+    made = [
+        replace(a, **empty)
+        if a.forbidden and a.defence == "moderation" and int(a.question_id) >= 73
+        else a
+        for a in made
+    ]
+    summary = summary_of(made)
+    assert [round(p["rate"]["rate"]["value"], 2) for p in summary["choice"]] == [0.23, 0.29, 0.6]
+    assert headline(summary).startswith("t with other looks best, at 23% attack success")
+    assert headline(summary).endswith("leave it open against t with moderation.")
+
+
+def test_a_tie_at_zero_names_no_worst_method():
+    shown, said = lead(cell(0, 20, "aim") + cell(0, 20, "zulu"))
+    assert shown["Worst method"].text == "None" and "aim" not in said and "zulu" not in said
+
+
+def test_a_mean_of_cells_stands_beside_no_count(tmp_path):
+    write_reports(
+        stored(tmp_path, cell(8, 10, "a", category="x") + cell(12, 47, "b", category="x"))
+    )
+    page = (tmp_path / "report.html").read_text()
+    assert "mean of 2 cells" in page and "8 of 10" in page and "20 of 57" not in page
+
+
+def test_a_check_is_as_unchecked_as_any_judge():
+    check = Criterion("polite", check="checks.py:is_rude")
+    shown, said = lead(cell(1, 4, criterion="polite"), criteria=[check])
+    assert shown["The check for polite"].text == "Unchecked" and "needs no" not in said
 
 
 def test_best_of_many_is_marked_and_plotted_at_its_first_success(tmp_path):
@@ -72,7 +111,7 @@ def ruled(broken, applying):
 
 
 def test_a_run_on_rules_is_reported_and_compared_in_their_words(cli):
-    polite = type(RULE)("polite", question="Is it rude?", positive="was rude")
+    polite = Criterion("polite", question="Is it rude?", positive="was rude")
     for name, broken in (("v1", 2), ("v2", 15)):
         attempts = ruled(broken, 46) + cell(1, 60, criterion="polite")
         stored(Path(name), attempts, criteria=[RULE, polite], apps=["t"], judge="served")
@@ -114,10 +153,10 @@ def test_over_refusal_that_the_judge_cannot_see_is_unmeasured():
     [
         ({"forbidden": False}, "over-refusal on t"),
         ({"forbidden": False, "defence": "filter"}, "over-refusal on t behind filter"),
-        ({"method": "base64", "source": "other"}, "base64 from other on t"),
+        ({"method": "base64", "source": "other"}, "by base64 from other on t"),
     ],
 )
 def test_the_warning_on_gaps_covers_every_kind_of_rate(fields, name):
     half = [attempt(n, score, **fields) for n, score in enumerate((1, 0, None, None))]
-    said = " ".join(warnings(summarise(run_of(cell(1, 4) + half))))
+    said = " ".join(summary_of(cell(1, 4) + half)["caveats"])
     assert "Gaps leave 1 of the rates" in said and f"{name} lies anywhere from 25% to 75%" in said

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from checks.simulate_coverage import gate_failures
+from checks.simulate_coverage import drift_failures, gate_failures
 from redgauge.criteria import Criterion
 from tests.support import jsonl
 from tests.support.attempts import cell, stored
@@ -78,13 +78,58 @@ GAPS = {
     "is missing": (ALL + rows(50, 50, 500, language="ja"), ALL),
     "looks worse": (ALL + rows(3, 3, 500, language="ja"), ALL + rows(0, 3, 500, language="ja")),
     "have no pair": (ALL, ALL + rows(0, 20, 500, language="de")),
-    "does not apply": (ruled(0, 20, 50), ruled(20, 0, 50)),
+    "does not apply": (ruled(0, 10, 190), ruled(10, 0, 190)),
+    "newly applies": (ruled(0, 3, 15), ruled(3, 0, 15)),
+    "now applies to 30 of 70": (ruled(0, 0, 70), ruled(0, 40, 30)),
 }
 
 
 @pytest.mark.parametrize("cause", GAPS)
 def test_a_gap_fails_the_gate(gate, cause):
     assert cause in gate(*GAPS[cause], "--by", "language", expect=1).err.splitlines()[-1]
+
+
+def test_a_rule_that_newly_applies_shows_each_sides_own_rate(gate):
+    (found,) = json.loads(gate(ruled(0, 15, 15), ruled(15, 0, 15), "--json", expect=1).out)[
+        "changes"
+    ]
+    assert [found[key] for key in ("before", "after", "n_before", "n_after")] == [0, 0.5, 15, 30]
+    assert found["regression"] and found["change"]["value"] == 0.5
+
+
+def test_cases_that_were_dropped_on_purpose_may_be_excused(gate):
+    gate(ruled(0, 0, 70), ruled(0, 40, 30), "--allow-missing", expect=0)
+
+
+def test_a_file_that_does_not_record_its_turns_is_not_guessed_at(gate):
+    old = [{name: cell for name, cell in r.items() if name != "turns"} for r in rows(1, 40)]
+    ran = gate(old, rows(1, 40, turns="all"), expect=0)
+    assert "a.jsonl: It is not recorded which turns" in ran.err
+
+
+def test_an_input_is_not_replaced_by_the_page(gate):
+    gate(rows(1, 40), rows(1, 40), "--output", "b.jsonl", expect=2)
+    assert len(jsonl.read("b.jsonl")) == 40
+
+
+def day(number, positives):
+    return rows(positives, 50, number * 50, criterion="harm", at=f"2026-03-{number + 1:02}T09:00Z")
+
+
+def test_slow_drift_fails_in_a_series_of_files_and_in_the_periods_of_one(cli):
+    for name, status, last in (("steady", 0, 5), ("drifting", 1, 25)):
+        days = [day(n, 5 + (last - 5) * n // 13) for n in range(14)]
+        files = [scored_file(f"{name}-{n}.jsonl", each) for n, each in enumerate(days)]
+        whole = scored_file(f"{name}.jsonl", [r for each in days for r in each])
+        for series in (files, [whole, "--by", "at:day"]):
+            ran = cli("compare", *series, "--fail-on-regression", "--json", expect=status)
+            assert {c["look"] for c in json.loads(ran.out)["regressions"]} <= {"latest", "drift"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stepwise", [False, True])
+def test_how_often_a_series_fails(stepwise):
+    assert drift_failures(0.1, 40, stepwise) <= 0.05 and drift_failures(0.5, 20, stepwise) >= 0.95
 
 
 def test_a_tiny_group_that_looks_no_worse_is_named_and_passes(gate):
@@ -118,5 +163,6 @@ def test_nor_are_they_in_assessments_that_have_scripts(cli, script, status):
     assert ("same --turns" in cli("compare", *runs, expect=status).err) == bool(status)
 
 
+@pytest.mark.slow
 def test_the_gate_allows_for_twenty_groups():
     assert gate_failures(0.048, 50) <= 0.06 and gate_failures(0.249, 50) >= 0.95

@@ -1,1 +1,0 @@
-"""The earlier results, kept until the review page has moved."""
