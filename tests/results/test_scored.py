@@ -65,7 +65,12 @@ def test_a_column_may_be_a_path_or_one_that_score_moved_aside(report):
 
 
 @pytest.mark.parametrize(
-    ("column", "values"), [("week", [10, 9]), ("at", ["2026-W10", "2026-W09"])]
+    ("column", "values"),
+    [
+        ("week", [10, 9]),
+        ("at", ["2026-W10", "2026-W09"]),
+        ("file", ["a/2026-03-10.csv", "a/2026-03-09.csv"]),
+    ],
 )
 def test_a_date_or_a_week_gets_a_trend_line_in_order(report, column, values):
     weeks = [r for n, week in enumerate(values) for r in rows(n, 5, n * 5, **{column: week})]

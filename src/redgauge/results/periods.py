@@ -39,11 +39,14 @@ def are_instants(values: Collection[Any]) -> bool:
 
 
 def are_periods(column: str, values: Collection[Any]) -> bool:
-    """Dates and weeks in ISO's order are, and so is anything numbered under such a name."""
+    """Dates and weeks in ISO's order are, as are names that differ only in a date, and anything
+    numbered under a name such as "week"."""
     texts = [str(value) for value in values if value is not None]
-    if _TIME_WORD.search(column):
-        return len(texts) > 1 and all(re.search(r"\d", text) for text in texts)
-    return len(texts) > 1 and all(_DATE.fullmatch(t) and not t.isdecimal() for t in texts)
+    return len(texts) > 1 and (
+        all(_DATE.fullmatch(text) and not text.isdecimal() for text in texts)
+        or len({re.sub(r"\d{4}-\d\d-\d\d", "", text) for text in texts}) == 1
+        or bool(_TIME_WORD.search(column) and all(re.search(r"\d", text) for text in texts))
+    )
 
 
 def natural(value: Any) -> tuple:
