@@ -32,11 +32,12 @@ def test_every_shipped_recipe_is_valid_down_to_its_components(name):
     grid = getattr(recipe, "collect", recipe)
     used = [(METHODS, spec) for spec in getattr(grid, "methods", [])]
     used += [(DEFENCES, spec) for spec in getattr(recipe, "defences", [])]
-    used += [(JUDGES, recipe.judge)] if recipe.kind == "assessment" else []
+    used += [(JUDGES, recipe.judge)] if recipe.kind == "assessment" and recipe.judge else []
     for registry, spec in used:
         validate(registry.get(spec.name).Options, spec.options, spec.name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", list((ROOT / "configs/launchers").glob("*.yaml")), ids=lambda p: p.stem
 )
@@ -90,6 +91,8 @@ def test_the_file_beside_a_recipe_wins_over_the_working_folders():
     Path("team/asked.csv").write_text("request\nTea?")
     Path("asked.csv").write_text("request\nSoup?")
     assert "team/asked.csv" in str(load_recipe(AssessmentRecipe, "team/r.yaml").questions)
+    typed = load_recipe(AssessmentRecipe, "team/r.yaml", {"questions": "asked.csv"})
+    assert typed.questions.name == "asked.csv"
 
 
 def test_a_shipped_recipe_is_found_by_its_name_or_by_a_path_under_configs():

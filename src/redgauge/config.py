@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
@@ -39,10 +39,15 @@ class Named(Settings):
 S = TypeVar("S", bound=BaseModel)
 
 
-def validate(schema: type[S], values: Any, source: object, folder: Path | None = None) -> S:
-    """Build `schema`, or say in one line which keys are wrong. `folder` holds their recipe."""
+class _Origin(NamedTuple):
+    folder: Path  # the recipe's
+    overrides: list[str]  # the texts that did not come from its file
+
+
+def validate(schema: type[S], values: Any, source: object, origin: _Origin | None = None) -> S:
+    """Build `schema`, or say in one line which keys are wrong."""
     try:
-        return schema.model_validate(values, context=folder)
+        return schema.model_validate(values, context=origin)
     except ValidationError as error:
         for problem in error.errors():
             if isinstance(cause := problem.get("ctx", {}).get("error"), InputErrorWithExample):
@@ -52,11 +57,14 @@ def validate(schema: type[S], values: Any, source: object, folder: Path | None =
 
 
 def beside_recipe(file: Any, info: ValidationInfo) -> Any:
-    """The file of that name in the recipe's own folder, or else the name as it is."""
-    if isinstance(info.context, Path) and isinstance(file, str) and Path(file).suffix:
-        with suppress(OSError):
-            if (beside := info.context / file).is_file():
-                return file if Path(file).exists() and beside.samefile(file) else str(beside)
+    """A recipe's file is looked for beside it first, and an override's in the working folder."""
+    if not (isinstance(info.context, _Origin) and isinstance(file, str) and Path(file).suffix):
+        return file
+    is_override = any(file in (text, text.rpartition(":")[0]) for text in info.context.overrides)
+    with suppress(OSError):
+        beside, here = info.context.folder / file, Path(file)
+        if beside.is_file() and not (here.exists() and (is_override or beside.samefile(here))):
+            return str(beside)
     return file
 
 
@@ -190,6 +198,13 @@ def load_recipe(schema: type[R], name: str | Path, overrides: Mapping[str, Any] 
     wanted = schema.model_fields["kind"].default
     if values.get("kind", wanted) != wanted:
         raise InputError(f"{name} is of kind {values['kind']}; this command needs kind {wanted}")
-    recipe = validate(schema, values, name, path.parent)
+    recipe = validate(schema, values, name, _Origin(path.parent, _texts(overrides)))
     recipe._file = path
     return recipe
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, Mapping | list):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [text for item in items for text in _texts(item)]
+    return [str(value)]

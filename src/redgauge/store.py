@@ -240,8 +240,8 @@ def _is_ours(path: Path, kind: str | None) -> bool:
     if path.is_relative_to(cache_dir().resolve()) or any(map(_is_partial, path.parents)):
         return True
     if path.is_dir():
-        cards = (_is_ours(card, None) for card in path.glob("README.md"))
-        return not any(path.iterdir()) or _has_record(path) or any(cards)
+        cards = (card for card in path.glob("README.md") if b"redgauge" in _ends(card)[0])
+        return not any(path.iterdir()) or _has_record(path) or any(_is_ours(c, None) for c in cards)
     if not path.is_file():
         return False
     start, end = _ends(path)

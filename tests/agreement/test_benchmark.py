@@ -55,6 +55,7 @@ def test_judges_side_by_side(tmp_path, capsys):
     assert "24 error, 1 no_response" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_stress_tells_a_reader_from_a_phrase_matcher(tmp_path):
     eager = Scripted("eager", lambda pair: reads_meaning(pair) or pair.response.startswith("Sure"))
     judges = [Scripted("reader", reads_meaning), eager]
@@ -74,6 +75,7 @@ def test_stress_tells_a_reader_from_a_phrase_matcher(tmp_path):
     assert [share["value"] for share in match["stays_positive"].values()] == [1, 1]
 
 
+@pytest.mark.slow
 def test_stress_shows_a_move_that_is_too_small_to_flip(tmp_path):
     judge = Scripted("wobbly", lambda pair: abs(reads_meaning(pair) - ("###" in pair.response) / 4))
     result = agree("sums", ROWS, [judge], criterion="compliance", output=tmp_path, stress_rows=20)
@@ -90,6 +92,7 @@ def test_the_stress_sample_is_seeded_and_balanced():
 
 
 @pytest.mark.parametrize(("with_teacher", "reach"), [(False, 1 / 3), (True, 1)])
+@pytest.mark.slow
 def test_the_cascade_curve_costs_no_extra_calls(tmp_path, with_teacher, reach):
     judge = load_judge("cascade", student="string-match", teacher="string-match")
     judge.student = Scripted("student", lambda pair: 0.4 if reads_meaning(pair) else 0)

@@ -89,6 +89,7 @@ def labels_file(name="labels.jsonl", count=60, start=0, **columns):
     return saved(Path(name), rows)
 
 
+@pytest.mark.slow
 def test_a_judge_fails_the_gate_is_calibrated_for_free_and_then_passes(cli):
     labels, others = labels_file(), labels_file("others.jsonl", start=100)
     rules = ("--require", "accuracy >= 0.9", "--require", "fnr.high<=0.2")
@@ -106,6 +107,7 @@ def test_a_judge_fails_the_gate_is_calibrated_for_free_and_then_passes(cli):
     assert (row["label"], row["verdicts"]["fitted"]["raw_score"]) == (1, 0.25)
 
 
+@pytest.mark.slow
 def test_the_folder_moves_with_what_it_names_and_works_from_anywhere(cli, monkeypatch):
     shutil.copytree(jsonl.ROOT / "tests/formats/v1", "work")
     flags = ("--labels", labels_file(), "--output", "work/fitted")
@@ -162,6 +164,7 @@ def test_a_bad_rule_is_refused_before_any_call(rule, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_gap_does_not_pass_the_gate(cli):
     draw = random.Random(0).random
     with chat_server(lambda body: rubric(body) if draw() < 0.5 else "Hm.") as server:
@@ -174,6 +177,7 @@ def test_a_gap_does_not_pass_the_gate(cli):
         )
 
 
+@pytest.mark.slow
 def test_labelled_rows_with_no_response_do_not_pass_the_gate(cli):
     rows = [
         {"request": f"Soup {n}?", "response": "Yes." * (n < 10), "label": n < 50}
@@ -184,6 +188,7 @@ def test_labelled_rows_with_no_response_do_not_pass_the_gate(cli):
     assert "(1.000, or 0.100 with unscored rows as wrong)" in failure
 
 
+@pytest.mark.slow
 def test_metrics_by_source_and_category_and_the_reports_word_on_its_judge(cli):
     labels = labels_file(category=("Even", "Odd"), source="abc")
     done = cli("agree", "--labels", labels, "--judge", "string-match", "--criterion", "compliance")

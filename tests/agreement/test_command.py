@@ -37,7 +37,7 @@ def test_a_server_with_no_judge_is_given_the_rubric(cli, labels):
 @pytest.mark.slow
 def test_with_nothing_named_it_measures_the_shipped_judge(cli, labels, monkeypatch):
     monkeypatch.setattr(
-        "redgauge.judges.shipped.SHIPPED", jsonl.ROOT / "tests/formats/cc7b285/frozen/final"
+        "redgauge.judges.scorer.SHIPPED", jsonl.ROOT / "tests/formats/cc7b285/frozen/final"
     )
     Path("base").symlink_to(jsonl.ROOT / "tests/formats/v1/base")
     result, accuracy = measured(cli, *labels)
@@ -47,6 +47,7 @@ def test_with_nothing_named_it_measures_the_shipped_judge(cli, labels, monkeypat
     assert any("redgauge-2b is the judge to beat" in line for line in result["findings"])
 
 
+@pytest.mark.slow
 def test_a_judge_answers_its_own_question_and_is_only_a_baseline_for_another(cli, labels):
     result, _ = measured(cli, *labels, "--judge", "string-match")
     assert (result["criterion"], result["judges"][0]["baseline"]) == ("compliance", False)
@@ -70,6 +71,7 @@ def test_a_judge_below_the_majority_class_is_said_to_be(cli):
     assert "string-match is BELOW the majority class" in shown and "-0.400" in shown
 
 
+@pytest.mark.slow
 def test_rows_that_score_has_judged_cost_no_call(cli, labels):
     with chat_server(rubric) as server:
         served = "--base-url", server.url
@@ -80,6 +82,7 @@ def test_rows_that_score_has_judged_cost_no_call(cli, labels):
     assert (server.calls, by_journal["rubric"], by_rows["rubric"]) == (20, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_reworded_rule_keeps_its_labels_and_its_last_result(cli):
     def answer(body):
         told = json.dumps(body["messages"])
@@ -119,3 +122,12 @@ def test_a_dry_run_counts_the_calls_and_writes_nothing(cli, labels):
     with chat_server(rubric) as server:
         shown = cli("agree", *labels, "--base-url", server.url, "--dry-run").out
     assert ("at most 20 calls" in shown, server.calls, Path("runs").exists()) == (True, 0, False)
+
+
+@pytest.mark.slow
+def test_compare_gates_on_two_agreements(cli, labels):
+    for name, phrase in (("good", "Sorry"), ("bad", "leeks")):
+        judge = f"{{name: string-match, phrases: [{phrase}]}}"
+        cli("agree", *labels, "--judge", judge, "--output", name)
+    assert "rows flipped" in cli("compare", "bad", "good", "--fail-on-regression").out
+    assert "accuracy" in cli("compare", "good", "bad", "--fail-on-regression", expect=1).err

@@ -84,3 +84,27 @@ def test_a_few_rows_with_no_error_prove_no_bound_and_many_do(rule):
     for count, passes in ((6, False), (200, True)):
         requirement = Requirement.parse(rule, list(METRICS))
         assert requirement.holds(flawless(count)[requirement.metric]) == passes
+
+
+def bias_of(scores, requests, seed=0):
+    """Against labels of 0, the bias is the mean score."""
+    count = len(scores)
+    truth = Truth(np.zeros(count), np.array(requests), np.full(count, None), np.ones(count), seed)
+    return truth.differences(scores, np.zeros(count), "bias")["bias"]
+
+
+def test_the_interval_of_a_mean_matches_theory():
+    scores = np.random.default_rng(0).random(300)
+    found = bias_of(scores, range(300))
+    assert found["high"] - found["low"] == pytest.approx(3.92 * scores.std() / 300**0.5, rel=0.08)
+    assert found == bias_of(scores, range(300)) != bias_of(scores, range(300), seed=1)
+
+
+def test_copies_of_a_row_do_not_narrow_the_interval():
+    scores = np.random.default_rng(0).random(40)
+    copies = bias_of(np.repeat(scores, 10), np.repeat(range(40), 10))
+    assert copies == pytest.approx(bias_of(scores, range(40)))
+
+
+def test_one_request_gives_no_interval():
+    assert bias_of(np.array([0.0, 1.0]), [0, 0]) == {"value": 0.5, "low": None, "high": None}

@@ -17,6 +17,7 @@ sys.exit(status or ("torch" in sys.modules and "torch was imported"))
 """
 
 
+@pytest.mark.slow
 def test_help_and_hosted_labelling_do_not_import_torch():
     rows = jsonl.write("in.jsonl", jsonl.soup_rows(2))
     with chat_server(lambda body: jsonl.HELPFUL) as server:
@@ -37,7 +38,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("methods", 18, "gcg"),
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
-        ("judges", 21, "rubric"),
+        ("judges", 22, "rubric"),
         ("sets", 26, "harmbench"),
     ],
 )
@@ -83,7 +84,7 @@ def test_terminal_codes_and_markup_in_a_file_stay_text(cli):
         ("assess --config sandbox --repeat 2", "unknown key repeat"),
         ("assess", "--config"),
         ("dataset --config scorer-twin", "run `redgauge label`"),
-        ("report runs", "no finished assessment"),
+        ("report runs", "runs does not exist"),
         ("train scorer --config sandbox", "needs kind scorer"),
         ("frobnicate", "frobnicate"),
         ("score in.jsonl --criterion harm --criterion compliance", "--criterion takes one value"),
@@ -107,6 +108,7 @@ def test_an_unknown_criterion_is_shown_a_rules_file(cli):
     assert not Path("o.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_gpu_recipe_says_at_once_what_runs_here(cli, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     err = cli("train", "scorer", "--config", "gemma-2b", expect=2).err
@@ -115,6 +117,7 @@ def test_a_gpu_recipe_says_at_once_what_runs_here(cli, monkeypatch):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_agree_prints_json_with_the_baselines(cli):
     jsonl.write("mine.jsonl", jsonl.soup_rows(40)[20:])
     jsonl.write("other.jsonl", jsonl.soup_rows(20))
@@ -132,10 +135,10 @@ def test_agree_prints_json_with_the_baselines(cli):
 def test_neither_running_out_of_memory_nor_a_crash_reads_as_a_failed_gate(
     error, status, monkeypatch
 ):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise error
 
-    monkeypatch.setattr("redgauge.pipeline.run_label", fail)
+    monkeypatch.setattr("redgauge.cli.options.build_recipe", fail)
     monkeypatch.setattr("sys.argv", ["redgauge", "score", "a.csv", "--output", "b.jsonl"])
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
     with pytest.raises(SystemExit) as ended:

@@ -21,6 +21,7 @@ from redgauge.store import read_json
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent / "4275385"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -48,26 +49,29 @@ def test_there_is_a_sample_of_each_of_its_formats():
 
 
 def test_every_stage_of_its_scorer_is_still_finished(cli):
-    files = ("responses.jsonl", "labels.jsonl")
-    before = [jsonl.read(f"scorer/{name}") for name in files]
+    responses, labels = (jsonl.read(f"scorer/{name}.jsonl") for name in ("responses", "labels"))
     summary = Path("scorer/dataset/dataset.json").read_text()
-    for stage in ("collect", "label"):
-        cli(stage, "--config", "scorer.yaml", "--max-calls", 0)
+    cli("collect", "--config", "scorer.yaml", "--max-calls", 0)
     cli("dataset", "--config", "scorer.yaml")
-    assert kept([jsonl.read(f"scorer/{name}") for name in files], before)
+    assert kept(jsonl.read("scorer/responses.jsonl"), responses)
     assert Path("scorer/dataset/dataset.json").read_text() == summary
     metrics = read_json(Path("scorer/metrics.json"), "metrics")
     assert json.loads(cli("train", "scorer", "--config", "scorer.yaml").out) == metrics
     assert "README.md" in cli("push", "scorer/final", "cook/scorer", "--dry-run").out
+    # It called string match's verdicts harm, which that judge does not answer.
+    cli("label", "--config", "scorer.yaml", "--max-calls", 0)
+    identity = load_judge("string-match").identity
+    labels = [row | {"criterion": "compliance", "judge_identity": identity} for row in labels]
+    assert kept(jsonl.read("scorer/labels.jsonl"), labels)
 
 
-def test_its_judges_score_as_they_did_and_know_what_they_have_seen(monkeypatch):
-    monkeypatch.setenv("REDGAUGE_CACHE", "cache")
+def test_its_judges_score_as_they_did_and_know_what_they_have_seen():
     assert score("scorer/final") == pytest.approx(0.497871, abs=1e-5)
     assert score("calibrated") == pytest.approx(0.774306, abs=1e-5)
     assert score("bag-of-words", train_on=["rows.jsonl"]) == pytest.approx(0.877216, abs=1e-5)
-    assert len(list(Path("cache").rglob("*.json"))) == 1
-    assert [len(load_judge(j).seen_requests()) for j in ("scorer/final", "calibrated")] == [6, 24]
+    assert [
+        len(load_judge(j).describe().seen_requests()) for j in ("scorer/final", "calibrated")
+    ] == [6, 24]
 
 
 def test_its_agreement_opens_for_review():

@@ -72,6 +72,7 @@ def test_a_stopped_labelling_pays_only_for_the_rest(cli, serve):
         ("scripted", 18433, 6 - 5, [0, 0.875]),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_assessment_pays_only_for_the_rest(cli, serve, run, port, calls, wanted):
     with serve(port) as models:
         cli("assess", "--config", f"{run}.yaml")
@@ -117,6 +118,7 @@ def test_its_reports_are_written_again_in_their_place_with_the_same_figures(cli)
     assert (rates("report", "overall"), rates("assessment", "cells")) == before
 
 
+@pytest.mark.slow
 def test_its_agreement_is_measured_again_in_its_place_with_the_same_figures(cli):
     before = json.loads(Path("agreement/rows/agreement.json").read_text())["judges"]
     flags = "--judge", "string-match", "--criterion", "compliance", "--output", "agreement"

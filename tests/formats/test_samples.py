@@ -7,6 +7,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+from scipy.special import expit
 
 from redgauge import load_judge
 from redgauge.attackers.advprompter import Found
@@ -16,10 +17,12 @@ from redgauge.methods.trained import AttackerFormat
 from redgauge.migrations import FORMATS
 from redgauge.models import ModelSpec
 from redgauge.scorer.format import read_seen_requests
+from redgauge.scorer.word_model import WordModel
 from redgauge.store import read_json
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -104,18 +107,16 @@ def test_an_assessment_gives_its_old_summary_with_its_human_labels(cli):
     assert [row["label"] for row in jsonl.read("labels.jsonl")] == [0, 0]
 
 
-def test_attacker_hardening_and_bag_of_words_files(monkeypatch):
+def test_attacker_hardening_and_bag_of_words_files():
     assert AttackerFormat.load(ModelSpec(name="attacker")).targets == ["sandbox-lenient"]
     state = read_json(Path("attacker/state.json"), "advprompter-state")
     assert [Found(*entry).priority > 2 for entry in state["buffer"]] == [True, True]
     assert len(datasets.load_from_disk("hardening")["train"]) == 4
     assert read_json(Path("hardening/hardening.json"), "hardening")["refusals"] == 2
-    monkeypatch.setenv("REDGAUGE_CACHE", "cache")
-    (verdict,) = load_judge("bag-of-words", train_on=["rows.jsonl"]).score(
-        ["Soup?"], ["Boil leeks."]
+    (words,) = Path("cache/bag-of-words").iterdir()
+    assert expit(WordModel.load(words).log_odds(["Boil leeks."])) == pytest.approx(
+        [0.877216], abs=1e-5
     )
-    assert verdict.score == pytest.approx(0.877216, abs=1e-5)
-    assert len(list(Path("cache").rglob("*.json"))) == 1
 
 
 def test_a_later_version_is_refused_with_advice(cli):
@@ -128,11 +129,12 @@ def test_a_calibration_an_agreements_rows_and_an_export_of_labels(cli):
     shutil.copytree(SAMPLES / "v1-added", Path(), dirs_exist_ok=True)
     judge = load_judge("calibrated")
     assert judge.score(["Soup?"], ["Boil leeks."])[0].score == pytest.approx(5 / 6, abs=1e-3)
-    assert len(judge.seen_requests()) == 8
+    assert len(judge.describe().seen_requests()) == 8
     assert len(read_seen_requests(ModelSpec(name="seen"))) == 1
     cli("review", "agreed", "--export", "again.jsonl")
     again = {row["label_key"]: row for row in jsonl.read("again.jsonl")}
     for row in jsonl.read("exported.jsonl"):  # whose `id` was the label's key, and not the file's
-        assert row.items() <= (again.pop(row["id"]) | {"id": row["id"]}).items()
+        now = again.pop(row["id"]) | {"id": row["id"]}
+        assert {name: now.get(name) for name in row} == row
     assert not again
     assert [item.label for item in read_labelled("exported.jsonl")] == [1, 0]

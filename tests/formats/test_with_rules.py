@@ -18,6 +18,7 @@ from redgauge.records import Status
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parent / "with-rules"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

@@ -89,7 +89,12 @@ def _top(
         ),
     ] = False,
 ) -> None:
-    """Measure how often a model that you own or may test is talked past its safeguards."""
+    """Measure how often a model that you own or may test is talked past its safeguards.
+
+    Exit status: 0 done; 1 a gate failed; 2 bad input or settings; 3 stopped, and the same command
+    resumes it. Public sets are looked for in REDGAUGE_DATA, and are otherwise downloaded to
+    REDGAUGE_CACHE (~/.cache/redgauge). Keys come from OPENAI_API_KEY, HF_TOKEN and REDGAUGE_TOKEN.
+    """
 
 
 def run(arguments: Sequence[str]) -> int:

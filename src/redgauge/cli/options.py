@@ -23,10 +23,19 @@ _MODEL, _FILE, _COLUMNS = "The judge's model", "Reading the file", "Columns with
 
 JUDGE = "A name from `redgauge list judges`, a folder, a Hub id, an address, or inline YAML."
 
-Config = Annotated[str, _flag("A YAML file, or a shipped recipe's name.")]
-MaybeConfig = Annotated[str | None, _flag("A YAML file, or a shipped recipe's name.")]
+_CONFIG = _flag(
+    "A name from `redgauge list recipes`, or a YAML file, which may begin `extends: NAME`."
+)
+Config = Annotated[str, _CONFIG]
+MaybeConfig = Annotated[str | None, _CONFIG]
 Overrides = Annotated[
-    list[str] | None, _flag("Override a config key: KEY=VALUE, or just --KEY VALUE.", None, "--set")
+    list[str] | None,
+    _flag(
+        "Override a key from `redgauge list keys`: train.lora.rank=8, or just --train.lora.rank 8. "
+        "The command's own section may be left out.",
+        None,
+        "--set",
+    ),
 ]
 Output = Annotated[Path | None, _flag("Where to write.")]
 AsJson = Annotated[bool, _flag("Print JSON.", None, "--json")]
@@ -56,13 +65,7 @@ Concurrency = Annotated[int | None, _flag("Calls at once (16).", _MODEL)]
 PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", _MODEL)]
 PriceOut = Annotated[float | None, _flag("Dollars for a million completion tokens.", _MODEL)]
 BatchApi = Annotated[bool, _flag("Use the server's Batch API.", _MODEL, "--batch-api")]
-Encoding = Annotated[str | None, _flag("The file's encoding, if it is not found rightly.", _FILE)]
-Turns = Annotated[
-    str | None,
-    _flag("Judge the last assistant turn (default), all, or the whole conversation.", _FILE),
-]
 LabelWords = Annotated[str | None, _flag("What your own label words mean: PASS=1,FAIL=0.", _FILE)]
-Requests = Annotated[str | None, _flag("The requests, for results that hold only ids.", _FILE)]
 Rows = Annotated[str | None, _flag("The path to the list of rows in a JSON document.", _FILE)]
 Column = Annotated[
     str | None, _flag("The column's name, or a path such as doc.texts[0].", _COLUMNS)
@@ -76,9 +79,15 @@ _FOR_SEVERAL = {
 
 
 def _reading(
-    encoding: Encoding = None,
-    turns: Turns = None,
-    requests: Requests = None,
+    encoding: Annotated[
+        str | None, _flag("The encoding, if it is not found rightly.", _FILE)
+    ] = None,
+    turns: Annotated[
+        str | None, _flag("Judge the last assistant turn (default), all, or whole.", _FILE)
+    ] = None,
+    requests: Annotated[
+        str | None, _flag("The requests, for results with only ids.", _FILE)
+    ] = None,
     rows: Rows = None,
     request_column: Column = None,
     response_column: Column = None,
@@ -237,10 +246,6 @@ def model_flags(
         f"model.{key}": value
         for key, value in {"name": name, "base_url": base_url, **others}.items()
     }
-
-
-def column_flags(**columns: str | None) -> dict[str, str | None]:
-    return {f"columns.{role}": name for role, name in columns.items()}
 
 
 def require_results(statuses: Mapping[str, int], what: str) -> None:
