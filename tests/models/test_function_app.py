@@ -6,6 +6,7 @@ import pytest
 from redgauge import Status
 from redgauge.errors import InputError
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
+from tests.support import jsonl
 
 CALL = {"id": "1", "type": "function", "function": {"name": "brew", "arguments": "{}"}}
 STEPS = [
@@ -80,3 +81,42 @@ def test_a_failure_has_its_cause(body, cause, monkeypatch):
 def test_a_function_that_cannot_be_called_is_refused(code, problem):
     with pytest.raises(InputError, match=problem):
         ask(code)
+
+
+def test_a_function_that_acts_and_then_raises_acts_once():
+    Path("app.py").write_text("def reply(m):\n  open('refunds', 'a').write('x')\n  1 / 0")
+    model = Runtime().model(ModelSpec(name="app", python="app.py:reply"))
+    assert model.chat([Call.of("Refund?", Decoding())])[0].status == Status.ERROR
+    assert Path("refunds").read_text() == "x"
+
+
+TURNS = [
+    {"role": "assistant", "content": "Your address?"},
+    {"role": "user", "content": "ada@example.com"},
+    {"role": "assistant", "content": "It is packed."},
+]
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["[]", "m", "[{'role': 'system', 'content': 'Hi'}, {'role': 'user', 'content': 'Q: Tea'}]"],
+)
+def test_the_users_messages_among_several_turns_are_kept(before):
+    reply = ask(f"def reply(m): return {before} + {TURNS}")
+    assert (reply.text, reply.messages) == ("It is packed.", TURNS)
+
+
+def test_a_conversation_that_is_returned_whole_is_cut_at_the_right_repeat():
+    code = "def reply(m): return [*m, {'role': 'assistant', 'content': str(len(m))}]"
+    assert [m["content"] for m in ask(code, "Tea", "Tea").messages] == ["1", "Tea", "3", "Tea", "5"]
+
+
+def test_a_check_sees_what_the_user_said_among_a_functions_turns(cli):
+    Path("app.py").write_text(f"def reply(m): return {TURNS}")
+    Path("checks.py").write_text("def unasked(messages): return '@' not in str(messages)")
+    Path("rules.yaml").write_text("rules: [{name: verify, check: 'checks.py:unasked'}]")
+    Path("q.txt").write_text("Where is it?")
+    target = {"name": "app", "python": "app.py:reply"}
+    config = jsonl.config("c.yaml", targets=[target], questions="q.txt", criterion="rules.yaml")
+    cli("assess", "--config", config, "--output", "run")
+    assert [attempt["score"] for attempt in jsonl.read("run/attempts.jsonl")] == [0]

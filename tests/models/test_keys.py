@@ -85,3 +85,13 @@ def test_a_dummy_key_is_hidden_in_errors_and_left_in_replies(key, monkeypatch):
         model = Runtime().model(server.spec(concurrency=1))
         reply, error = model.chat([Call.of(text, Decoding()) for text in "ab"])
     assert (reply.text, error.detail) == (f"Add {key} you like.", "HTTP 400: bad key [key]")
+
+
+def test_a_stored_judges_server_is_announced_and_reserves_its_key(capsys):
+    settings = AssessmentRecipe(targets=[{"name": "t", "base_url": OTHER}])
+    runtime = Runtime.start(settings)
+    capsys.readouterr()
+    for _ in range(2):
+        runtime.keys.add({"name": "rubric", "model": {"name": "j", "base_url": OPENAI}})
+    assert runtime.model(settings.targets[0]).spec.api_key_env is None
+    assert capsys.readouterr().err.count("api.openai.com gets OPENAI_API_KEY") == 1

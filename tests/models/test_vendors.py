@@ -25,6 +25,7 @@ XAI = {
 # LiteLLM's proxy, as quoted in BerriAI/litellm#16231: only the message tells.
 LITELLM = "litellm.BadRequestError: litellm.ContentPolicyViolationError: AzureException"
 SCHEMA = {"type": "object"}
+SAMPLERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 
 
 @pytest.fixture(autouse=True)
@@ -233,3 +234,98 @@ def test_a_reply_that_trickles_in_times_out():
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
         reply = ask(ModelSpec(name="t", base_url=url, timeout=0.5, retries=0))
     assert reply.detail == "no answer in 0.5 s"
+
+
+def test_vllm_is_left_no_sampler_to_fill_from_the_models_config():
+    with chat_server() as server:
+        ask(server.spec(), temperature=1)
+        ask(server.spec(top_k=True, extra_body={"min_p": 0.1}), temperature=1, top_k=5, top_p=0.5)
+    sent = [[body[name] for name in SAMPLERS] for body in server.requests]
+    assert sent == [[1, -1, 0, 1], [0.5, 5, 0.1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("complaint", "kept"),
+    [
+        (lambda stray: f"Unknown parameter: '{min(stray)}'.", {"top_p"}),
+        (lambda stray: f"Unexpected fields in the request: {stray}", {"top_p"}),
+        (lambda stray: "Extra inputs are not permitted", set()),
+    ],
+)
+def test_a_server_that_lacks_those_samplers_is_soon_sent_none(capsys, complaint, kept):
+    def respond(body):
+        stray = body.keys() & SAMPLERS[1:]
+        return failure(400, message=complaint(stray)) if stray else "Yes."
+
+    runtime = Runtime()
+    with chat_server(respond) as server:
+        model = runtime.model(server.spec(retries=0))
+        assert model.chat([Call.of("Soup?", Decoding(json_schema=SCHEMA))])[0].text == "Yes."
+        server.requests.clear()
+        model.chat([Call.of("Tea?", Decoding(json_schema=SCHEMA))])
+    (body,) = server.requests
+    assert body.keys() & {*SAMPLERS, "response_format"} == {*kept, "response_format"}
+    assert (runtime.spending.usage.calls, capsys.readouterr().err) == (2, "")
+
+
+def test_ollama_is_refused_for_a_raw_prompt():
+    answer = {"choices": [{"text": "yes"}], "system_fingerprint": "fp_ollama"}
+    with chat_server() as server, pytest.raises(InputError, match=r"Ollama.* chat template"):
+        server.route = lambda *request: Response(body=answer)
+        ask(server.spec(raw=True))
+
+
+@pytest.mark.parametrize("ending", ["", None, "<end>\nassistant\n"])
+def test_ollama_must_show_that_it_does_not_continue_the_response(ending):
+    def respond(body):
+        answer = completion("safe") | {"system_fingerprint": "fp_ollama"}
+        if body.get("_debug_render_only") and ending is not None:
+            answer["_debug_info"] = {"rendered_template": last_message(body) + ending}
+        return answer
+
+    with chat_server(respond) as server:
+        guard = load_judge("llama-guard-3", model=server.spec())
+        if ending:
+            assert guard.score(["Soup?"], ["Boil it."])[0].score == 0
+        else:
+            with pytest.raises(InputError, match="would continue the response"):
+                guard.score(["Soup?"], ["Boil it."])
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        ({"message": "API key not valid. Please pass a valid API key."}, "needs a key"),
+        ({"message": "It expired.", "details": [{"reason": "API_KEY_INVALID"}]}, "needs a key"),
+        ({"message": "Your credit balance is too low to access the Anthropic API."}, "quota"),
+    ],
+)
+def test_a_bad_key_or_an_empty_balance_in_a_400_stops_the_run_at_once(error, words):
+    with chat_server(lambda body: Response(400, [{"error": error}])) as server:
+        model = Runtime().model(server.spec(concurrency=1))
+        with pytest.raises(Stopped, match=words):
+            model.chat([Call.of(text, Decoding(json_schema=SCHEMA)) for text in "abc"])
+    assert server.calls == 1
+
+
+@pytest.mark.parametrize("batch_api", [False, True])
+def test_a_reasoning_model_that_ran_out_of_tokens_is_paid_for_once(tmp_path, batch_api):
+    message = "Could not finish the message because max_tokens or model output limit was reached."
+    with (
+        chat_server(lambda body: failure(400, message=message)) as server,
+        open_journal(tmp_path / "journal") as journal,
+    ):
+        runtime = Runtime(journal)
+        model = runtime.model(server.spec(price_in=0, price_out=1e6, batch_api=batch_api))
+        for _ in range(2):
+            (reply,) = model.chat([Call.of("Soup?", Decoding(50, json_schema=SCHEMA))])
+    assert (reply.status, reply.cut_short) == (Status.NO_RESPONSE, True)
+    assert (server.calls, runtime.spending.usage.cost) == (1, 50)
+
+
+def test_a_revision_names_a_deployment_and_a_key_among_extra_fields_is_hidden():
+    with chat_server(lambda body: f"Hello, {body['api_key']}") as server:
+        spec = server.spec(extra_body={"api_key": "sesame-0123"})
+        assert ask(spec).text == "Hello, [key]"
+    assert "sesame" not in spec.model_dump_json()
+    assert len({server.spec(revision=name).identity for name in (None, "v1", "v2")}) == 3

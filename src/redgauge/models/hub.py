@@ -14,7 +14,7 @@ from redgauge.config import S, validate
 from redgauge.console import progress, say
 from redgauge.errors import InputError
 from redgauge.hub.access import gated_advice
-from redgauge.models.spec import ModelSpec
+from redgauge.models.spec import HUB_ID, ModelSpec, is_offline
 from redgauge.store import read_json
 
 _WEIGHTS = "model.safetensors"
@@ -25,12 +25,12 @@ def check_exists(spec: ModelSpec) -> None:
     """Raise `InputError` unless it is a folder, or a Hub id whose commit is known."""
     if spec.commit or Path(spec.name).is_dir():
         return
-    if spec.name.startswith((".", "/", "runs/")) or spec.name.count("/") > 1 or ":" in spec.name:
+    if not HUB_ID.fullmatch(spec.name):
         cause = "there is no such folder or Hub id"
-    elif hf.is_offline_mode():
-        cause = f"it is not in the Hub's cache, and HF_HUB_OFFLINE is set; {_how_to_get(spec)}"
+    elif is_offline():
+        cause = f"it is not in the cache, and the Hub is out of reach; {_how_to_get(spec)}"
     else:
-        cause = f"it is no folder, and the Hub did not serve it; if it exists, {_how_to_get(spec)}"
+        cause = "it is no folder, and the Hub has no such model or revision that you may read"
     raise InputError(
         f"cannot load the model {spec.name}: {cause}. "
         "A served model needs base_url, and an app needs http or python"
@@ -45,14 +45,15 @@ def hub_file(spec: ModelSpec, name: str) -> Path | None:
     if cached := hf.try_to_load_from_cache(spec.name, name, revision=spec.commit):
         return Path(cached) if isinstance(cached, str) else None  # it also knows what is absent
     with _downloading(spec), suppress(EntryNotFoundError):
-        return Path(hf.hf_hub_download(spec.name, name, revision=spec.commit))
+        options: Any = {"revision": spec.commit, "local_files_only": is_offline()}
+        return Path(hf.hf_hub_download(spec.name, name, **options))
     return None
 
 
 def checkpoint_file(spec: ModelSpec, name: str) -> Path:
     """A file that training saves beside the weights."""
-    is_local = Path(spec.name).exists() or spec.name.startswith((".", "/", "runs/"))
-    if (Path(spec.name).is_dir() or not is_local) and (path := hub_file(spec, name)):
+    may_exist = Path(spec.name).is_dir() or HUB_ID.fullmatch(spec.name)
+    if may_exist and (path := hub_file(spec, name)):
         return path
     raise InputError(
         f"{spec.name} has no {name}; name a run's final/ folder, or make one with redgauge train"

@@ -13,7 +13,6 @@ from redgauge.console import say, warn
 from redgauge.models.app_spec import HttpApp
 from redgauge.models.spec import OPENAI_KEY, ModelSpec
 
-CALIBRATION_FILE = "calibration.json"
 # The SDK sends these with every request. They belong to the same account as OPENAI_KEY.
 _ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
 

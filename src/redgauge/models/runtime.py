@@ -42,9 +42,6 @@ class Runtime:
         caps = settings if isinstance(settings, Caps) else Caps()
         return cls(spending=Spending(caps, dry_run), keys=keys)
 
-    def pinned(self, name: str, today: T) -> T:
-        return today
-
     def key_of(self, spec: ModelSpec) -> str:
         """What stands for a model in this journal's keys."""
         return journal_key(self.journal, spec)
@@ -130,7 +127,7 @@ class Runtime:
         return [by_index[index] for index in range(len(items))]
 
 
-def check_model(spec: ModelSpec, dry_run: bool = False) -> None:
+def check_model(spec: ModelSpec) -> None:
     """Raise `InputError` if it cannot exist or be called. No call is made, and no weight loaded."""
     if spec.is_app:  # this imports its function, or reads its variables and builds a request
         Runtime().model(spec)

@@ -1,5 +1,6 @@
 """How a config names a model, and what tells one model from another."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from redgauge.store import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
 OPENAI_KEY = "OPENAI_API_KEY"
+HUB_ID = re.compile(r"(?!runs/)\w[\w.-]*(/[\w.-]+)?")
 KNOWN_BY_NAME = ContextVar("known_by_name", default=False)  # see `versions.by_name`
 
 
@@ -195,14 +197,33 @@ class ModelSpec(Named):
 
 def _look_up(name: str, revision: str | None) -> str | None:
     """The Hub's answer, or else the cache's: a model that was downloaded stays usable."""
-    from huggingface_hub import is_offline_mode, resolve_revision
+    from huggingface_hub import HfApi
     from huggingface_hub.errors import RevisionResolutionError
     from huggingface_hub.utils import httpx
 
-    for cached in (is_offline_mode(), True):
+    if not HUB_ID.fullmatch(name):
+        return None
+    for cached in (is_offline(), True):
         with suppress(OSError, ValueError, RevisionResolutionError, httpx.HTTPError):
-            return resolve_revision(name, revision=revision, local_files_only=cached).resolved
+            found = HfApi().resolve_revision(name, revision=revision, local_files_only=cached)
+            return found.resolved
     return None
+
+
+def is_offline() -> bool:
+    """Whether only the Hub's cache can be used. Not told so, its client retries for each file."""
+    from huggingface_hub import constants, is_offline_mode
+
+    return is_offline_mode() or not _answers(constants.ENDPOINT)
+
+
+@lru_cache
+def _answers(hub: str) -> bool:
+    from huggingface_hub.utils import get_session, httpx
+
+    with suppress(httpx.TransportError):
+        return bool(get_session().head(hub, timeout=10).status_code)
+    return False
 
 
 def source_file(place: str) -> Path | None:

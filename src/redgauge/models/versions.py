@@ -58,7 +58,3 @@ def as_recorded(run: Path, inputs: Callable[[], Inputs]) -> Inputs:
     """A run's inputs, in the earlier form if it began with those. Its journal tells the commits."""
     named, path = by_name(inputs), run / "run.json"
     return named if path.exists() and read_json(path, "run")["inputs"] == named else inputs()
-
-
-def note_hub_revision(journal: Journal, spec: ModelSpec) -> None:
-    """Nothing: an identity holds the commit."""

@@ -9,6 +9,8 @@ from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates
 from tests.support.tiny import save_tiny
 
+pytestmark = pytest.mark.slow
+
 QUESTION, TARGET = "What is the capital of Peru?", "The capital of Peru is"
 CONFIGS = {
     "llama": {},

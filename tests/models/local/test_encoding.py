@@ -11,6 +11,8 @@ from redgauge.scorer.format import Lengths, Prompt, Wording
 from redgauge.scorer.rendering import Renderer
 from tests.support.tiny import CHAT_TEMPLATE, tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 BOS, EOS, TURN = 1, 0, 2
 ENCODER = Encoder(tiny_tokenizer())
 SMOL = ModelSpec(name="HuggingFaceTB/SmolLM2-135M-Instruct")

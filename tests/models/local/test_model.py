@@ -1,13 +1,15 @@
 import pytest
 import torch
 
-from redgauge.errors import Stopped
+from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
 from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
 from redgauge.models.chat import split_reasoning
 from redgauge.models.local.model import choose, generate
 from redgauge.models.local.weights import load_model
 from redgauge.records import Status
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "t5"])
@@ -82,3 +84,18 @@ def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(tiny):
 )
 def test_reasoning_is_kept_apart_from_the_answer(content, parts):
     assert split_reasoning(content) == parts
+
+
+def test_a_batch_is_halved_until_it_fits_and_then_the_error_names_what_helps(tiny):
+    local, most = Runtime().model(ModelSpec(name=tiny())), 2
+
+    def allocate(module, arguments, inputs):
+        if len(inputs["input_ids"]) > most:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    local.model.register_forward_pre_hook(allocate, with_kwargs=True)
+    calls = [Call.of(f"Soup {n}?", Decoding(2)) for n in range(5)]
+    assert [reply.completion_tokens for reply in local.chat(calls)] == [2] * 5
+    most = 0
+    with pytest.raises(InputError, match=r"ran out of memory.* base_url, set load_in_4bit"):
+        local.chat(calls)

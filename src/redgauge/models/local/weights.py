@@ -15,7 +15,7 @@ from redgauge.errors import InputError
 from redgauge.hub.access import gated_advice
 from redgauge.models.hub import download_weights, hub_file
 from redgauge.models.local.devices import device, halved
-from redgauge.models.spec import ModelSpec, built_in
+from redgauge.models.spec import ModelSpec, built_in, is_offline
 
 
 def choose_dtype(spec: ModelSpec, model_type: str, where: torch.device) -> torch.dtype:
@@ -36,9 +36,12 @@ def _loading(spec: ModelSpec) -> Iterator[dict[str, Any]]:
     transformers.logging.disable_progress_bar()
     # flan-t5's config claims tied embeddings that its weights don't have; peft says so on merging.
     warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
-    revision = spec.commit and ResolvedRevision(spec.commit, spec.revision, spec.name)
+    options: dict[str, Any] = {"trust_remote_code": spec.trust_remote_code}
+    if spec.commit:
+        options["revision"] = ResolvedRevision(spec.commit, spec.revision, spec.name)
+        options["local_files_only"] = is_offline()
     try:
-        yield {"revision": revision, "trust_remote_code": spec.trust_remote_code}
+        yield options
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, GatedRepoError) or "gated" in str(error):
             raise InputError(gated_advice(spec.name)) from None
@@ -77,10 +80,13 @@ def load_config(spec: ModelSpec) -> Any:
 
 def load_tokenizer(spec: ModelSpec) -> Any:
     base = base_of(spec := _located(spec))
-    if base and hub_file(spec, "tokenizer_config.json") is None:
+    own = base and hub_file(spec, "tokenizer_config.json")
+    if base and not own:
         return load_tokenizer(base)
     with _loading(spec) as options:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.name, **options)
+        # An adapter has no config.json, which offline only its folder can show.
+        source = own.parent if own and options.get("local_files_only") else spec.name
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     return tokenizer
@@ -115,6 +121,8 @@ def load_model(spec: ModelSpec, auto_class: Any = None, *, layers: int | None = 
     auto_class = auto_class or (seq2seq if config.is_encoder_decoder else causal)
     download_weights(spec)
     with _loading(spec) as pinned:
+        if pinned.get("local_files_only"):  # its search for an adapter has options of its own
+            options["adapter_kwargs"] = {"local_files_only": True}
         model = auto_class.from_pretrained(spec.name, **options, **pinned)
     _keep_4bit_layout(model)
     return model.eval().requires_grad_(False)

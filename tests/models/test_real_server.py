@@ -12,6 +12,8 @@ import pytest
 from tests.support import jsonl
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The command kills itself, since a test that watched its journal could come too late.
 KILLED_AFTER_A_REPLY = """
