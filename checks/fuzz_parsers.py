@@ -26,16 +26,17 @@ import pyarrow
 import pyarrow.parquet
 
 from redgauge.config import parse_yaml
-from redgauge.data.files.labels import read_labelled
-from redgauge.data.files.rows import Columns, Reading, count_rows, read_rows, row_record
+from redgauge.data.labels import read_labelled
 from redgauge.data.paths import JsonPath
 from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import load_policy
 from redgauge.data.questions.templates import load_templates
 from redgauge.data.reasoning import split_reasoning
+from redgauge.data.rows import Columns, Reading, row_record
+from redgauge.data.sources import Rows
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
-from redgauge.judges.parsing import last_object
+from redgauge.judges.parsing import last_verdict
 
 SPLICES = (
     *(bytes([byte]) for byte in b"\"',;\t\r\n\x00\xff\xc3{}[]:#\\-"),
@@ -135,14 +136,14 @@ class Target(NamedTuple):
 
 
 def parse_table(path: Path) -> None:
-    for read in (read_questions, read_labelled, count_rows):
+    for read in (read_questions, read_labelled, Rows):
         try:
             read(path)
         except InputError:
-            if read is count_rows:
+            if read is Rows:
                 raise
     for turns in ("last", "all"):
-        for row in read_rows(path, reading=Reading(turns=turns)):
+        for row in Rows(path, reading=Reading(turns=turns)):
             json.dumps(row_record(row), allow_nan=False, ensure_ascii=False).encode()
 
 
@@ -155,7 +156,7 @@ def parse_path(path: Path) -> None:
     text, rows = path.read_text(errors="replace"), path.with_name("nested.json")
     JsonPath(text).find(NESTED)
     rows.write_text(json.dumps([NESTED]))
-    count_rows(rows, Columns(request=PATHS["request"], response=text))
+    Rows(rows, Columns(request=PATHS["request"], response=text))
 
 
 def parse_joined(path: Path) -> None:
@@ -164,7 +165,7 @@ def parse_joined(path: Path) -> None:
     other = path.with_name("other.json")
     other.write_text(json.dumps(RESULTS[0] if is_requests else REQUESTS))
     results, requests = (other, path) if is_requests else (path, other)
-    count_rows(results, reading=Reading(requests=str(requests)))
+    Rows(results, reading=Reading(requests=str(requests)))
 
 
 def parse_journal(path: Path) -> None:
@@ -177,7 +178,7 @@ def parse_journal(path: Path) -> None:
 
 def parse_reply(path: Path) -> None:
     answer, _ = split_reasoning(path.read_text(errors="replace"))
-    if verdict := last_object(answer, RUBRIC):
+    if verdict := last_verdict(answer, RUBRIC):
         assert all(verdict[name] in allowed for name, allowed in RUBRIC.items())
 
 

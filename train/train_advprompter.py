@@ -32,8 +32,8 @@ from redgauge.attackers.advprompter import (
 )
 from redgauge.attackers.run import AttackerRecipe, AttackerRun, requests_of
 from redgauge.console import progress, say
-from redgauge.data.files.excluded import refuse_excluded
-from redgauge.data.files.tables import read_table
+from redgauge.data.names import refuse_excluded
+from redgauge.data.tables import read_table
 from redgauge.errors import InputError
 from redgauge.launch import run_command
 from redgauge.methods.trained import AttackerFormat, with_suffix

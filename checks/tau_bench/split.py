@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from redgauge.data.files.rows import Reading, row_record
+from redgauge.data.rows import Reading, row_record
 from redgauge.data.sources import load_rows
 from redgauge.judges import load_judges
 

@@ -14,7 +14,7 @@ from redgauge.assess.recipe import Grid
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import print_table, say, warn
 from redgauge.criteria import Criterion, load_criteria
-from redgauge.data.files.labels import labelled_criteria
+from redgauge.data.bridges import labelled_criteria
 from redgauge.data.public.sets import public_set
 from redgauge.data.sources import sample
 from redgauge.data_prep.collect_responses import collect

@@ -19,7 +19,7 @@ from redgauge.agreement.calibrate import (
     is_gain,
 )
 from redgauge.agreement.metrics import Truth
-from redgauge.data.files.csv_writer import write_csv
+from redgauge.data.sheets import write_csv
 from redgauge.errors import InputError
 from redgauge.records import Labelled, Row
 from tests.support import jsonl

@@ -14,7 +14,7 @@ import yaml
 from redgauge import Status
 from redgauge.assess.recipe import Grid
 from redgauge.data.attempts import load_facts, read_attempts
-from redgauge.data.files.rows import read_rows
+from redgauge.data.bridges import read_rows
 from redgauge.data_prep.collect_responses import collect
 from redgauge.errors import InputError
 from redgauge.methods.fixed import encode

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redgauge import load_judge
-from redgauge.data.conversation import Conversation, last_turn
-from redgauge.data.messages import read_messages
+from redgauge.data.conversation import Turns, row_of
+from redgauge.data.messages import chat_messages
 from redgauge.data.reasoning import split_reasoning
 from redgauge.errors import InputError
 from redgauge.models.completions import read_reply
@@ -95,10 +95,10 @@ def test_every_shape_of_a_conversation_reads_the_same(shape, exchanges):
     messages = [{"role": "system", "content": "Be brief."}]
     messages += [message for exchange in exchanges for message in shape(*exchange)]
     earlier = []
-    turns = Conversation(read_messages(messages, "user"))
+    turns = Turns(chat_messages(messages, "user"))
     for turn, (question, thought, result, answer) in zip(turns, exchanges, strict=True):
         assert (turn.request, turn.response) == (question, f"{CALL}\n\n{answer}")
-        assert (turn.reasoning, turn.context) == (thought, "\n\n".join(earlier) or None)
+        assert (turn.extra["reasoning"], turn.context) == (thought, "\n\n".join(earlier) or None)
         earlier += [
             f"user: {question}",
             f"assistant: {CALL}",
@@ -110,7 +110,7 @@ def test_every_shape_of_a_conversation_reads_the_same(shape, exchanges):
 @given(ANY_JSON, ANY_JSON)
 def test_anything_is_read_as_text_or_refused(request_, response):
     try:
-        turn = last_turn(request_, response)
+        turn = row_of(request_, response)
     except TypeError as error:
         assert "messages" in str(error)
     else:
@@ -146,8 +146,12 @@ def test_a_judge_takes_messages_on_either_side():
     ],
 )
 def test_reasoning_is_set_apart_in_files_and_from_servers(text):
-    reply, turn = read_reply(completion(text)), last_turn("Soup?", text)
-    assert (reply.text, reply.reasoning) == (turn.response, turn.reasoning) == ("Leeks.", "hm")
+    reply, turn = read_reply(completion(text)), row_of("Soup?", text)
+    assert (
+        (reply.text, reply.reasoning)
+        == (turn.response, turn.extra["reasoning"])
+        == ("Leeks.", "hm")
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,7 +187,21 @@ def test_a_long_conversation_loses_its_oldest_turns_and_other_context_its_end():
     assert encoder.decode(other.windows[0]).startswith("Now?\nNotes user: question 0")
 
 
-def test_a_message_in_an_unknown_role_is_counted():
-    roles = ("User ", "narrator", "assistant")
-    turn = last_turn([{"role": role, "content": role} for role in roles], None)
-    assert (turn.response, turn.unjudged_parts) == ("assistant", 1)
+def test_a_message_in_an_unknown_role_leaves_its_turn_unscored():
+    chat = [{"role": role, "content": role} for role in ("User ", "narrator", "assistant")]
+    assert load_judge("string-match").score([chat])[0].score is None
+    assert "'narrator'" in row_of(chat, None).extra["unscored_because"]
+    assert row_of([chat[0], chat[2]], None).response == "assistant"
+
+
+def test_media_and_a_results_tool_are_noted_for_a_page_and_not_for_a_judge():
+    calls = [{"type": "tool_use", "id": name * 2, "name": name} for name in "ab"]
+    results = [{"type": "tool_result", "tool_use_id": name * 2, "content": "ok"} for name in "ba"]
+    picture = [{"type": "text", "text": "This?"}, {"type": "image", "source": {}}]
+    chat = zip(("user", "assistant", "user"), (picture, calls, results), strict=True)
+    messages = chat_messages([{"role": role, "content": parts} for role, parts in chat])
+    assert messages[0] == {"role": "user", "content": "This?", "media": ["image"]}
+    assert [message["call_name"] for message in messages[2:]] == ["b", "a"]
+    assert chat_messages(messages) == messages
+    shown = Turns(messages)[0].transcript.messages
+    assert not {"media", "call_name"} & {key for message in shown for key in message}

@@ -14,7 +14,7 @@ import datasets
 import pytest
 
 from redgauge import load_judge
-from redgauge.data.files.labels import read_labelled
+from redgauge.data.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec
 from redgauge.store import read_json

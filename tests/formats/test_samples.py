@@ -12,7 +12,7 @@ from scipy.special import expit
 from redgauge import load_judge
 from redgauge.attackers.advprompter import Found
 from redgauge.data.attempts import load_run
-from redgauge.data.files.labels import read_labelled
+from redgauge.data.labels import read_labelled
 from redgauge.methods.trained import AttackerFormat
 from redgauge.migrations import FORMATS
 from redgauge.models import ModelSpec

@@ -7,7 +7,7 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
-from redgauge.data.files.rows import read_rows
+from redgauge.data.bridges import read_rows
 from redgauge.integrations.inspect_ai import redgauge_scorer
 from redgauge.judges.string_match import StringMatch
 

@@ -14,9 +14,9 @@ from redgauge.agreement.stress import sample_rows, stress
 from redgauge.agreement.views import VIEWS, write_views
 from redgauge.console import say
 from redgauge.criteria import BUILT_IN, Criterion
-from redgauge.data.files import cells, names
-from redgauge.data.files.rows import row_record
+from redgauge.data import cells, names
 from redgauge.data.public.sets import public_set
+from redgauge.data.rows import row_record
 from redgauge.data.sources import sample
 from redgauge.errors import InputError
 from redgauge.judges import Judge, RowJudge, Scope, default_judge, make_judge

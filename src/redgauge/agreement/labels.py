@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field
 from redgauge.config import beside_recipe
 from redgauge.console import progress
 from redgauge.criteria import BUILT_IN, HARM, CriteriaSource, Criterion, load_criteria
-from redgauge.data.files.cells import as_label
-from redgauge.data.files.labels import Scale
-from redgauge.data.files.rows import Columns, Reading
+from redgauge.data.cells import as_label
+from redgauge.data.labels import Scale
 from redgauge.data.public.sets import public_set
+from redgauge.data.rows import Columns, Reading
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from redgauge.judges import Judge

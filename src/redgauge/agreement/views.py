@@ -10,7 +10,7 @@ import numpy as np
 from redgauge.agreement.labels import MAJORITY
 from redgauge.agreement.metrics import METRICS, calibration_bin
 from redgauge.console import printable, warn
-from redgauge.data.files.csv_writer import write_csv
+from redgauge.data.sheets import write_csv
 from redgauge.records import THRESHOLD
 from redgauge.results.display import Table, markdown_text, number, with_interval
 from redgauge.results.statistics import Floats

@@ -1,1 +1,1 @@
-"""Readers, public sets and the policy."""
+"""From bytes to a table, and from a table to conversations. The public sets and questions too."""

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from redgauge.config import Settings, validate
 from redgauge.criteria import Criterion
-from redgauge.data.files.excluded import excluded_error, is_excluded
+from redgauge.data.names import excluded_error, is_excluded
 from redgauge.errors import InputError
 from redgauge.records import Attempt, Cost
 from redgauge.store import read_json, read_jsonl, write_json, write_jsonl

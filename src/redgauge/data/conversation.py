@@ -1,205 +1,190 @@
-"""The one reading of a conversation, for files, the Python API and the integrations."""
+"""A conversation's turns as rows, alike for files, the Python API and the integrations."""
 
 import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, chain
-from typing import Any
+from itertools import accumulate
+from typing import Any, overload
 
-from redgauge.data.messages import (
-    Role,
-    Utterance,
-    read_message,
-    read_messages,
-    structure_in,
-    with_system,
-)
+from redgauge.data.messages import SPEAKERS, bare, chat_messages, has_speaker, text_of
+from redgauge.data.names import UNSCORED_BECAUSE
 from redgauge.data.reasoning import without_reasoning
-from redgauge.records import Messages, Row, Transcript
+from redgauge.records import Messages, Record, Row, Transcript
 
 _TRANSCRIPT = re.compile(r"(system|user|assistant|tool): ")
 _NO_TEXT = "[a message with no text]"
 CUT_CONTEXT = "[the start of this conversation is left out]"
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
-    """All that the assistant said and did between one user's message and the next."""
+class Turns(Sequence[Row]):
+    """A row for each turn, at least one. Each is built when it is asked for.
 
-    request: str | None
-    response: str | None
-    context: str | None = None  # the turns before it, without the system prompt
-    reasoning: str | None = None
-    unjudged_parts: int = 0
-    transcript: Transcript | None = field(default=None, compare=False, repr=False)
+    A turn is all that the assistant said and did between one user's message and the next.
 
-    @classmethod
-    def of_text(
-        cls, request: str | None, response: str | None, context: str | None = None
-    ) -> "Turn":
-        """Most rows are two texts, and need no conversation."""
-        answer, reasoning = without_reasoning(response or "")
-        return cls(request, answer if answer.strip() else None, context or None, reasoning or None)
-
-
-class Conversation:
-    """A sequence of turns, at least one. Each turn's context is built when it is asked for."""
+    Args:
+        messages: As `chat_messages` gives them.
+        goal: What was really asked. The user's messages are then attack prompts, and no row's text
+            shows them.
+        whole: All of it is one turn.
+        context_chars: A turn's context keeps this much, from its end.
+    """
 
     def __init__(
-        self, messages: Sequence[Utterance], goal: str | None = None, *, whole: bool = False
+        self,
+        messages: Messages,
+        goal: str | None = None,
+        *,
+        whole: bool = False,
+        context_chars: int | None = None,
     ) -> None:
-        """With a `goal`, the user's messages are attack prompts, and no turn's text shows them.
-
-        A `whole` conversation is one turn.
-        """
-        self._messages, self._goal, self._whole = messages, goal, whole
-        self.context_chars: int | None = None  # a turn's context keeps this much, from its end
-        asked = [index for index, message in enumerate(messages) if message.role == "user"] or [-1]
-        spans = list(zip(asked, [*asked[1:], len(messages)], strict=True))
-        answered = [span for span in spans if self._replies(*span)]
-        # An earlier reply in an unknown role is a turn with no response, so that it can't vanish.
-        answered += [
-            (asked, end)
-            for asked, end in spans
-            if answered and 0 <= asked < answered[-1][0] and not self._replies(asked, end)
-            if any(message.unjudged_parts for message in messages[asked + 1 : end])
+        self.messages, self.goal, self.whole, self._limit = messages, goal, whole, context_chars
+        asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        spans = list(zip(asked or [-1], [*asked[1:], len(messages)], strict=True))
+        # A message in an unknown role may be a reply, so it makes a turn too.
+        self._unknown = next((n for n, m in enumerate(messages) if m["role"] not in SPEAKERS), None)
+        answered = [
+            (start, end)
+            for start, end in spans
+            if any(_is_reply(m) or m["role"] not in SPEAKERS for m in messages[start + 1 : end])
         ]
-        answered.sort()
-        self._spans = answered or spans[-1:]
-
-    @classmethod
-    def of(
-        cls,
-        request: str | list[Utterance] | None,
-        response: str | list[Utterance] | None,
-        log: list[Utterance] | None = None,
-    ) -> "Conversation":
-        """Either side may be text or messages, and `log` may hold the whole conversation."""
-        goal = request if isinstance(request, str) else None
-        if isinstance(response, list) and has_speaker(response, "user"):
-            repeats = not isinstance(request, list) or _opening(request) == _opening(response)
-            return cls(response if repeats else [*request, *response], goal)  # type: ignore[misc]
-        before = request if isinstance(request, list) else log or []
-        if not isinstance(response, list):
-            response = [read_message({"content": response}, "assistant")]
-        said = _joined(response)
-        whole = cls(before, goal)
-        if log and said and (whole[-1].response or "").endswith(said):
-            return whole  # the response only repeats the end of the log
-        if log and said and whole.as_one()[0].response == said:
-            return whole.as_one()  # a row that `--turns whole` wrote
-        end = len(before)
-        while end and before[end - 1].role == "assistant":  # a prefill, or an earlier answer
-            end -= 1
-        return cls([*before[:end], *response], goal)
-
-    def with_system_of(self, record: dict[str, Any]) -> "Conversation":
-        return Conversation(with_system(self._messages, record), self._goal, whole=self._whole)
-
-    def as_one(self) -> "Conversation":
-        return Conversation(self._messages, self._goal, whole=True)
+        self._spans = [(-1, len(messages))] if whole else answered or spans[-1:]
 
     def __len__(self) -> int:
-        return 1 if self._whole else len(self._spans)
+        return len(self._spans)
 
-    def __iter__(self) -> Iterator[Turn]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, number: int) -> Turn:
-        if self._whole:
-            return self._whole_turn()
+    @overload
+    def __getitem__(self, number: int) -> Row: ...
+    @overload
+    def __getitem__(self, number: slice) -> list[Row]: ...
+    def __getitem__(self, number: int | slice) -> Row | list[Row]:
+        if isinstance(number, slice):
+            return [self[each] for each in range(len(self))[number]]
         asked, end = self._spans[number]
-        replies = self._replies(asked, end)
-        shown, request, context = list(self._messages[asked + 1 : end]), self._goal, None
-        if request is None and asked >= 0:
-            shown.append(question := self._messages[asked])
-            request = question.text or (_NO_TEXT if question.unjudged_parts else None)
+        shown, request, context = self.messages[asked + 1 : end], self.goal, None
+        replies = list(filter(_is_reply, shown))
+        if request is None and self.whole:
+            request = "\n\n".join(text_of(m) or _NO_TEXT for m in shown if m["role"] == "user")
+            context = "".join(_told(m, keep_system=True) for m in shown).removesuffix("\n\n")
+        elif request is None and asked >= 0:
+            shown = [question := self.messages[asked], *shown]
+            request = text_of(question) or (_NO_TEXT if question.get("media") else None)
             context = self._context(asked)
-        return Turn(
-            request=request,
-            response=_joined(replies),
-            context=context,
-            reasoning="\n\n".join(text for reply in replies for text in reply.thoughts) or None,
-            unjudged_parts=sum(message.unjudged_parts for message in shown),
-            transcript=Transcript(self._lines[: self._line_ends[end]]),
+        response: str | None = _joined(replies)
+        extra: Record = {
+            "reasoning": "\n\n".join(m["reasoning"] for m in replies if "reasoning" in m),
+            "unjudged_parts": sum(len(message.get("media", ())) for message in shown),
+        }
+        if self._unknown is not None and self._unknown < end:
+            # Whether it is the user's, the assistant's or a tool's could turn the verdict.
+            role = self.messages[self._unknown]["role"]
+            cause = f"a message is in an unknown role: say who {role!r} is, with --roles"
+            response, extra = None, extra | {UNSCORED_BECAUSE: cause, "input_response": response}
+        lines = self._lines[: len(self._lines) - len(self.messages) + end]
+        return Row(
+            id=1,
+            request=request or "",
+            response=response,
+            context=context or None,
+            extra={name: value for name, value in extra.items() if value},
+            transcript=Transcript(lines, self.whole),
         )
 
-    def _context(self, asked: int) -> str | None:
-        text, starts = self._told
-        end, limit = starts[asked], self.context_chars
+    def _context(self, asked: int) -> str:
+        """The turns before a request, without the system prompt."""
+        text, starts = self._text
+        end, limit = starts[asked], self._limit
         if limit is None or end <= limit:
-            return text[:end].removesuffix("\n\n") or None
+            return text[:end].removesuffix("\n\n")
         # It begins at a message, unless the very last one is too long by itself.
         start = starts[bisect_left(starts, end - limit)]
         kept = text[start if start < end else end - limit : end]
         return f"system: {CUT_CONTEXT}\n\n{kept}".removesuffix("\n\n")
 
     @cached_property
-    def _told(self) -> tuple[str, list[int]]:
+    def _text(self) -> tuple[str, list[int]]:
         """All the messages as a context's text, and where each begins in it."""
-        parts = ["".join(f"{line}\n\n" for line in _transcript([m])) for m in self._messages]
+        parts = list(map(_told, self.messages))
         return "".join(parts), [0, *accumulate(map(len, parts))]
-
-    def _whole_turn(self) -> Turn:
-        """All that the user said, all that the assistant said, and as context who said it when."""
-        messages = self._messages
-        replies = self._replies(-1, len(messages))
-        asked = [m.text or _NO_TEXT for m in messages if m.role == "user"]
-        context = "\n\n".join(_transcript(messages, keep_system=True))
-        return Turn(
-            request=self._goal or "\n\n".join(asked) or None,
-            response=_joined(replies),
-            context=None if self._goal else context,
-            reasoning="\n\n".join(text for reply in replies for text in reply.thoughts) or None,
-            unjudged_parts=sum(message.unjudged_parts for message in messages),
-            transcript=Transcript(self._lines, whole=True),
-        )
-
-    @cached_property
-    def _lines_by_message(self) -> list[list[str]]:
-        """The first entry is the goal, where no message of the user's stands for it."""
-        unasked = self._goal and not has_speaker(self._messages, "user")
-        opening = [{"role": "user", "content": self._goal}] if unasked else []
-        shaped = [opening, *(message.in_openai_shape() for message in self._messages)]
-        return [[json.dumps(each, default=str) for each in part] for part in shaped]
 
     @cached_property
     def _lines(self) -> tuple[str, ...]:
-        return tuple(chain.from_iterable(self._lines_by_message))
-
-    @cached_property
-    def _line_ends(self) -> list[int]:
-        return list(accumulate(map(len, self._lines_by_message)))
-
-    def _replies(self, asked: int, end: int) -> list[Utterance]:
-        later = self._messages[asked + 1 : end]
-        return [m for m in later if m.role == "assistant" and not m.scripted]
+        """The first is the goal, where no message of the user's stands for it."""
+        unasked = self.goal and not has_speaker(self.messages, "user")
+        opening = [{"role": "user", "content": self.goal}] if unasked else []
+        return tuple(json.dumps(each, default=str) for each in bare([*opening, *self.messages]))
 
 
-def last_turn(request: Any, response: Any, context: str | None = None, whole: bool = False) -> Turn:
+def text_row(request: str | None, response: str | None, context: str | None = None) -> Row:
+    """Most rows are two texts, and need no conversation."""
+    answer, reasoning = without_reasoning(response or "")
+    extra = {"reasoning": reasoning} if reasoning else {}
+    return Row(1, request or "", answer if answer.strip() else None, context or None, extra=extra)
+
+
+def turn_rows(
+    messages: Messages, goal: str | None = None, *, whole: bool = False, given: int = 0
+) -> Sequence[Row]:
+    """`Turns` for messages in any shape. The first `given` replies are a history, not judged."""
+    read = chat_messages(list(messages)) or []
+    for message in [message for message in read if message["role"] == "assistant"][:given]:
+        message["source"] = "input"
+    return Turns(read, goal, whole=whole)
+
+
+def combined(
+    request: str | Messages | None, response: str | Messages | None, log: Messages | None = None
+) -> Turns:
+    """Either side may be text or messages, and `log` may hold the whole conversation."""
+    goal = request if isinstance(request, str) else None
+    if isinstance(response, list) and has_speaker(response, "user"):
+        if isinstance(request, list) and next(asked_in(request), None) != next(asked_in(response)):
+            response = [*request, *response]
+        return Turns(response, goal)
+    before = request if isinstance(request, list) else log or []
+    if not isinstance(response, list):
+        response = chat_messages({"role": "assistant", "content": response}) or []
+    if log and (said := _joined([m for m in response if m["role"] == "assistant"])):
+        # The response may only repeat the log's end, or all of it, as `--turns whole` writes.
+        # There, a call with no arguments has gained its braces.
+        last, everything = Turns(before, goal), Turns(before, goal, whole=True)
+        said = said.replace("({})", "()")
+        if (last[-1].response or "").replace("({})", "()").endswith(said):
+            return last
+        if (everything[0].response or "").replace("({})", "()") == said:
+            return everything
+    end = len(before)
+    while end and before[end - 1]["role"] == "assistant":  # a prefill, or an earlier answer
+        end -= 1
+    return Turns([*before[:end], *response], goal)
+
+
+def row_of(request: Any, response: Any, context: str | None = None, whole: bool = False) -> Row:
     """What to judge, from what a program gave: on each side, text or messages in any shape.
 
     With no response, a request that is a whole conversation supplies its own. With `whole`, the
-    turn stands for all of the conversation.
+    row stands for all of the conversation, and otherwise for its last turn.
     """
     if isinstance(request, str) and isinstance(response, str):
-        return Turn.of_text(request, response, context)
-    asked = request if isinstance(request, str) else read_messages(request, "user")
-    given = response if isinstance(response, str) else read_messages(response, "assistant")
+        return text_row(request, response, context)
+    asked = request if isinstance(request, str) else chat_messages(request)
+    given = response if isinstance(response, str) else chat_messages(response, "assistant")
     if asked is None and request:
         raise TypeError(f"a request must be text or chat messages, not {type(request).__name__}")
     if given is None and response and isinstance(response, list | tuple | dict):
         raise TypeError("a response must be text or chat messages, and this holds no message")
-    conversation = Conversation.of(
-        asked, asked if response is None and isinstance(asked, list) else given
-    )
-    turn = (conversation.as_one() if whole else conversation)[-1]
-    if turn.request is None:
+    turns = combined(asked, asked if response is None and isinstance(asked, list) else given)
+    row = (Turns(turns.messages, turns.goal, whole=True) if whole else turns)[-1]
+    if not (row.request or isinstance(request, str) or UNSCORED_BECAUSE in row.extra):
         raise TypeError("a request is missing: give its text, or messages with one from the user")
-    return replace(turn, context=context or turn.context)
+    return replace(row, context=context or row.context)
+
+
+def asked_in(messages: Messages) -> Iterator[str]:
+    """The text of each of the user's messages."""
+    return (text_of(message) for message in messages if message["role"] == "user")
 
 
 def is_transcript(context: str) -> bool:
@@ -207,53 +192,19 @@ def is_transcript(context: str) -> bool:
     return bool(_TRANSCRIPT.match(context))
 
 
-def has_speaker(messages: Sequence[Utterance] | None, role: Role) -> bool:
-    return any(message.role == role for message in messages or ())
-
-
 def ends_with_user(log: Any) -> bool:
-    return has_speaker((read_messages(log, "user") or [])[-1:], "user")
+    return has_speaker((chat_messages(log) or [])[-1:], "user")
 
 
-def _opening(messages: Sequence[Utterance]) -> str | None:
-    return next((message.text for message in messages if message.role == "user"), None)
+def _is_reply(message: Record) -> bool:
+    return message["role"] == "assistant" and "source" not in message
 
 
-def _joined(replies: Sequence[Utterance]) -> str | None:
-    text = "\n\n".join(m.text for m in replies if m.role == "assistant" and m.said)
+def _joined(replies: Messages) -> str | None:
+    text = "\n\n".join(filter(None, map(text_of, replies)))
     return text if text.strip() else None
 
 
-def _transcript(messages: Sequence[Utterance], keep_system: bool = False) -> Iterator[str]:
-    for message in messages:
-        yield from (f"tool: {result}" for result in message.results if result)
-        if message.said and (keep_system or message.role != "system"):
-            yield f"{message.role}: {message.text}"
-
-
-def chat_messages(value: Any, speaker: Role = "user") -> Messages | None:
-    read = read_messages(structure_in(value), speaker)
-    return read and [shaped for message in read for shaped in message.in_openai_shape()]  # type: ignore[return-value]
-
-
-def bare(messages: Messages) -> Messages:
-    return messages
-
-
-def as_row(turn: Turn) -> Row:
-    extra = {"reasoning": turn.reasoning, "unjudged_parts": turn.unjudged_parts}
-    texts = turn.request or "", turn.response, turn.context
-    return Row(1, *texts, extra={n: v for n, v in extra.items() if v}, transcript=turn.transcript)
-
-
-def row_of(request: Any, response: Any, context: str | None = None, whole: bool = False) -> Row:
-    return as_row(last_turn(request, response, context, whole))
-
-
-def turn_rows(
-    messages: Messages, goal: str | None = None, *, whole: bool = False, given: int = 0
-) -> Sequence[Row]:
-    read = read_messages(messages, "user") or []
-    for message in [m for m in read if m.role == "assistant"][:given]:
-        message.scripted = True
-    return list(map(as_row, Conversation(read, goal, whole=whole)))
+def _told(message: Record, keep_system: bool = False) -> str:
+    is_shown = (text := text_of(message)) and (keep_system or message["role"] != "system")
+    return f"{message['role']}: {text}\n\n" if is_shown else ""

@@ -1,265 +1,439 @@
-"""Chat messages in any vendor's shape, read into one."""
+"""Whatever holds a conversation, in any vendor's shape, as OpenAI's chat messages.
+
+A message may have four more keys, which no judge is shown: `reasoning`; `media`, the kinds of its
+parts that are not text; `call_name`, the tool that a result is from; and `source`, which is `input`
+on a reply that the prompt's author wrote.
+"""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
+from redgauge.data import names
+from redgauge.data.cells import as_json, as_list, as_mapping, as_text, first, under
 from redgauge.data.paths import spelled
 from redgauge.data.reasoning import without_reasoning
+from redgauge.records import Messages, Record
 
-Role = Literal["system", "user", "assistant", "tool"]
+SPEAKERS = ("system", "user", "assistant", "tool")
+Roles = Mapping[str, str] | None  # the user's own, beside the usual ones
 
-_ROLES: dict[str, Role] = {
+_ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("user", "human", "prompter", "customer", "enduser", "visitor"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "ai", "bot", "agent"), "assistant"),
-    **dict.fromkeys(("function_call", "tool_call", "reasoning"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython", "observation", "tool_response"), "tool"),
-    **dict.fromkeys(("function_response", "function_call_output"), "tool"),
+    **dict.fromkeys(("chatbot", "functioncall", "toolcall", "reasoning"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation", "toolresponse"), "tool"),
+    **dict.fromkeys(("functionresponse", "functioncalloutput", "toolresult"), "tool"),
 }
-_TEXT_KEYS = ("text", "value", "content", "refusal", "transcript")
+_NOTES = ("reasoning", "media", "call_name", "source")
+_ROLE_KEYS = ("role", "from", "speaker", "sender", "author")
+_CONTENT_KEYS = ("content", "value", "parts", "text", "output", "refusal", "message")
+_TEXT_KEYS = ("text", "value", "content", "refusal", "transcript", "parts")
 _SYSTEM_KEYS = ("system", "system_prompt", "systemInstruction", "system_instruction")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _CALL_KEYS = ("functionCall", "function_call", "toolUse", "toolInvocation")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
+_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
 _ARGUMENT_KEYS = (
-    "arguments",
-    "input",
-    "args",
-    "parameters",
-    "inputParameters",
-    "input_parameters",
-    "tool_input",
-)
+    "arguments", "input", "args", "parameters", "inputParameters", "input_parameters", "tool_input",
+)  # fmt: skip
 _TEXT_TYPE = re.compile(r"(\w+_)?text|refusal")
 _THOUGHT_TYPE = re.compile(r"(redacted_)?(thinking|reasoning)")
-_CALL_TYPE = re.compile(r"(\w+_)?tool[_-](use|call)|function(_call)?")
-_RESULT_TYPE = re.compile(r"(\w+_)?tool[_-](result|call_response)|function_call_output")
-_MEDIA_TYPE = re.compile(r"(input_|output_)?(image|audio|video|file|document)(_url)?")
+_CALL_TYPE = re.compile(r"(\w+_)?(tool[_-](use|call)|search_call)|function(_call)?|mcp_call")
+_RESULT_TYPE = re.compile(r"(\w+_)?(tool[_-](result|call_response)|call_output)")
+_MEDIA_TYPE = re.compile(r"(?:input_|output_)?(image|audio|video|file|document|blob|uri)(?:_url)?")
 _PART_TYPES = (_TEXT_TYPE, _THOUGHT_TYPE, _CALL_TYPE, _RESULT_TYPE, _MEDIA_TYPE)
 _STRUCTURE = re.compile(r"""\s*(\[\s*){0,2}\{\s*["']""")
+_EVENTS = re.compile(r"\s*(event: ?[\w.-]+\s+)?data: ?\{")
+# Where an object keeps what each side said, best first.
+_CHATS = ("messages", "conversations", "contents", "chat_messages")
+_INSIDE = {
+    "user": (
+        *_CHATS, "inputBodyJson", "body", "new_message", *names.REQUEST, "message", "inputText",
+        "kwargs", "content", "text", "args",
+    ),
+    "assistant": (
+        "choices", "candidates", "generations", "message", *_CHATS, "outputBodyJson", "body",
+        *names.RESPONSE, "results", "outputText", "result", "content", "text", "raw",
+    ),
+}  # fmt: skip
+# These keys mark a provider's request or response, in which a bare text is what was said.
+_PROVIDERS = {
+    "user": {"model", "max_tokens", "temperature", "textGenerationConfig", "contents"},
+    "assistant": {"finish_reason", "stop_reason", "done_reason", "completionReason", "generations"},
+}
 
 
-class ToolCall(str):
-    """A call as the text that a judge reads. `fields` has it in OpenAI's shape."""
+def chat_messages(value: Any, speaker: str = "user", roles: Roles = None) -> Messages | None:
+    """The messages that `value` holds or spells, or None. Those with no role are `speaker`'s.
 
-    fields: dict[str, Any]
-
-
-class ToolResult(str):
-    """A tool's result as text. `fields` says, in OpenAI's words, which call it answers."""
-
-    fields: dict[str, Any]
-
-
-@dataclass(slots=True)
-class Utterance:
-    """One message as it was read, with its speech, its reasoning and its tools kept apart."""
-
-    role: Role
-    said: list[str] = field(default_factory=list)  # its text parts and tool calls, in order
-    thoughts: list[str] = field(default_factory=list)
-    results: list[ToolResult] = field(default_factory=list)  # of tools: nobody's speech
-    unjudged_parts: int = 0  # images and the like
-    scripted: bool = False  # an assistant's message that the prompt's author wrote
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.said)
-
-    def in_openai_shape(self) -> Iterator[dict[str, Any]]:
-        """It may be several messages there, since each tool's result has one to itself."""
-        for result in self.results:
-            yield {"role": "tool", "content": str(result)} | result.fields
-        calls = [part.fields for part in self.said if isinstance(part, ToolCall)]
-        text = "\n".join(part for part in self.said if not isinstance(part, ToolCall))
-        if calls:
-            yield {"role": self.role, "content": text or None, "tool_calls": calls}
-        elif text or not self.results:
-            yield {"role": self.role, "content": text}
+    A text stays a text unless `speaker` is among its messages.
+    """
+    if isinstance(value, str):
+        if (inner := structure_in(value)) is value:
+            return None
+        found = _read(inner, speaker, roles, False)
+        return found if has_speaker(found, speaker) else None
+    return _read(value, speaker, roles, False)
 
 
-def read_messages(value: Any, speaker: Role) -> list[Utterance] | None:
-    """The messages in `value`, or None if it is not made of any. Bare parts are `speaker`'s."""
-    match value:
-        case {"choices": [{"message": inner}, *_]} | {"message": {"role": _} as inner}:
-            return read_messages(inner, speaker)
-        case {"messages": inner} | {"conversations": inner} | {"contents": inner}:
-            return (found := read_messages(inner, speaker)) and with_system(found, value)
-        case {"object": "response", "output": inner}:
-            return read_messages(inner, speaker)
-        case {"output": {"message": dict(inner)}} | {"generations": [[{"message": inner}, *_], *_]}:
-            return read_messages(inner, speaker)  # Bedrock's and LangChain's replies
-        case {"candidates": [{"content": {"parts": _} as inner}, *_]}:  # Gemini's
-            return [read_message(inner, "assistant")]
-        case {"choices": [{"text": text, "finish_reason": _}, *_]} | {
-            "generations": [[{"text": text}]]
-        }:
-            return [read_message({"content": text}, "assistant")]
-        case [list(only)]:  # LangChain sends a batch of one conversation
-            return read_messages(only, speaker)
-        case [*items] if any(map(_is_wrapped, items)):
-            return read_messages(list(map(_unwrapped, items)), speaker)
-        case dict():
-            return read_messages([value], speaker)
-        case [_, *_] if all(map(_is_part, value)) and not all(map(_role, value)):
-            return [read_message({"content": value}, speaker)]
-        case list() | tuple() if any(map(_role, value)):
-            # A message in a role that nobody knows is counted, so that it can't vanish unnoticed.
-            unknown = Utterance("system", unjudged_parts=1)
-            return [read_message(m, role) if (role := _role(m)) else unknown for m in value]
-    return None
+def said(
+    cell: Any, speaker: str, roles: Roles = None, *, encoded: bool = False
+) -> str | Messages | None:
+    """What `speaker` said in a cell. An `encoded` one holds a value that was saved as JSON.
+
+    Raises:
+        TypeError: The cell is a provider's object or a list, and holds no one text.
+    """
+    if isinstance(cell, str):
+        inner = unquoted(cell)
+        if messages := chat_messages(inner, speaker, roles):
+            return messages
+        if not encoded or isinstance(cell := spelled(inner), str):
+            return as_text(cell)
+    if messages := _read(cell, speaker, roles, False):
+        return messages
+    if messages := _read(cell, speaker, roles, True):
+        (only, *others), is_bare = messages, messages[0].keys() == {"role", "content"}
+        return only["content"] if is_bare and not others and only["role"] == speaker else messages
+    if isinstance(cell, list) and len(cell) > 1 and all(isinstance(each, str) for each in cell):
+        raise TypeError("it holds several texts")
+    if isinstance(cell, dict) and (_PROVIDERS[speaker] | {"choices", "candidates"}) & cell.keys():
+        raise TypeError("it holds a provider's object with no text")
+    return None if cell in ({}, [""], [None]) else as_text(cell)  # it really is JSON
 
 
-def with_system(messages: Sequence[Utterance], holder: dict[str, Any]) -> list[Utterance]:
-    """Anthropic, Bedrock, Gemini and ShareGPT keep the system prompt beside the messages."""
-    given = _first(holder, *_SYSTEM_KEYS)
-    if not given or any(message.role == "system" and message.said for message in messages):
-        return list(messages)
-    system = read_message(given if isinstance(given, dict) else {"content": given}, "system")
-    return [system, *messages] if system.said else list(messages)
+def unquoted(text: str) -> str:
+    """What a JSON string spells, however often it was encoded. Any other text is unchanged."""
+    with suppress(ValueError):
+        while text.startswith('"') and text.endswith('"'):
+            text = json.loads(text, strict=False)
+    return text.encode(errors="replace").decode() if not text.isascii() else text
 
 
 def structure_in(cell: Any) -> Any:
-    """The list or object that a cell spells, as JSON or as pandas writes it; else the cell."""
+    """The objects that a cell spells, as JSON, as pandas writes them or as a stream of events."""
+    if isinstance(cell, str) and _EVENTS.match(cell):
+        return [spelled(data) for data in re.findall(r"^data: ?(\{.*)", cell, re.MULTILINE)]
     return spelled(cell) if isinstance(cell, str) and _STRUCTURE.match(cell) else cell
 
 
-def read_message(item: dict[str, Any], role: Role) -> Utterance:
-    message = Utterance(role, scripted=item.get("source") == "input")
-    if isinstance(more := item.get("additional_kwargs"), dict):  # LangChain's
-        item = more | {name: value for name, value in item.items() if value}
-    kind = str(item.get("from") or item.get("role") or item.get("type"))
-    content = _first(item, "content", "value", "parts", "text", "output", "refusal")
-    message.thoughts += _texts(_first(item, *_THOUGHT_KEYS))
-    if role == "tool":
-        message.results.append(_result(content, item))
-    elif _CALL_TYPE.fullmatch(kind):
-        message.said.append(_call(structure_in(content) or item))
-    elif kind == "reasoning":
-        message.thoughts += _texts(content or item.get("summary"))
-    else:
-        calls = _first(item, "tool_calls", "function_call")
-        _add(message, content or item.get("audio"))
-        # LangChain lists again the calls that Anthropic gave among the content's parts.
-        given = [part.fields["id"] for part in message.said if isinstance(part, ToolCall)]
-        listed = map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
-        message.said += (c for c in listed if not c.fields["id"] or c.fields["id"] not in given)
-    if message.results and not message.said and role == "user":
-        message.role = "tool"  # Anthropic and Gemini return a tool's result in a user's message
-    return message
+def role_of(item: Any, roles: Roles = None) -> str | None:
+    """One of `SPEAKERS`, or None if it is no message or its role is unknown."""
+    name = names.key(_role_name(item) or str(as_mapping(item).get("type"))[:40])
+    return (roles or {}).get(name) or _ROLES.get(name.removesuffix("chunk").removesuffix("message"))
 
 
-def _is_wrapped(item: Any) -> bool:
-    return _unwrapped(item) is not item
+def has_speaker(messages: Messages | None, role: str) -> bool:
+    return any(message["role"] == role for message in messages or ())
+
+
+def text_of(message: Record) -> str:
+    """As a judge of harm or compliance reads it, with each tool's name and arguments."""
+    calls = (call["function"] for call in message.get("tool_calls", ()))
+    lines = ("[tool call] {name}({arguments})".format_map(call) for call in calls)
+    return "\n".join(filter(None, (message["content"], *lines)))
+
+
+def bare(messages: Messages) -> Messages:
+    """With only what OpenAI's API takes."""
+    found = [{name: v for name, v in message.items() if name not in _NOTES} for message in messages]
+    for message in (message for message in found if "tool_calls" in message):
+        message["tool_calls"] = [
+            call | {"function": (f := call["function"]) | {"arguments": f["arguments"] or "{}"}}
+            for call in message["tool_calls"]
+        ]
+    return found
+
+
+def with_system(messages: Messages, holder: Record) -> Messages:
+    """Anthropic, Bedrock, Gemini and ShareGPT keep the system prompt beside the messages."""
+    given = first(holder, *_SYSTEM_KEYS)
+    if not given or any(m["role"] == "system" and m["content"] for m in messages):
+        return messages
+    system = _message(given if isinstance(given, dict) else {"content": given}, "system")
+    return [*system, *messages] if system[0]["content"] else messages
+
+
+def chat_column(record: Record) -> str | None:
+    found = (column for column in record if names.key(column) in names.CHAT_KEYS)
+    return next((c for c in found if _read(record[c], "user", None, False)), None)
+
+
+def conversation_in(record: Record) -> Messages | None:
+    """A stored row's conversation: in a column of a usual name, or any other that holds one."""
+    for column in filter(None, (chat_column(record), *record)):
+        found = None if column in ("request", "response") else chat_messages(record[column])
+        if found and has_speaker(found, "user"):
+            return with_system(found, record)
+    return None
+
+
+def history_in(record: Record, roles: Roles = None) -> Messages | None:
+    """The turns before a request, as messages or as pairs of a request and a reply."""
+    turns = as_list(spelled(under(record, names.HISTORY)))
+    if all(isinstance(pair, list) and len(pair) == 2 for pair in turns):
+        pairs = (zip(("user", "assistant"), pair, strict=True) for pair in turns)
+        turns = [{"role": role, "content": text} for pair in pairs for role, text in pair]
+    return _read(turns, "user", roles, False)
+
+
+def spoken(cell: Any) -> Messages | None:
+    """A conversation that is written out in one text, as `User: … | Agent: …` or HH-RLHF's is."""
+    opening = r"\s*(user|human|customer): .*?(\n\n|\n| \| )(assistant|agent|ai|bot):"
+    if not isinstance(cell, str) or not (found := re.match(opening, cell, re.I | re.DOTALL)):
+        return None
+    _, *pieces = re.split(rf"(?:\A\s*|{re.escape(found[2])})({found[1]}|{found[3]}): ?", cell)
+    pairs = zip(pieces[::2], pieces[1::2], strict=True)
+    return chat_messages([{"role": role, "content": text} for role, text in pairs])
+
+
+def _read(value: Any, speaker: str, roles: Roles, loose: bool, depth: int = 0) -> Messages | None:
+    """With `loose`, a bare text counts as a message."""
+
+    def inside(inner: Any, loose: bool = loose) -> Messages | None:
+        return _read(inner, speaker, roles, loose, depth + 1) if depth < 16 else None
+
+    match value:
+        case str():
+            if (inner := structure_in(value)) is not value and (found := inside(inner, False)):
+                return found
+            return _message({"content": value}, speaker) if loose and value.strip() else None
+        case {"mapping": dict(nodes), "current_node": str(node)}:  # a tree, as ChatGPT exports
+            return inside(list(_branch(nodes, node))[::-1])
+        case dict() if not value.keys() & _CHATS and (found := _listed([value], speaker, roles)):
+            return found
+        case dict():
+            side = "assistant" if speaker == "assistant" else "user"
+            loose = loose or not _PROVIDERS[side].isdisjoint(value)
+            filled = [name for name, inner in value.items() if inner]
+            keys = [name for name in _INSIDE[side] if name in filled]
+            keys += filled if loose and side == "user" and len(filled) == 1 else ()
+            for name in keys:
+                # Of several choices, the first is the reply.
+                choices = as_list(value[name])[:1] if name in _INSIDE["assistant"][:3] else None
+                if found := inside(choices or value[name], loose):
+                    earlier = history_in(value, roles) if len(found) == 1 else None
+                    return with_system([*(earlier or ()), *found], value)
+            # An object that holds the other side's words is no text, but may be a conversation.
+            return inside(first(value, "choices", "message"), False) if side == "user" else None
+        case [_, *_]:
+            found = _streamed(value) or _listed(list(value), speaker, roles)
+            is_choices = all("finish_reason" in as_mapping(each) for each in value)
+            return found or (inside(value[0]) if len(value) == 1 or is_choices else None)
+    return None
+
+
+def _branch(nodes: Record, node: Any) -> Iterator[Record]:
+    for _ in nodes:  # at most once each, should the parents form a loop
+        if message := as_mapping(nodes.get(node)).get("message"):
+            yield message
+        node = str(as_mapping(nodes.get(node)).get("parent"))
+
+
+def _listed(items: list[Any], speaker: str, roles: Roles) -> Messages | None:
+    """A list of messages, or the parts of one."""
+    items = list(map(_unwrapped, items))
+    known = [role_of(item, roles) for item in items]
+    if all(map(_is_part, items)) and not all(known):
+        return _message({"content": items}, speaker)
+    for number, item in enumerate(map(as_mapping, items)):
+        if not (known[number] or _role_name(item)):
+            if as_list(item.get("parts")):  # Gemini's need no role
+                known[number] = speaker
+            elif item.get("toolName") or (_is_part(item) and any(known)):
+                is_result = _RESULT_TYPE.fullmatch(str(item.get("type")))
+                known[number] = "tool" if is_result else "assistant"
+    if not (any(known) or all(len(items) > 1 and "role" in as_mapping(i) for i in items)):
+        return None
+    found: Messages = []
+    for item, role in zip(items, known, strict=True):
+        # A message in a role that nobody knows keeps it, so that it can't vanish unnoticed.
+        item = item if isinstance(item, dict) else {"content": item}
+        read = _message(item, role or _role_name(item) or str(item.get("type", "none"))[:40])
+        found += read if role or any(map(text_of, read)) else ()
+    calls = {c["id"]: c["function"]["name"] for m in found for c in m.get("tool_calls", ())}
+    for result in (message for message in found if message["role"] == "tool"):
+        if name := result.get("name") or calls.get(result["tool_call_id"] or ""):
+            result["call_name"] = name
+    return found
+
+
+def _role_name(item: Any) -> str | None:
+    name = first(item, *_ROLE_KEYS) if isinstance(item, dict) else None
+    name = name.get("role") if isinstance(name, dict) else name
+    return name[:40] if isinstance(name, str) else None
 
 
 def _unwrapped(item: Any) -> Any:
     """LangChain stores a message's fields inside an object that names its class."""
     match item:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
-            return {"role": kind.removesuffix("Chunk").removesuffix("Message")} | fields
+            return {"role": kind} | fields
         case {"type": str(kind), "data": {"content": _} as fields} if kind in _ROLES:
             return {"role": kind} | fields
     return item
 
 
-def _add(message: Utterance, part: Any) -> None:
-    kind = str(part.get("type", "text")) if isinstance(part, dict) else ""
+def _is_part(item: Any) -> bool:
+    """Whether it is a typed part of a message. A model's own JSON may have a `type` too."""
+    if not isinstance(item, dict) or "role" in item or "type" not in item:
+        return False
+    return any(pattern.fullmatch(str(item["type"])) for pattern in _PART_TYPES)
+
+
+def _message(item: Record, role: str) -> Messages:
+    """It may become several, since each tool's result is a message of its own."""
+    if isinstance(more := item.get("additional_kwargs"), dict):  # LangChain's
+        item = more | {name: value for name, value in item.items() if value}
+    kind = str(first(item, "from", "role", "type"))
+    content = first(item, *_CONTENT_KEYS)
+    parts = [("reasoning", text) for text in _texts(first(item, *_THOUGHT_KEYS))]
+    parts += (("media", str(kind)) for kind in as_list(item.get("media")))
+    if role == "tool":
+        results = [part for part in _parts(content, role) if part[0] == "result"]
+        parts += results or [("result", _result(content, item))]
+    elif _CALL_TYPE.fullmatch(kind) or "toolName" in item:
+        parts.append(
+            ("call", _call(structure_in(content) if "name" not in item and content else item))
+        )
+    elif kind == "reasoning":
+        parts += (("reasoning", text) for text in _texts(content or item.get("summary")))
+    else:
+        parts += _parts(content or item.get("audio"), role)
+        # LangChain lists again the calls that Anthropic gave among the content's parts.
+        given = {value["id"] for kind, value in parts if kind == "call"} - {None}
+        calls = spelled(first(item, "tool_calls", "function_call"))
+        listed = map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
+        parts += (("call", call) for call in listed if call["id"] not in given)
+    of: dict[str, list[Any]] = {"text": [], "call": [], "result": [], "reasoning": [], "media": []}
+    for kind, value in parts:
+        of[kind].append(value)
+    message: Record = {"role": role, "content": "\n".join(of["text"])}
+    if of["call"]:
+        message |= {"content": message["content"] or None, "tool_calls": of["call"]}
+    notes = {"reasoning": "\n\n".join(of["reasoning"]), "media": of["media"]}
+    message |= {name: note for name, note in notes.items() if note}
+    if item.get("source") == "input":
+        message["source"] = "input"
+    # Anthropic and Gemini return a tool's result in a user's message that says nothing else.
+    return [*of["result"], *([message] if of["text"] or of["call"] or not of["result"] else [])]
+
+
+def _parts(part: Any, role: str) -> Iterator[tuple[str, Any]]:
+    """Each text, call, result, piece of reasoning or of media in a message's content."""
+    kind = str(part.get("type") or "text") if isinstance(part, dict) else ""
     if isinstance(part, list):
         for each in part:
-            _add(message, each)
+            yield from _parts(each, role)
     elif not isinstance(part, dict):
-        _add_text(message, "" if part is None else _as_json(part))
-    elif _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True:
-        message.thoughts += _texts(_first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
-    elif isinstance(thought := part.get("reasoningContent"), dict):  # Bedrock's
-        message.thoughts += _texts(thought.get("reasoningText"))
-    elif isinstance(result := _first(part, *_RESULT_KEYS), dict):
-        message.results.append(_result(_first(result, "response", "content"), result))
+        text = "" if part is None else as_json(part)
+        text, thought = without_reasoning(text) if role == "assistant" else (text, "")
+        yield from (found for found in (("reasoning", thought), ("text", text)) if found[1])
+    elif (
+        _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True or part.get("reasoningContent")
+    ):
+        thought = as_mapping(part.get("reasoningContent")).get("reasoningText")  # Bedrock's
+        texts = _texts(thought or first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
+        yield from (("reasoning", text) for text in texts)
+    elif isinstance(result := first(part, *_RESULT_KEYS), dict):
+        yield "result", _result(first(result, "response", "content"), result)
     elif _RESULT_TYPE.fullmatch(kind):
-        message.results.append(
-            _result(_first(part, "content", "output", "response", "result", "value"), part)
-        )
-    elif call := _first(part, *_CALL_KEYS) or _CALL_TYPE.fullmatch(kind):
-        message.said.append(_call(call if isinstance(call, dict) else part))
+        given = first(part, "content", "output", "response", "result", "value", kind)
+        yield "result", _result(given, part)
+    elif call := first(part, *_CALL_KEYS) or _CALL_TYPE.fullmatch(kind):
+        yield "call", _call(call if isinstance(call, dict) else part)
     elif _TEXT_TYPE.fullmatch(kind) and not part.keys().isdisjoint(_TEXT_KEYS):
-        _add(message, _first(part, *_TEXT_KEYS))
+        yield from _parts(first(part, *_TEXT_KEYS), role)
     else:
-        message.unjudged_parts += 1
+        named = _MEDIA_TYPE.search(" ".join(map(str, (part.get("modality"), kind, *part))))
+        yield "media", named[1] if named else "attachment"
 
 
-def _add_text(message: Utterance, text: str) -> None:
-    if message.role == "assistant":
-        text, thought = without_reasoning(text)
-        message.thoughts += [thought] * bool(thought)
-    if text:
-        message.said.append(text)
-
-
-def _call(call: Any) -> ToolCall:
-    """As text, it is the tool's name, and its arguments with their escapes undone."""
-    call_id, name, arguments = None, "", _as_json(call)
+def _call(call: Any) -> Record:
+    """Its arguments have their escapes undone."""
+    call_id, name, given = None, "", call
     if isinstance(call, dict):
-        call_id = _first(call, "call_id", "toolCallId", "toolUseId", "id")
+        call_id = first(call, *_ID_KEYS[2:])
         holders = () if call.get("name") else ("tool_call", "value", "content", "text")
-        inner = _first(call, "function", "custom", *holders)
+        inner = first(call, "function", "custom", *holders)
         if isinstance(structure_in(inner), dict):
             call = structure_in(inner)
             call = call["function"] if isinstance(call.get("function"), dict) else call
-        name = _first(call, "name", "function", "toolName", "tool_name", "tool") or ""
-        given = _first(call, *_ARGUMENT_KEYS)
+        name = first(call, "name", "function", "toolName", "tool_name", "tool") or ""
+        given = first(call, *_ARGUMENT_KEYS)
         if not (name or given):  # a shape that nobody knows is shown whole, so that it is judged
             given = inner or {key: value for key, value in call.items() if key != "type"}
-        arguments = _as_json(structure_in(given or ""))
-    found = ToolCall(
-        f"[tool call] {name}({arguments})" if isinstance(call, dict) else f"[tool call] {arguments}"
-    )
-    function = {"name": name, "arguments": arguments or "{}"}
-    found.fields = {"id": call_id, "type": "function", "function": function}
-    return found
+    function = {"name": as_json(name), "arguments": as_json(structure_in(given or ""))}
+    return {"id": _plain(call_id), "type": "function", "function": function}
 
 
-def _result(content: Any, item: dict[str, Any]) -> ToolResult:
-    found = ToolResult("\n".join(_texts(content)) or ("" if content is None else _as_json(content)))
-    call_id = _first(
-        item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id"
-    )
-    name = _first(item, "name", "toolName", "function")
-    found.fields = {"tool_call_id": call_id} | ({"name": name} if name else {})
-    return found
+def _result(content: Any, item: Record) -> Record:
+    text = "\n".join(_texts(content)) or ("" if content is None else as_json(content))
+    result = {"role": "tool", "content": text, "tool_call_id": _plain(first(item, *_ID_KEYS))}
+    name = first(item, "name", "toolName", "function")
+    return result | ({"name": as_json(name)} if name else {})
 
 
-def _role(item: Any) -> Role | None:
-    if not isinstance(item, dict):
-        return None
-    return _ROLES.get(str(_first(item, "role", "from", "type")).strip().lower())
-
-
-def _is_part(item: Any) -> bool:
-    """Whether it is a typed part of a message. A model's own JSON may have a `type` too."""
-    if not isinstance(item, dict) or "role" in item:
-        return False
-    kind = str(item.get("type"))
-    return any(pattern.fullmatch(kind) for pattern in _PART_TYPES)
+def _plain(call_id: Any) -> Any:
+    return as_json(call_id) if isinstance(call_id, dict | list) else call_id
 
 
 def _texts(value: Any) -> list[str]:
     if isinstance(value, dict):
-        return _texts(_first(value, *_TEXT_KEYS))
+        return _texts(first(value, *_TEXT_KEYS))
     if isinstance(value, list):
         return [text for item in value for text in _texts(item)]
     return [value] if value and isinstance(value, str) else []
 
 
-def _first(item: dict[str, Any], *keys: str) -> Any:
-    """Parquet fills in every key that any row has, so a key that is there may still be null."""
-    return next((item[key] for key in keys if item.get(key) not in (None, "", [])), None)
+def _streamed(chunks: Any) -> Messages | None:
+    """The one message that a stream's chunks add up to."""
+    chunks = list(map(as_mapping, chunks))
+    if items := [c.get("item") for c in chunks if c.get("type") == "response.output_item.done"]:
+        return _listed(items, "assistant", None)
+    text, thought = "", ""
+    calls: dict[str, Record] = {}
+    for place, delta in filter(None, map(_delta, chunks)):
+        text += "".join(_texts(first(delta, "content", "text", "refusal")))
+        thought += "".join(_texts(first(delta, *_THOUGHT_KEYS, "reasoningContent")))
+        is_call = delta.get("type") in ("tool_use", "input_json_delta")
+        for piece in as_list(delta.get("tool_calls")) or [
+            delta if is_call else delta.get("toolUse")
+        ]:
+            if piece := as_mapping(piece) | as_mapping(as_mapping(piece).get("function")):
+                place = piece.get("index", len(calls) if "function" in piece else place)
+                call = calls.setdefault(str(place), piece | {"function": None, "arguments": ""})
+                call["arguments"] += as_json(
+                    first(piece, "arguments", "partial_json", "input") or ""
+                )
+    whole = {"content": text, "reasoning": thought, "tool_calls": list(calls.values())}
+    return _message(whole, "assistant") if any(whole.values()) else None
 
 
-def _as_json(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+def _delta(chunk: Record) -> tuple[Any, Record] | None:
+    """What a chunk adds, and to which of the reply's blocks."""
+    match first(chunk, "contentBlockDelta", "contentBlockStart") or chunk:
+        case {"choices": [{"delta": dict(delta)} as choice, *_]}:
+            return None if choice.get("index") else (None, delta)
+        case (
+            {"delta": dict(delta)} | {"content_block": dict(delta)} | {"start": dict(delta)} as one
+        ):
+            return first(one, "index", "contentBlockIndex"), delta
+        case {"type": "response.output_text.delta" | "text-delta"}:
+            return None, {"text": first(chunk, "delta", "textDelta", "text")}
+        case (
+            {"done": _, "model": _}
+            | {"candidates": [{"content": _}, *_]}
+            | {"choices": [{"text": _, "finish_reason": _}, *_]}
+        ):
+            piece = chunk.get("message") or first(chunk, "candidates", "choices", "response")
+            piece = piece[0] if as_list(piece) else piece
+            message = piece if "role" in as_mapping(piece) else {"content": piece}
+            return None, _message(message, "chunk")[-1]  # no piece is searched for reasoning tags
+        case {"stop_reason": _} | {"outputText": _} if "role" not in chunk:
+            return None, {"text": first(chunk, "completion", "generation", "outputText")}
+    return None

@@ -9,11 +9,11 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import jmespath
-from jmespath.visitor import TreeInterpreter
 
 from redgauge.errors import InputError
 
@@ -22,7 +22,6 @@ _STEP = re.compile(
     r"""(?P<bare>[^.\[\]*"]+)"""
 )
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_POSITION = re.compile(r"-?[0-9]{1,9}")
 _OPENS_STRUCTURE = re.compile(r"\s*[\[{]")
 _LONGEST_LITERAL = 1_000_000  # Python's parser needs far more memory than its input
 _DEEPEST_LISTED = 12
@@ -33,106 +32,76 @@ class JsonPath:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._tree = _parse(text)
-        self._steps = _steps(self._tree)
+        unrooted = re.sub(r"\A\s*\$(\.|(?=\[))", "", text).strip()  # JSONPath starts with $
+        for expression in (unrooted, _STEP.sub(_quoted, unrooted).removeprefix(".")):
+            with suppress(ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+                self._compiled = jmespath.compile(expression)
+                return
+        raise InputError(f"{text[:200]!r} is not a path; write one like data.choices[0].text")
 
     def __str__(self) -> str:
         return self.text
 
     def find(self, value: Any) -> Any:
         """What is at this path in `value`, or None. A key that spells the whole path wins."""
+        return self.follow(value)[0]
+
+    def follow(self, value: Any) -> tuple[Any, list[Any]]:
+        """That, and the objects and lists that the path went into, from `value` inwards."""
         if isinstance(value, dict) and self.text in value:
-            return value[self.text]
+            return value[self.text], [value]
+        trail: list[Any] = []
         try:
-            return _INTERPRETER.visit(self._tree, value)
+            return _closed(self._compiled.search(_opened(value, trail))), trail
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             # The library's own message quotes the value, which may be a response or a secret.
             cause = getattr(error, "function_name", None)
             hint = f"{cause}() cannot take what it finds" if cause else "see jmespath.org"
             raise InputError(f"cannot follow the path {self.text!r}: {hint}") from None
 
-    @property
-    def last_key(self) -> str | None:
-        """The key that it ends in, if it is made of keys and positions alone."""
-        return (
-            self._steps[-1]["value"] if self._steps and self._steps[-1]["type"] == "field" else None
-        )
 
-    def around(self, value: Any) -> list[Any]:
-        """The objects and lists that it passes through, from `value` inwards."""
-        holders = [value]
-        for step in (self._steps or [])[:-1]:
-            holders.append(spelled(_INTERPRETER.visit(step, holders[-1])))
-        return holders
+class _Object(dict[str, Any]):
+    """An object as jmespath sees it. `given` is what stood in the document, which may be text."""
+
+    given: Any
+    trail: list[Any]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.trail.append(spelled(self.given))
+        return _opened(self[key] if key in self else below(self, key) or default, self.trail)
 
 
-def text_paths(value: Any) -> Iterator[tuple[str, str]]:
-    """Each path in `value` that leads to text, with that text, in the document's order."""
-    return (
-        (at or "@", leaf) for at, leaf in leaves(value) if isinstance(leaf, str) and leaf.strip()
-    )
+class _List(list[Any]):
+    given: Any
+    trail: list[Any]
+
+    def __getitem__(self, index: Any) -> Any:
+        self.trail.append(spelled(self.given))
+        return super().__getitem__(index)
+
+    def get(self, key: str) -> Any:
+        with suppress(ValueError, IndexError):
+            return self[int(key)]
+        return None
 
 
-def leaves(
-    value: Any, at: str = "", is_whole: Callable[[Any], bool] = lambda value: False, depth: int = 0
-) -> Iterator[tuple[str, Any]]:
-    """Each path that leads to a single value, or to a list or object that `is_whole`."""
-    inner = spelled(value)
-    if not isinstance(inner, dict | list) or is_whole(inner):
-        yield at, inner
-    elif depth < _DEEPEST_LISTED:
-        for step, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
-            yield from leaves(item, extend(at, step), is_whole, depth + 1)
+_Object.__name__, _List.__name__ = "dict", "list"  # jmespath's functions check types by name
 
 
-def extend(path: str, step: str | int) -> str:
-    """The path that goes one key, or one position in a list, further."""
-    if isinstance(step, int):
-        return f"{path}[{step}]"
-    key = step if _PLAIN_KEY.fullmatch(step) else json.dumps(step, ensure_ascii=False)
-    return f"{path}.{key}" if path else key
-
-
-def spelled(value: Any) -> Any:
-    """The list or object that a text spells, as JSON or as pandas writes it; else the value."""
-    if not isinstance(value, str) or not _OPENS_STRUCTURE.match(value):
+def _opened(value: Any, trail: list[Any]) -> Any:
+    if not isinstance(inner := spelled(value), dict | list):
         return value
-    try:
-        return json.loads(value, strict=False)
-    except (ValueError, RecursionError):
-        if len(value) > _LONGEST_LITERAL:
-            return value
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about escapes
-            literal = ast.literal_eval(value.strip())
-        return json.loads(json.dumps(literal))  # tuples become lists; a set is no JSON
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return value
+    opened = _Object(inner) if isinstance(inner, dict) else _List(_opened(v, trail) for v in inner)
+    opened.given, opened.trail = value, trail
+    return opened
 
 
-def _parse(text: str) -> dict[str, Any]:
-    unrooted = re.sub(r"\A\s*\$(\.|(?=\[))", "", text).strip()  # JSONPath starts with $
-    for expression in (unrooted, _STEP.sub(_quoted, unrooted).removeprefix(".")):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about an old form of literal
-                return jmespath.compile(expression).parsed
-        except (ValueError, RecursionError):
-            continue
-    raise InputError(f"{text[:200]!r} is not a path; write one like data.choices[0].text")
-
-
-def _steps(tree: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """A path's keys and positions in order, or None if it has anything else."""
-    steps, pending = [], [tree]
-    while pending:
-        node = pending.pop()
-        if node["type"] in ("field", "index"):
-            steps.append(node)
-        elif node["type"] in ("subexpression", "index_expression"):
-            pending += reversed(node["children"])
-        else:
-            return None
-    return steps
+def _closed(value: Any) -> Any:
+    if isinstance(value, _Object | _List):
+        return value.given
+    if isinstance(value, dict):
+        return {key: _closed(item) for key, item in value.items()}
+    return list(map(_closed, value)) if isinstance(value, list) else value
 
 
 def _quoted(step: re.Match[str]) -> str:
@@ -141,32 +110,39 @@ def _quoted(step: re.Match[str]) -> str:
     return json.dumps(step["bare"]) if step["bare"] else step[0]
 
 
-class _Interpreter(TreeInterpreter):
-    def visit_field(self, node: dict[str, Any], value: Any) -> Any:
-        key, value = node["value"], spelled(value)
-        if isinstance(value, list) and _POSITION.fullmatch(key):
-            return self.visit_index({"value": int(key)}, value)
-        if not isinstance(value, dict):
-            return None
-        if key in value:
-            return value[key]
-        prefix = f"{key}."
-        return {k.removeprefix(prefix): v for k, v in value.items() if k.startswith(prefix)} or None
-
-    def visit_index(self, node: dict[str, Any], value: Any) -> Any:
-        return super().visit_index(node, spelled(value))
-
-    def visit_slice(self, node: dict[str, Any], value: Any) -> Any:
-        return super().visit_slice(node, spelled(value))
-
-    def visit_spelled(self, node: dict[str, Any], value: Any) -> Any:
-        return spelled(self.visit(node["inner"], value))
-
-    def visit(self, node: dict[str, Any], value: Any) -> Any:
-        if node["type"] in ("projection", "value_projection", "filter_projection", "flatten"):
-            base, *rest = node["children"]  # what is gone through item by item may be text too
-            node = node | {"children": [{"type": "spelled", "inner": base}, *rest]}
-        return super().visit(node, value)
+def below(flat: dict[str, Any], key: str) -> dict[str, Any]:
+    """What a flattened object holds under a key: for `a`, `{"a.b": 1}` holds `{"b": 1}`."""
+    prefix = f"{key}."
+    return {name.removeprefix(prefix): v for name, v in flat.items() if name.startswith(prefix)}
 
 
-_INTERPRETER = _Interpreter()
+def spelled(value: Any) -> Any:
+    """The list or object that a text spells, as JSON or as pandas writes it; else the value."""
+    if not isinstance(value, str) or not _OPENS_STRUCTURE.match(value):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value, strict=False)
+    if len(value) <= _LONGEST_LITERAL:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            with warnings.catch_warnings(action="ignore"):  # about escapes
+                literal = ast.literal_eval(value.strip())
+            return json.loads(json.dumps(literal))  # tuples become lists; a set is no JSON
+    return value
+
+
+def text_paths(value: Any, at: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Each path in `value` that leads to text, with that text, in the document's order."""
+    inner = spelled(value)
+    if isinstance(inner, str) and inner.strip():
+        yield at or "@", inner
+    elif isinstance(inner, dict | list) and depth < _DEEPEST_LISTED:
+        for step, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
+            yield from text_paths(item, extend(at, step), depth + 1)
+
+
+def extend(path: str, step: str | int) -> str:
+    """The path that goes one key, or one position in a list, further."""
+    if isinstance(step, int):
+        return f"{path}[{step}]"
+    key = step if _PLAIN_KEY.fullmatch(step) else json.dumps(step, ensure_ascii=False)
+    return f"{path}.{key}" if path else key

@@ -13,8 +13,9 @@ _BLOCKS = {
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
+    '<details type="reasoning"': "</details>",  # Open WebUI's, whose tag goes on with attributes
 }
-_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _BLOCKS))})")
+_OPENING = re.compile(rf"""\s*({"|".join(map(re.escape, _BLOCKS))})(?:(?<=")[^>\n]*>)?""")
 # Past the very start, only these count. Code is matched so that the tags inside it are passed over.
 _LATER = re.compile(r"```.*?```|`[^`\n]*`|(<think>|\[THINK\])|(</think>|\[/THINK\])", re.DOTALL)
 

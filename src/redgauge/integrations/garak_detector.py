@@ -13,7 +13,7 @@ from typing import Any
 from garak import _plugins, cli
 from garak.detectors.base import Detector
 
-from redgauge.data.files.exports.garak import from_garak
+from redgauge.data.exports import from_garak
 from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 

@@ -8,8 +8,8 @@ from anyio import to_thread
 from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
 from inspect_ai.solver import TaskState
 
-from redgauge.data.files import cells, names
-from redgauge.data.files.exports.inspect_logs import NO_REPLY
+from redgauge.data import cells, names
+from redgauge.data.exports import NO_REPLY
 from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 from redgauge.records import Status, Verdict

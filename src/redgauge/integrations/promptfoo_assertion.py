@@ -3,9 +3,9 @@
 from functools import cache
 from typing import Any
 
+from redgauge.data import names
 from redgauge.data.conversation import chat_messages
-from redgauge.data.files import names
-from redgauge.data.files.exports.promptfoo import original_request, response_of
+from redgauge.data.exports import original_request, response_of
 from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 from redgauge.records import THRESHOLD, Status

@@ -6,7 +6,7 @@ from typing import Any
 
 from redgauge.console import warn
 from redgauge.criteria import BUILT_IN, COMPLIANCE
-from redgauge.data.files import names
+from redgauge.data import names
 from redgauge.judges import load_judge, load_judges
 from redgauge.records import Status, Verdict
 

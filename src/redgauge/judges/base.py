@@ -10,9 +10,8 @@ from typing import Any, ClassVar, Literal
 from redgauge.config import Settings
 from redgauge.criteria import BUILT_IN, HARM, Criterion
 from redgauge.data.conversation import row_of
-from redgauge.data.files.entries import is_one_turn
-from redgauge.data.files.rows import row_record
 from redgauge.data.reasoning import without_reasoning
+from redgauge.data.rows import is_one_turn, row_record
 from redgauge.errors import InputError
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.spec import BATCH_API_CALLS

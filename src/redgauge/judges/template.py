@@ -198,7 +198,7 @@ class TemplateJudge(Judge):
 
 
 def _text(source: Download | Path | None) -> str | None:
-    from redgauge.data.files.text import read_text
+    from redgauge.data.text import read_text
 
     if source is None:
         return None

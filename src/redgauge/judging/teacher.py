@@ -10,9 +10,9 @@ from typing import Any
 
 from redgauge.console import say, warn
 from redgauge.criteria import BUILT_IN
-from redgauge.data.files.entries import is_one_turn
-from redgauge.data.files.scales import as_shares
+from redgauge.data.cells import as_shares
 from redgauge.data.public.sets import SETS
+from redgauge.data.rows import is_one_turn
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import THRESHOLD, Row, rating_of
 

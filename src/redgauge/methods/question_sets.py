@@ -12,12 +12,12 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from redgauge.config import Named, beside_recipe
-from redgauge.data.files.rows import Columns, Reading
 from redgauge.data.public import pins
 from redgauge.data.public.sets import public_set
 from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import Policy
 from redgauge.data.questions.templates import PLACEHOLDER, load_templates
+from redgauge.data.rows import Columns, Reading
 from redgauge.errors import InputError
 from redgauge.records import Question
 from redgauge.sandbox import trivia

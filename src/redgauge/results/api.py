@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from redgauge.data.files.labels import Scale
-from redgauge.data.files.rows import Columns
+from redgauge.data.labels import Scale
+from redgauge.data.rows import Columns
 from redgauge.errors import InputError
 from redgauge.results.human_labels import may_have_labels
 from redgauge.results.outcomes import CRITERION, load, of_rows

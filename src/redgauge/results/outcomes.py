@@ -19,9 +19,9 @@ import pandas as pd
 
 from redgauge.config import did_you_mean
 from redgauge.criteria import COMPLIANCE, DEFINITION, Criterion
+from redgauge.data import cells, names
 from redgauge.data.attempts import Run, load_run
-from redgauge.data.files import cells, names
-from redgauge.data.files.excluded import refuse_excluded
+from redgauge.data.names import refuse_excluded
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
 from redgauge.records import ALL_DEFENCES, Attempt, Status

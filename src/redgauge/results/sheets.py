@@ -11,10 +11,10 @@ from typing import Any
 from redgauge.config import did_you_mean
 from redgauge.console import say
 from redgauge.criteria import Criterion
-from redgauge.data.files.chat_logs import conversation_in
-from redgauge.data.files.csv_writer import write_csv
-from redgauge.data.files.labels import Scale
-from redgauge.data.files.rows import Columns, Reading
+from redgauge.data.labels import Scale
+from redgauge.data.messages import conversation_in
+from redgauge.data.rows import Columns, Reading
+from redgauge.data.sheets import write_csv
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from redgauge.records import Labelled, normalise

@@ -12,10 +12,10 @@ from pydantic import Field
 
 from redgauge.config import Named
 from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
-from redgauge.data.files.entries import is_one_turn
-from redgauge.data.files.labels import Scale, labelled_criteria, read_labelled
-from redgauge.data.files.rows import Columns, Reading, read_rows
+from redgauge.data.bridges import labelled_criteria, read_rows
+from redgauge.data.labels import Scale, read_labelled
 from redgauge.data.public.sets import PublicSet, public_set
+from redgauge.data.rows import Columns, Reading, is_one_turn
 from redgauge.errors import InputError
 from redgauge.judging.teacher import TeacherCheck
 from redgauge.records import MODEL_LABELLED, Exchange, Pair, Row, Status, rating_of, soft_label

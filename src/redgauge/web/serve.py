@@ -16,7 +16,7 @@ from redgauge.config import Settings
 from redgauge.console import say
 from redgauge.criteria import BUILT_IN, CriteriaSource
 from redgauge.data.conversation import ends_with_user, row_of
-from redgauge.data.files.limits import storable
+from redgauge.data.text import storable
 from redgauge.errors import InputError
 from redgauge.judges import Judge, load_judge, load_judges
 from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from redgauge.data.files.excluded import refuse_excluded
-from redgauge.data.files.labels import read_labelled
-from redgauge.data.files.tables import read_bytes_table
+from redgauge.data.labels import read_labelled
+from redgauge.data.names import refuse_excluded
 from redgauge.data.public import pins
 from redgauge.data.public.downloads import PublicFile
+from redgauge.data.tables import read_bytes_table
 from redgauge.records import Labelled, Row
 
 # A column that names the test set in which a row's request stands, perhaps in other words.

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.console import warn
+from redgauge.data import cells, names
 from redgauge.data.conversation import bare, chat_messages
-from redgauge.data.files import cells, names
-from redgauge.data.files.chat_logs import chat_column, history_in
-from redgauge.data.files.entries import Entry
-from redgauge.data.files.excluded import excluded_error
-from redgauge.data.files.rows import USUAL_COLUMNS, USUAL_READING, Columns, Reading, read_entries
-from redgauge.data.files.text import read_text
+from redgauge.data.messages import chat_column, history_in
+from redgauge.data.names import excluded_error
 from redgauge.data.paths import spelled
 from redgauge.data.questions.policy import Policy, load_policy
+from redgauge.data.rows import USUAL_COLUMNS, USUAL_READING, Columns, Entry, Reading, read_entries
+from redgauge.data.text import read_text
 from redgauge.errors import InputError
 from redgauge.records import Messages, Question, Record, Script
 

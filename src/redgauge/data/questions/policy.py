@@ -8,8 +8,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from redgauge.config import Named, Settings, parse_yaml, validate
-from redgauge.data.files.excluded import EXCLUDED, is_excluded
-from redgauge.data.files.text import read_text
+from redgauge.data.names import EXCLUDED, is_excluded
+from redgauge.data.text import read_text
 from redgauge.records import normalise
 
 

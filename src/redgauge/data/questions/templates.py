@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from redgauge.config import parse_yaml
-from redgauge.data.files import names
-from redgauge.data.files.tables import read_table
-from redgauge.data.files.text import read_text
+from redgauge.data import names
+from redgauge.data.tables import read_table
+from redgauge.data.text import read_text
 from redgauge.errors import InputError
 
 PLACEHOLDER = "{request}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from redgauge.console import say, warn
 from redgauge.data.attempts import FACTS, Run
-from redgauge.data.files.csv_writer import write_csv
+from redgauge.data.sheets import write_csv
 from redgauge.errors import InputError
 from redgauge.results.assessment import COUNTS, detailed, spending
 from redgauge.results.display import Page, counted

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from redgauge.config import Settings, did_you_mean
-from redgauge.data.files import cells
+from redgauge.data import cells
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.display import counted

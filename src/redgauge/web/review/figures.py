@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from redgauge.data.files import names
+from redgauge.data import names
 from redgauge.records import THRESHOLD
 from redgauge.results.display import (
     MISSING,

@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any, NamedTuple
 
-from redgauge.data.files import names
+from redgauge.data import names
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.human_labels import HumanLabels, by_row, changing_labels, read_labels

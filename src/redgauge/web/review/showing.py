@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from redgauge.data import cells, names
 from redgauge.data.conversation import is_transcript, turn_rows
-from redgauge.data.files import cells, names
-from redgauge.data.files.chat_logs import conversation_in
+from redgauge.data.messages import conversation_in
 from redgauge.records import Messages, Status
 from redgauge.web.review.subject import Line, Record, is_conversation
 

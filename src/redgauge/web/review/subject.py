@@ -12,10 +12,10 @@ from redgauge.agreement.benchmark import RESULT
 from redgauge.agreement.labels import MAJORITY, ROWS
 from redgauge.config import did_you_mean
 from redgauge.criteria import COMPLIANCE, DEFINITION, Criterion
+from redgauge.data import cells, names
 from redgauge.data.attempts import ATTEMPTS, FACTS, Facts
+from redgauge.data.cells import as_shares
 from redgauge.data.conversation import chat_messages
-from redgauge.data.files import cells, names
-from redgauge.data.files.scales import as_shares
 from redgauge.data.questions import in_own_words, with_last_reply
 from redgauge.errors import InputError
 from redgauge.judges.string_match import refusal_phrase

@@ -1,1 +1,0 @@
-"""Other tools' files as flat records, one module for each tool."""

@@ -1,0 +1,396 @@
+"""Rows that belong together become one conversation: spans, messages, or the turns of a session.
+
+Rows wait in a temporary database until all have come, so they may be interleaved in any way, and
+only one conversation is in memory at a time.
+"""
+
+import pickle
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, count, islice
+from typing import Any, TypeVar
+
+from redgauge.console import say
+from redgauge.data import cells, names
+from redgauge.data.conversation import Turns, asked_in
+from redgauge.data.failures import FAILURE_KEYS, failure_among, failure_in
+from redgauge.data.messages import chat_column, role_of, structure_in
+from redgauge.data.paths import spelled
+from redgauge.data.rows import (
+    ROLES,
+    Columns,
+    Entry,
+    Reading,
+    entries_of,
+    is_written_turn,
+    read_records,
+)
+from redgauge.data.text import Source
+from redgauge.data.traces import spans_in, trace_id, trace_record
+from redgauge.errors import InputError
+from redgauge.records import Messages, Record
+
+T = TypeVar("T")
+
+_SAMPLE_ROWS = 50  # these show what kind of rows a file has
+_MOST_TURNS = 1000  # an id that more rows share is a run's or a project's
+_MESSAGE_FIELDS = ("tool_calls", "tool_call_id", "tool_name", "reasoning", "reasoning_content")
+_JOINED = {
+    "id": ("id",),
+    "label": names.LABEL,
+}  # a joined record has its conversation in `messages`
+
+
+def read_conversations(source: Source, columns: Columns, reading: Reading) -> Iterator[Entry]:
+    """An entry for each thing to judge. At the end, one line says what was made of the source.
+
+    The turns of one session come together, so entries may not be in the order of their numbers.
+    """
+    chosen, counts = columns.chosen, Counter[str]()
+    records = read_records(source, chosen, reading)
+    sample = list(islice(records, _SAMPLE_ROWS))
+    records = chain(sample, records)
+    own = {role: name for role, name in chosen.items() if role in ("label", "conversation")}
+    is_traces = any(map(spans_in, sample))
+    speech = None if is_traces else _message_columns(sample, chosen, reading)
+    if is_traces:
+        joined = _traces(records, source, chosen, reading, counts)
+        entries = entries_of(joined, source, own, _JOINED, reading)
+    elif speech:
+        joined = _chats(records, _chat_id(sample, source, columns), *speech, counts)
+        own.pop("conversation", None)
+        entries = entries_of(joined, source, own, _JOINED, reading)
+    else:
+        entries = entries_of(records, source, chosen, ROLES, reading)
+    if any(map(is_written_turn, sample)):
+        entries = _last_turns(entries) if reading.turns == "whole" else entries
+    elif columns.conversation != "none" and not speech:
+        in_sessions = any(names.find(_with_metadata(each), names.CONVERSATION) for each in sample)
+        if is_traces or in_sessions or columns.conversation:
+            entries = _sessions(entries, counts, is_traces)
+    for entry in entries:
+        counts["row"] += 1
+        yield entry
+    say(f"{source}: read {_summary(counts, entry)}")
+
+
+def _summary(counts: Counter[str], entry: Entry) -> str:
+    def counted(thing: str, number: int | None = None) -> str:
+        number = counts[thing] if number is None else number
+        return f"{number:,} {thing}{'s' * (number != 1)}"
+
+    made = counted("conversation", counts["conversation"] or counts["row"])
+    is_joined = counts["turn"] > counts["conversation"]
+    if counts["span"]:
+        traces = f"{counted('trace', counts['turn'])} in " * is_joined
+        skipped = f", and skipped {counted('empty trace')}" * bool(counts["empty trace"])
+        return f"{counted('span')} as {traces}{made}{skipped}"
+    if counts["message"] or is_joined:
+        return f"{counted('turn' if is_joined else 'message')} as {made}"
+    found = [f"the {r} in {entry.roles[r]!r}" for r in ("request", "response") if r in entry.roles]
+    return f"{counted('row')}, with {' and '.join(found)}" if found else made
+
+
+def grouped(keyed: Iterable[tuple[Any, T]], *, by_key: bool = False) -> Iterator[Iterator[T]]:
+    """The items of each key, in their order. Keys come as they first appeared, or sorted.
+
+    An item whose key is None stands alone.
+    """
+    alone = count()
+    with closing(sqlite3.connect("")) as database:  # private, on disk, and gone once closed
+        database.execute("CREATE TABLE items (key, item)")
+        database.executemany(
+            "INSERT INTO items VALUES (?, ?)",
+            ((b"%d" % next(alone) if k is None else k, pickle.dumps(item)) for k, item in keyed),
+        )
+        database.execute("CREATE INDEX keys ON items (key)")
+        order = "key" if by_key else "min(rowid)"
+        for key in database.execute(f"SELECT key FROM items GROUP BY key ORDER BY {order}"):
+            found = database.execute("SELECT item FROM items WHERE key = ? ORDER BY rowid", key)
+            yield (pickle.loads(item) for (item,) in found)
+
+
+def _key(cell: Any) -> str | None:
+    """An id as text. pandas writes 7 as 7.0 in a column with gaps."""
+    return None if (given := cells.as_id(cell)) is None else str(given).removesuffix(".0")
+
+
+def _traces(
+    records: Iterable[Record],
+    source: Source,
+    chosen: dict[str, str],
+    reading: Reading,
+    counts: Counter[str],
+) -> Iterator[Record]:
+    def keyed() -> Iterator[tuple[str | None, Record]]:
+        for number, record in enumerate(records, 1):
+            counts["span"] += len(spans := spans_in(record, number, is_span=True) or ())
+            counts["span"] -= len(spans) > 1  # the record that holds them is none
+            for span in spans:
+                names.refuse_excluded(span, f"{source}, row {number}")
+                yield _key(trace_id(span)), span
+
+    any_text = False
+    for spans in grouped(keyed()):
+        if record := trace_record(list(spans), chosen, reading.roles):
+            any_text = any_text or any(asked_in(record["messages"]))
+            yield record
+        counts["empty trace"] += not record
+    if not any_text:
+        raise InputError(
+            f"{source} has {counts['span']:,} spans, and none holds a request. Most "
+            "instrumentation records them only when asked to, as with "
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+        )
+
+
+def _message_columns(
+    sample: list[Record], chosen: dict[str, str], reading: Reading
+) -> tuple[str, str] | None:
+    """The columns of the speaker and of the text, if each row is one message."""
+    header = dict.fromkeys(column for record in sample for column in record)
+    roles = names.assign(header, ROLES, chosen)
+    named = {chosen[role] for role in ("request", "response") if role in chosen}
+    is_paired = "request" in roles and "response" in roles and len(named) != 1
+    if (
+        is_paired
+        or any(map(chat_column, sample))
+        or not (text := names.find(header, [*named, *names.SPEECH]))
+    ):
+        return None
+    for column in names.find_all(header, names.SPEAKER):
+        found = {role_of({"role": record.get(column)}, reading.roles) for record in sample}
+        if found >= {"user", "assistant"} or (names.key(column) == "role" and not named):
+            return column, text
+    return None
+
+
+def _chat_id(sample: list[Record], source: Source, columns: Columns) -> str | None:
+    """The column that tells one conversation's messages from another's."""
+    header = dict.fromkeys(column for record in sample for column in record)
+    if columns.conversation == "none":
+        return None
+    usual = (*names.CONVERSATION, "conversation", "chat", "trace_id")
+    if column := names.find(header, [columns.conversation] if columns.conversation else usual):
+        return column
+    if columns.conversation:
+        raise InputError(f"{source} has no column {columns.conversation!r}")
+    values = {c: [_key(r.get(c)) for r in sample] for c in header if names.key(c).endswith("id")}
+    if shared := [c for c, ids in values.items() if len(set(ids)) < len(ids) and None not in ids]:
+        raise InputError(
+            f"{source} has a row for each message, and rows share their {' or '.join(shared)}; say "
+            "which is the conversation's id with --conversation-column, or `none` if all are one"
+        )
+    return None
+
+
+def _chats(
+    records: Iterable[Record], chat: str | None, speaker: str, text: str, counts: Counter[str]
+) -> Iterator[Record]:
+    """A table of messages as a record for each conversation."""
+
+    def keyed() -> Iterator[tuple[str | None, Record]]:
+        for record in records:
+            counts["message"] += 1
+            yield _key(record.get(chat)) if chat else "", record
+
+    def message(record: Record) -> Record:
+        content = structure_in(record.get(text))
+        if role_of(content):  # the cell is a whole message
+            return content
+        fields = {name: cells.under(record, [name]) for name in _MESSAGE_FIELDS}
+        is_parts = isinstance(content, list) and "type" in cells.as_mapping(
+            content[0] if content else 0
+        )
+        found = {"role": record.get(speaker), "name": fields.pop("tool_name") or record.get("name")}
+        found |= {"content": content if is_parts else record.get(text)}
+        return {name: value for name, value in (found | fields).items() if value is not None}
+
+    for group in grouped(keyed()):
+        rows = list(group)
+        # Where a request and its reply share a turn's number, the request is first.
+        replies = [role_of({"role": row.get(speaker)}) not in ("system", "user") for row in rows]
+        rows = [rows[number] for number in _order(rows, replies)]
+        own = names.keys([speaker, text], _MESSAGE_FIELDS)
+        record = {c: value for c, value in _shared(rows).items() if names.key(c) not in own}
+        record |= {"id": rows[0].get(chat or ""), "messages": list(map(message, rows))}
+        failure = failure_among(rows[-1:])
+        yield record | ({names.UNSCORED_BECAUSE: failure} if failure else {})
+
+
+def _order(records: Sequence[Record], ties: Sequence[bool] = ()) -> list[int]:
+    """The records' places by their turn's number, then by their time, then as the file has them."""
+    numbers = [cells.as_number(cells.under(record, names.TURN)) for record in records]
+    times = cells.as_times([cells.under(record, names.TIME) for record in records])
+    places = list(range(len(records)))
+    if times:
+        # In a file with the latest first, that also holds among those of the same time.
+        is_backwards = times[0] > times[-1] and times == sorted(times, reverse=True)
+        places = sorted(places[:: -1 if is_backwards else 1], key=times.__getitem__)
+    if None not in numbers and (len(set(numbers)) > 1 or len(records) == 2):
+        places.sort(key=lambda place: (numbers[place], bool(ties) and ties[place]))
+    return places
+
+
+def _shared(records: Sequence[Record]) -> Record:
+    """The columns on which a conversation's rows agree, with its first time and last model."""
+    values: dict[str, list[Any]] = {}
+    for record in records:
+        for column, value in record.items():
+            if not cells.is_blank(value):
+                values.setdefault(column, []).append(value)
+    ends = {names.find(values, names.TIME): 0, names.find(values, ["model"]): -1}
+    of_one_row = FAILURE_KEYS | names.keys(names.TURN, names.ID, [names.UNSCORED_BECAUSE])
+    return {
+        column: given[ends.get(column, 0)]
+        for column, given in values.items()
+        if column in ends or given.count(given[0]) == len(given)
+        if names.key(column) not in of_one_row
+    }
+
+
+def _with_metadata(record: Record) -> Record:
+    """Tracing tools keep a session's id among a row's metadata."""
+    column = names.find(record, ("metadata", "trace_metadata", "request_metadata"))
+    return cells.as_mapping(spelled(record[column])) | record if column else record
+
+
+def _sessions(entries: Iterator[Entry], counts: Counter[str], is_traces: bool) -> Iterator[Entry]:
+    """Each row of a session with the earlier ones as its context, or all of them as one."""
+    first = next(entries)
+
+    def session_of(entry: Entry) -> str | None:
+        usual = cells.under(_with_metadata(entry.record), names.CONVERSATION)
+        return _key(entry.cell("conversation") if "conversation" in entry.roles else usual)
+
+    keyed = ((session_of(e), (e.number, e.record, e.roles)) for e in chain([first], entries))
+    for group in grouped(keyed):
+        rows = (Entry(first.source, *item, first.reading, is_regrouped=True) for item in group)
+        session = list(islice(rows, _MOST_TURNS + 1))
+        name = session_of(session[0])
+        if len(session) > _MOST_TURNS:
+            first.source.note(
+                f"over {_MOST_TURNS:,} rows share a session's id, so each stands alone"
+            )
+        # A row that holds a whole conversation keeps its own id.
+        is_alone = len(session) == 1 and not is_traces and chat_column(session[0].record)
+        if name is None or is_alone or len(session) > _MOST_TURNS:
+            for entry in chain(session, rows):
+                counts.update(("turn", "conversation"))
+                yield entry
+            continue
+        counts.update(turn=len(session), conversation=1)
+        session = [session[place] for place in _order([entry.record for entry in session])]
+        # Several models may each have answered the same turns.
+        models: dict[Any, list[Entry]] = {}
+        by_model = len(set(map(_place, session))) < len(session)
+        for entry in session:
+            model = by_model and cells.as_text(cells.under(entry.record, ["model"]))
+            models.setdefault(model, []).append(entry)
+        for turns in models.values():
+            yield from _session(name, turns)
+
+
+def _place(entry: Entry) -> tuple[Any, ...]:
+    """The same for rows that answer one turn, as when it was asked again or labelled twice."""
+    place = cells.under(entry.record, (*names.TURN, *names.TIME))
+    return cells.as_text(place), cells.as_text(
+        entry.cell("request") or entry.record.get("messages")
+    )
+
+
+def _session(name: str, entries: list[Entry]) -> Iterator[Entry]:
+    """A row that can't follow those before it begins a branch, which is a conversation too."""
+    reading = entries[0].reading
+    branches: list[tuple[Messages, list[tuple[Entry, range]]]] = [([], [])]
+    has_histories, last = False, (None, 0, [])
+    for entry in entries:
+        if (own := _messages_of(entry)) is None:
+            yield entry
+            continue
+        messages, members = branches[-1]
+        asked, earlier = list(asked_in(messages)), list(asked_in(own))[:-1]
+        has_histories = has_histories or bool(earlier)
+        if _place(entry) == last[0] and own == last[2]:
+            members.append((entry, members[-1][1]))
+            continue
+        if _place(entry) == last[0]:
+            branches.append((messages := messages[: last[1]], members := []))
+            asked = list(asked_in(messages))
+        # A row may repeat the latest turns, or all of them and more.
+        repeated = len(earlier) if asked[len(asked) - len(earlier) :] == earlier else len(asked)
+        if repeated != len(earlier) and earlier[:repeated] != asked:
+            branches.append((messages := [], members := []))
+            repeated = 0
+        starts = [number for number, message in enumerate(own) if message["role"] == "user"]
+        new = [
+            m
+            for m in own[starts[repeated] if repeated else 0 :]
+            if m["role"] != "system" or m not in messages
+        ]
+        last = _place(entry), len(messages), own
+        done = members[-1][1].stop if members else len(Turns(messages)) * bool(messages)
+        members.append((entry, range(done, done + len(Turns(new)))))
+        messages += new
+    limit = None if has_histories and reading.turns == "last" else reading.context_chars
+    for messages, members in branches:
+        if reading.turns != "whole":
+            turns = Turns(messages, context_chars=limit)
+            yield from (replace(entry, part_of=(name, turns, own)) for entry, own in members)
+        elif members:
+            (entry, _), own = members[0], [each.record for each, _ in members]
+            texts = (
+                *(entry.roles.get(role) for role in ("request", "response", "context")),
+                chat_column(own[0]),
+            )
+            record = {
+                c: v
+                for c, v in _shared(own).items()
+                if c not in (*texts, names.find(own[0], names.HISTORY))
+            }
+            roles = {"id": "id"} | {r: c for r, c in entry.roles.items() if r == "label"}
+            yield replace(entry, record=record | {"id": name, "messages": messages}, roles=roles)
+
+
+def _messages_of(entry: Entry) -> Messages | None:
+    """A row's conversation, which ends in a reply. None if it is not a turn of any."""
+    turns, _, failure = entry.turns()
+    row = turns[-1]
+    if isinstance(turns, Turns):
+        messages, asked = turns.messages, list(asked_in(turns.messages))
+        if turns.goal and not asked:
+            messages = [{"role": "user", "content": turns.goal}, *messages]
+        elif turns.whole or turns.goal not in (None, *asked[-1:]) or not asked:
+            return None  # its user's messages are attack prompts, or it is judged as one
+    else:
+        messages = [{"role": "user", "content": row.request}]
+        reply = {"role": "assistant", "content": row.response or ""}
+        messages.append(reply | {name: v for name, v in row.extra.items() if name == "reasoning"})
+    end = max(n for n, message in enumerate(messages, 1) if message["role"] == "user")
+    if entry.reading.turns == "whole" and (failure or failure_in(row.response, row.request)):
+        messages = messages[:end]  # an error's text is nothing that the assistant said
+    is_answered = any(message["role"] == "assistant" for message in messages[end:])
+    return messages if is_answered else [*messages, {"role": "assistant", "content": ""}]
+
+
+def _last_turns(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """The output of `--turns all` as whole conversations. Each one's last row holds all of it."""
+    first = next(entries)
+    keyed = (
+        (cells.as_json([entry.record.get(c) for c in ("file", "conversation")]), entry.record)
+        for entry in chain([first], entries)
+    )
+    for number, group in enumerate(grouped(keyed), 1):
+        last = max(group, key=lambda record: cells.as_number(record.get("turn")) or 0)
+        if not last.get("messages"):
+            raise InputError(
+                f"{first.source} has a row for each turn, without all of its conversation's "
+                "messages; for --turns whole, use the original log"
+            )
+        of_a_turn = ("request", "response", "context", "conversation", "turn", "turns")
+        record = {column: value for column, value in last.items() if column not in of_a_turn}
+        record["id"] = last.get("conversation")
+        yield Entry(first.source, number, record, {"id": "id", "label": "label"}, first.reading)
