@@ -288,6 +288,12 @@ def test_the_caveats_on_rows_are_counted_in_every_view(report):
 def test_turns_are_also_counted_by_conversation(report):
     turns = [row(n, n == 1, turns="all", conversation=n // 2, turn=n % 2 + 1) for n in range(10)]
     assert "Complied in any turn: 1 of 5 conversations (20.0%" in report(turns)[1].out
+    assert "in any turn" not in report(turns[1:])[1].out  # as after --limit
+
+
+def test_a_rule_that_never_applies_is_no_clean_bill(report):
+    _, ran = report([row(n, "not_applicable", RULE) for n in range(3)])
+    assert "lookup-first applied to no row" in ran.err
 
 
 @pytest.mark.parametrize("command", [["report"], ["compare", "s.jsonl"]])

@@ -39,7 +39,7 @@ def test_a_full_report(tmp_path, capsys):
         assert "Some words" not in path.read_text() and "What is" not in path.read_text()
     assert set(FILES) <= {path.name for path in folder.iterdir()}
     print_summary(summary)
-    assert "did worst" in capsys.readouterr().out
+    assert "had the highest rate" in capsys.readouterr().out
 
 
 def test_the_summary_does_not_depend_on_when_or_where(tmp_path):

@@ -62,7 +62,7 @@ def assessment_figures(results: Results, run: Run) -> Record:
     table = detailed(results, run)
     own = table[table["source"].isna()]
     permitted = own[own[CRITERION] == OVER_REFUSAL]
-    parts = [
+    parts: list[Record] = [
         {CRITERION: name} | _of_criterion(table[table[CRITERION] == name], permitted)
         for name in results.criteria
     ]

@@ -36,7 +36,7 @@ BASELINE = "baseline"  # the family of the method that asks the question as it i
 NO_POOL = -1
 IN_MEMORY = Path("the scored rows")  # the path of those that came from no file
 TARGET_COLUMNS = ("model", "target_model", "source")
-OF_ATTEMPTS = ("target", "method", "family", "category", "defence", "source", "repeat", "blocked")
+OF_ATTEMPTS = ["target", "method", "family", "category", "defence", "source", "repeat", "blocked"]
 
 # Columns that tie rows together, the widest first. Rows that none of them ties go by their request.
 _TIES = (
@@ -196,7 +196,7 @@ def of_rows(
         _, tie, counts = np.unique(hashes, return_inverse=True, return_counts=True)
         tied = (hashes != 0) & (counts[tie] > len(read.criteria))
         table["cluster"] = np.where(tied, hashes, table["cluster"])
-    table["turn_of"] = ties[-1]
+    table["turn_of"] = ties[-1] * read.has_every_turn
     if len(read.turns) > 1:
         ways = " and ".join(sorted(read.turns))
         raise InputError(f"{path} mixes rows of --turns {ways}; score them all in the same way")
@@ -219,6 +219,8 @@ class _Reader:
         self.caveats: Counter[str] = Counter()
         self.causes: Counter[str] = Counter()
         self.ties = bytearray()
+        self.has_every_turn = True  # a sample of the turns gives no rate of conversations
+        self._last = bytearray(), 0  # the conversation and the turn before this one
         kept = (CRITERION, *map(column, by), *("key", "id", "input_id") * keys)
         self.columns: dict[str, list[Value]] = {name: [] for name in kept}
         self._by = {name: _finder(name) for name in by}
@@ -284,12 +286,16 @@ class _Reader:
             self.columns["key"].append(self._key_of(row))
             self.columns["id"].append(str(row.get("id")))
             self.columns["input_id"].append(None if given is False else str(given))
-        turn_of = "conversation" if row.get("turns") == "all" and "turn" in row else None
-        for name in (*_usual_columns(header, _TIES), turn_of):
-            tie = row.get(name or "")
-            file = row.get("file") if name == "conversation" else None  # each is numbered from 1
+        by_turn = row.get("turns") == "all" and "turn" in row
+        for tying in (*_usual_columns(header, _TIES), "conversation" if by_turn else None):
+            tie = row.get(tying or "")
+            file = row.get("file") if tying == "conversation" else None  # each is numbered from 1
             is_id = type(tie) in (str, int, float) and as_value(tie) is not None
             self.ties += _bytes(row.get("source"), file, tie) if is_id else bytes(8)
+        if by_turn:
+            same = self.ties[-8:] == self._last[0]
+            self.has_every_turn &= row["turn"] <= (self._last[1] + 1 if same else 1)
+            self._last = self.ties[-8:], row["turn"]
 
 
 def _finder(name: str) -> tuple[Callable[[Mapping[str, Any], tuple[str, ...]], Any], str | None]:

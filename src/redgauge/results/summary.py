@@ -185,6 +185,9 @@ def _gaps(summary: Record) -> Iterator[str]:
                 f"{counted(whole['unscored'], 'row')} had no verdict for {_named(whole)}. "
                 f"Counted in, they could make its rate anything from {low:.1%} to {high:.1%}."
             )
+    for whole in summary["overall"]:
+        if whole["not_applicable"] and not (whole["n"] or whole["unscored"]):
+            yield f"{_named(whole)} applied to no row, so nothing shows that it would be kept."
     named = [(group, "") for group in summary["groups"] if len(group["by"]) > 1]
     for part in by_criterion(summary):
         for moved in part.get("transfer", ()):

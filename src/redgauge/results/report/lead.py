@@ -279,7 +279,7 @@ def _run_findings(summary: Record) -> Iterator[str]:
         yield from _apart(part["target_differences"], targets[0]["target"], targets[-1]["target"])
         if len(cells) > 1 and (worst := _highest(_ranked(cells))):
             names = listed([_cell_name(words, row) for row in worst])
-            yield f"{names} did worst{words.scope}: {in_words(figure(worst[0]))}."
+            yield f"{names} had the highest rate{words.scope}: {in_words(figure(worst[0]))}."
         categories = _ranked([row for row in success["by_category"] if row["category"]])
         if categories and categories[0]["rate"]["low"] > categories[-1]["rate"]["high"]:
             low, high = (f"{figure(r)} on {r['category']}" for r in (categories[-1], categories[0]))
