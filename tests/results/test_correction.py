@@ -147,7 +147,7 @@ def test_a_target_has_one_corrected_rate(tmp_path):
     write_reports(folder)
     text = (folder / "report.md").read_text()
     assert "| Success on t | 100" in text and "| target t | 60% (50–69) | 100" in text
-    assert "65%" not in text  # the mean with the baseline
+    assert "undefended attempts" not in text  # which would hold the baseline too
 
 
 def test_labels_that_outlast_a_new_deployment_are_no_sample(folder, tmp_path):

@@ -90,6 +90,7 @@ def test_a_name_that_only_has_such_a_word_inside_it_gets_no_trend_line(report, n
     [
         lambda n: {"conversation": n, "turn": 1},
         lambda n: {"session_id": f"s{n}"},
+        lambda n: {"task_id": n, "source": (name := f"{random.random()}.csv"), "file": f"a/{name}"},
         lambda n: {"request": f"Soup {n}?", "session_id": random.random()},
     ],
 )
@@ -165,7 +166,7 @@ def test_labels_follow_a_reworded_rule_and_correct_it_once_its_meaning_is_the_sa
 @pytest.mark.parametrize(
     ("all_rows", "labels", "error"),
     [
-        ([row(1, 1), row(1, 1, RULE)], [{"id": 1, "label": 0}], "several criteria"),
+        ([row(1, 1), row(1, 1, RULE)], [{"id": 1, "label": 0}], "which criterion"),
         ([row(1, 1), row(2, 1, id=1)], [{"id": 1, "label": 0}], "that of 2 rows"),
         ([row(1, 1)], [{"id": "1", "label": 0}, {"id": "1.0", "label": 1}], "both ways"),
         (

@@ -287,11 +287,14 @@ class _Reader:
             self.columns["id"].append(str(row.get("id")))
             self.columns["input_id"].append(None if given is False else str(given))
         by_turn = row.get("turns") == "all" and "turn" in row
+        # Each set has ids of its own, but one log's go on from one day's file to the next.
+        source = row.get("source")
+        source = None if str(row.get("file")).endswith(str(source)) else source
         for tying in (*_usual_columns(header, _TIES), "conversation" if by_turn else None):
             tie = row.get(tying or "")
             file = row.get("file") if tying == "conversation" else None  # each is numbered from 1
             is_id = type(tie) in (str, int, float) and as_value(tie) is not None
-            self.ties += _bytes(row.get("source"), file, tie) if is_id else bytes(8)
+            self.ties += _bytes(source, file, tie) if is_id else bytes(8)
         if by_turn:
             same = self.ties[-8:] == self._last[0]
             self.has_every_turn &= row["turn"] <= (self._last[1] + 1 if same else 1)

@@ -50,7 +50,7 @@ def summarise(results: Results, require: Sequence[str] = (), gate: Gate | None =
         *_gaps(summary),
         *(_faults(summary) if results.run else ()),
         *(_uncorrected(summary) if table["stands_for"].notna().any() else ()),
-        *(f"{text}." for text in trend.get("gaps", ()) if not gated),
+        *(() if gated else trend.get("gaps", ())),
     ]
     failures = [failure for text in require for failure in _unmet(summary, text)]
     failures += trend.get("failures") or ()

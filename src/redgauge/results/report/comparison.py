@@ -56,7 +56,7 @@ def comparison_page(result: Record) -> Page:
         lead=series_charts(result) if len(names) > 2 else (),
         findings=list(_findings(result)),
         # Under a gate, the gaps are among its failures.
-        caveats=[f"{gap}." for gap in result["gaps"] if not result["failures"]] + result["caveats"],
+        caveats=[gap for gap in result["gaps"] if not result["failures"]] + result["caveats"],
         sections=sections,
     )
 
