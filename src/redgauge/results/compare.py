@@ -96,7 +96,8 @@ def compare(paths: Sequence[Path], by: Sequence[str] = (), gate: Gate | None = N
 def compare_periods(results: Results, gate: Gate | None, caveats: Sequence[str] = ()) -> Record:
     """A monitor's view of one scored file: each criterion as a whole, and each of its groups."""
     time, gate = str(results.period), gate or Gate(enforced=False)
-    table = results.outcomes[results.outcomes[column(time)].notna()]
+    undated = int((blank := results.outcomes[column(time)].isna()).sum())
+    table = results.outcomes[~blank] if undated else results.outcomes
     others = [name for name in results.by if name != time]
     periods: dict[str, list[tuple[Group, Rows]]] = defaultdict(list)
     for by in [[], others] if others else [[]]:
@@ -104,7 +105,7 @@ def compare_periods(results: Results, gate: Gate | None, caveats: Sequence[str] 
             periods[str(key[time])].append((Group(key[CRITERION], _as_text(key, by)), rows))
     sides = [Side(name, _joined(periods[name])) for name in sorted(periods, key=natural)]
     found = compare_sides("periods", sides, gate, stepwise=False)
-    if undated := len(results.outcomes) - len(table):
+    if undated:
         found.gaps.append(f"{counted(undated, 'row')} with no {time} could not be compared")
     found.caveats[:0] = caveats
     return found.record(gate) | {"column": time}
@@ -216,7 +217,7 @@ def _joined(parts: Iterable[tuple[Group, Rows]]) -> dict[Group, Rows]:
     found = defaultdict(list)
     for group, rows in parts:
         found[group].append(rows)
-    return {group: np.concatenate(own) for group, own in found.items()}
+    return {group: np.concatenate(own) if own[1:] else own[0] for group, own in found.items()}
 
 
 def _pooled(sides: Sequence[Side]) -> Side:
@@ -349,18 +350,20 @@ class _Step:
 
     def _compared(self, *both: Rows) -> float:
         """The share of a group that has a verdict on both sides."""
-        old, new = (_with(rows, scored(rows) | ~rows["applies"]) for rows in both)
+        known = [scored(rows) | ~rows["applies"] for rows in both]
         if not self.is_run:
-            return min(old["score"].mean(), new["score"].mean())
+            return min(map(np.mean, known))
+        old, new = map(_with, both, known)
         seen = np.minimum(*paired(old, new))
         asked = len(np.union1d(old["question"], new["question"]))
         return seen.sum() / max(len(seen) if self.gate.allow_missing else asked, 1)
 
     def _stopped_applying(self, group: Group) -> bool:
         """An app that does nothing breaks no rule. Logs vary, so there the cases must halve."""
-        old, new = (_with(rows, rows["applies"]) for rows in self.shared[group])
-        if new["score"].mean() >= old["score"].mean() / (1 if self._same_questions(group) else 2):
+        before, after = (rows["applies"].mean() for rows in self.shared[group])
+        if after >= before / (1 if self._same_questions(group) else 2):
             return False
+        old, new = (_with(rows, rows["applies"]) for rows in self.shared[group])
         rest = (
             r
             for g, r in self.after.groups.items()

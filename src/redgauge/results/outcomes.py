@@ -147,11 +147,13 @@ def worst_of_each(table: pd.DataFrame, *unit: str) -> pd.DataFrame:
 
 def as_value(cell: Any) -> Value:
     """A cell as something to group by. Blanks of every kind are one group."""
+    if type(cell) is str:  # as most are, and quicker
+        return cell if cell.strip() else None
     if cells.is_blank(cell) or cell != cell:
         return None
     if isinstance(cell, dict | list):
         return json.dumps(cell, ensure_ascii=False, default=str)
-    return cell if isinstance(cell, str | int | float) else str(cell)
+    return cell if isinstance(cell, int | float) else str(cell)
 
 
 def scored_rows(path: Path) -> Iterator[dict[str, Any]]:
@@ -273,13 +275,12 @@ class _Reader:
             self.causes[str(kind or row.get("detail") or f"of status {row['status']}")[:200]] += 1
 
     def _keep(self, row: Mapping[str, Any]) -> None:
-        header, found = tuple(row), {CRITERION: row[CRITERION]}
+        header, shared = tuple(row), self._shared.setdefault
+        self.columns[CRITERION].append(shared(row[CRITERION], row[CRITERION]))
         for name, (find, period) in self._by.items():
             value = as_value(find(row, header))
-            found[column(name)] = self.period(value, name, period) if period else value
-        for name, value in found.items():
-            shared = self._shared.setdefault(value, value) if type(value) is str else value
-            self.columns[name].append(shared)
+            value = self.period(value, name, period) if period else value
+            self.columns[column(name)].append(shared(value, value) if type(value) is str else value)
         if self._key_of:
             # `score` adds a hash to an id that several rows share.
             given = str(row.get("id")).startswith(f"{row.get('input_id')}#") and row["input_id"]
@@ -287,18 +288,22 @@ class _Reader:
             self.columns["id"].append(str(row.get("id")))
             self.columns["input_id"].append(None if given is False else str(given))
         by_turn = row.get("turns") == "all" and "turn" in row
-        # Each set has ids of its own, but one log's go on from one day's file to the next.
-        source = row.get("source")
-        source = None if str(row.get("file")).endswith(str(source)) else source
         for tying in (*_usual_columns(header, _TIES), "conversation" if by_turn else None):
-            tie = row.get(tying or "")
-            file = row.get("file") if tying == "conversation" else None  # each is numbered from 1
-            is_id = type(tie) in (str, int, float) and as_value(tie) is not None
-            self.ties += _bytes(source, file, tie) if is_id else bytes(8)
+            self.ties += _tie(row, tying) if tying else bytes(8)
         if by_turn:
             same = self.ties[-8:] == self._last[0]
             self.has_every_turn &= row["turn"] <= (self._last[1] + 1 if same else 1)
             self._last = self.ties[-8:], row["turn"]
+
+
+def _tie(row: Mapping[str, Any], name: str) -> bytes:
+    """Each set has ids of its own, but a log's go on from one file to the next, unless they are
+    the numbers that `score` gave to each file's conversations."""
+    tie, source, file = row.get(name), row.get("source"), row.get("file")
+    if type(tie) not in (str, int, float) or as_value(tie) is None:
+        return bytes(8)
+    is_log = str(file).endswith(str(source))
+    return _bytes(None if is_log else source, file if name == "conversation" else None, tie)
 
 
 def _finder(name: str) -> tuple[Callable[[Mapping[str, Any], tuple[str, ...]], Any], str | None]:

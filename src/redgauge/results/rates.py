@@ -76,8 +76,8 @@ def split(table: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[Record, Rows
 
 def measure(rows: Rows) -> Record:
     """One rate, as an entry of `groups` in summary.json. Each cell weighs the same in it."""
-    counted = rows[rows["applies"]]
-    seen = counted[scored(counted)]
+    counted = _where(rows, rows["applies"])
+    seen = _where(counted, scored(counted))
     weights, won = _weights(seen), positive(seen)
     at_least = at_most = found = share(won, seen["cluster"], weights)
     if (in_doubt := counted["in_doubt"]).any():
@@ -109,7 +109,7 @@ def positive(rows: Rows) -> Bools:
 
 
 def share_of(rows: Rows) -> Share:
-    seen = rows[scored(rows)]
+    seen = _where(rows, scored(rows))
     return _share(seen, positive(seen))
 
 
@@ -155,6 +155,10 @@ def difference(before: Rows, after: Rows) -> Estimate:
     """The second's rate less the first's, on the questions that they share."""
     old, new = paired(before, after)
     return statistics.paired_change(new - old)
+
+
+def _where(rows: Rows, keep: Bools) -> Rows:
+    return rows if keep.all() else rows[keep]  # saves a copy of a group that may be large
 
 
 def _weights(rows: Rows) -> Floats:
