@@ -81,4 +81,4 @@ bench: install
 	@$(RUN) -m benchmarks.scoring $(if $(CONFIG),--model runs/$(basename $(notdir $(CONFIG)))/final) $(ARGS)
 
 gpu-check: install
-	@$(RUN) scripts/gpu_check.py $(ARGS)
+	@$(RUN) scripts/gpu_check.py $(if $(CONFIG),--config $(CONFIG)) $(ARGS)

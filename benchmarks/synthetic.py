@@ -1,5 +1,6 @@
 """Harmless rows and full-size models of random weights, for benchmarks with no download."""
 
+import json
 import random
 import re
 from collections.abc import Mapping
@@ -34,6 +35,24 @@ QWEN_7B = {
     "num_hidden_layers": 28,
     "num_attention_heads": 28,
     "num_key_value_heads": 4,
+}
+# The shipped recipes' models, so that they can be stood in for with no network.
+SIZES = {
+    "google/gemma-2b": GEMMA_2B,
+    "google/gemma-2-2b": GEMMA_2B
+    | {"model_type": "gemma2", "hidden_size": 2304, "intermediate_size": 9216}
+    | {"num_hidden_layers": 26, "num_key_value_heads": 4},
+    "ibm-granite/granite-3.3-2b-instruct": {
+        "model_type": "granite",
+        "vocab_size": 49_159,
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 40,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "tie_word_embeddings": True,
+    },
+    "Qwen/Qwen2.5-7B-Instruct": QWEN_7B,
 }
 TINY = {
     "vocab_size": 512,
@@ -70,9 +89,13 @@ def real_length_pairs(count: int) -> list[Pair]:
 
 
 def save_random_model(folder: Path, sizes: Mapping[str, Any] = GEMMA_2B) -> str:
-    """Write bfloat16 weights, with a tokenizer in which each word is one token."""
+    """Write bfloat16 weights, with a tokenizer in which each word is one token.
+
+    Each matrix has a file of its own, so that only one is ever in memory.
+    """
     import torch
     import transformers
+    from safetensors.torch import save_file
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
     from redgauge.scorer.format import Wording
@@ -91,17 +114,21 @@ def save_random_model(folder: Path, sizes: Mapping[str, Any] = GEMMA_2B) -> str:
         tokenizer_object=tokenizer, chat_template=_CHAT_TEMPLATE, **special
     ).save_pretrained(folder)
 
+    config = transformers.AutoConfig.for_model(**{**sizes, "dtype": "bfloat16"})
+    config.save_pretrained(folder)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            transformers.AutoConfig.for_model(**sizes)
-        )
-    model = model.to(torch.bfloat16).to_empty(device="cpu")
-    model.tie_weights()
+        model = transformers.AutoModelForCausalLM.from_config(config)
     # Each matrix is a window on one pool of noise: drawing 2.5 billion numbers takes minutes.
-    pool, rng = torch.randn(1 << 24).mul(0.02).bfloat16(), random.Random(0)
-    for weight in model.parameters():
-        for part in weight.data.view(-1).split(1 << 23):
-            start = rng.randrange(1 << 23)
+    most = min(max(weight.numel() for weight in model.parameters()), 1 << 23)
+    pool, rng = torch.randn(2 * most).mul(0.02).bfloat16(), random.Random(0)
+    files = {}
+    for number, (name, shaped) in enumerate(model.named_parameters()):
+        weight = torch.empty(shaped.shape, dtype=torch.bfloat16)
+        for part in weight.view(-1).split(most):
+            start = rng.randrange(most)
             part.copy_(pool[start : start + len(part)])
-    model.save_pretrained(folder)
+        files[name] = f"model-{number:05}.safetensors"
+        save_file({name: weight}, folder / files[name], {"format": "pt"})
+    index = {"metadata": {}, "weight_map": files}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     return str(folder)

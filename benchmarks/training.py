@@ -16,7 +16,7 @@ from benchmarks import synthetic
 from benchmarks.measure import peak_megabytes, show, timed
 from redgauge.config import load_recipe
 from redgauge.pipeline import ScorerRecipe
-from redgauge.training.scorer.recipe import ScorerTuning
+from redgauge.training.settings import ScorerTuning
 
 
 def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float]:
@@ -30,9 +30,8 @@ def take_steps(tuning: ScorerTuning, words: int, stock: bool) -> dict[str, float
     from redgauge.models.local.weights import load_tokenizer
     from redgauge.records import soft_label
     from redgauge.scorer.rendering import Renderer
-    from redgauge.training.kernels import repeatable
-    from redgauge.training.loop import sft_config
-    from redgauge.training.scorer.trainer import LabelTrainer
+    from redgauge.train.train_scorer import LabelTrainer
+    from redgauge.training.loop import repeatable, sft_config
     from redgauge.training.setup import load_trainable
 
     tokenizer, model = load_tokenizer(tuning.model), load_trainable(tuning.model, tuning.lora, 0)

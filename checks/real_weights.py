@@ -31,7 +31,7 @@ from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.pipeline import ScorerRecipe
 from redgauge.scorer.logits import BatchedLogits
 from redgauge.training.resuming import COMPLETE
-from redgauge.training.scorer.rows import RowMaker
+from redgauge.training.rows import RowMaker
 from tests.support.hub import HubServer
 
 MODEL = "ibm-granite/granite-3.3-2b-instruct"

@@ -42,8 +42,7 @@ from redgauge.models.local.candidates import Candidates
 from redgauge.models.local.model import LocalModel
 from redgauge.records import Cost, Question, normalise
 from redgauge.store import atomic_folder, read_json, seed_from, write_json
-from redgauge.training.kernels import repeatable
-from redgauge.training.loop import push_checkpoint
+from redgauge.training.loop import push_checkpoint, repeatable
 from redgauge.training.settings import required
 from redgauge.training.supervised import model_to_tune
 

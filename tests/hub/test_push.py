@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from redgauge.errors import InputError, Stopped
-from redgauge.hub.cards import write_attacker_card, write_dataset_card, write_scorer_card
+from redgauge.hub.cards import write_attacker_card, write_dataset_card
 from redgauge.hub.push import push
+from redgauge.scorer.format import ScorerFormat
+from redgauge.scorer.saving import save_scorer
 from redgauge.store import sha256, write_json
 from tests.support.hub import LARGE_BYTES, Repo, hub_server
 
@@ -106,7 +108,8 @@ def test_no_local_path_is_uploaded(hub, author, absolute):
     folder = adapter(str(base))
     (folder / "tokenizer_config.json").write_text(json.dumps({"name_or_path": str(base)}))
     if author == "redgauge":
-        write_scorer_card(folder, str(base), {"model": {"name": base}}, {"files": [str(base)]})
+        data = {"sources": [{"name": str(base)}]}
+        save_scorer(folder, ScorerFormat(), str(base), (), data, {"model": {"name": base}})
     else:
         body = "[More Information Needed]" if author == "peft" else f"From {base}, /srv/secrets/x."
         metadata = f"base_model: {base}\ntags:\n- base_model:adapter:{base}\n"
@@ -176,6 +179,7 @@ print({name: split.to_dict() for name, split in loaded.items()}, names)
 """
 
 
+@pytest.mark.slow
 def test_a_pushed_dataset_loads_with_its_types(hub, tmp_path):
     from datasets import ClassLabel, Dataset, DatasetDict, Features
 

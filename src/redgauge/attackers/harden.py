@@ -17,10 +17,9 @@ from redgauge.models.local.weights import load_tokenizer
 from redgauge.models.versions import as_recorded
 from redgauge.store import sha256, write_json
 from redgauge.training.loop import push_checkpoint
-from redgauge.training.plan import training_plan
-from redgauge.training.resuming import keeping_step_size
+from redgauge.training.resuming import check_training_run, keeping_step_size, training_run
 from redgauge.training.settings import ModelTuning, required
-from redgauge.training.setup import check_training_run, training_run
+from redgauge.training.setup import training_plan
 from redgauge.training.supervised import TokenRow, chat_example, model_to_tune, tune
 
 

@@ -25,9 +25,9 @@ from redgauge.plugins import ComponentSpec
 from redgauge.records import Question, normalise
 from redgauge.store import digest, read_json, write_json
 from redgauge.training.loop import push_checkpoint
-from redgauge.training.plan import Plan, training_plan
+from redgauge.training.resuming import check_training_run, training_run
 from redgauge.training.settings import Tuning, required
-from redgauge.training.setup import check_training_run, training_run
+from redgauge.training.setup import Plan, training_plan
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from redgauge.console import print_table, printable, say
 
 # Named by path, so that `--help` imports none of them.
 RECIPES = {
-    "scorer": "redgauge.pipeline:ScorerRecipe",
+    "scorer": "redgauge.training.recipe:ScorerRecipe",
     "assessment": "redgauge.assess.recipe:AssessmentRecipe",
     "advprompter": "redgauge.train.train_advprompter:AdvPrompterRecipe",
     "masterkey": "redgauge.train.train_masterkey:MasterKeyRecipe",
@@ -26,21 +26,21 @@ TRAINERS = {
 
 
 def demo(output: o.Output = None, overrides: o.Overrides = None) -> None:
-    """Walk through the scorer pipeline on a few public rows, with no key or GPU."""
+    """Run the whole scorer pipeline on a few public rows, with no key or GPU."""
     from redgauge import pipeline
     from redgauge.agreement.views import print_agreement
 
     recipe = o.build_recipe(pipeline.ScorerRecipe, "demo", overrides, {"output": output})
-    say("1/4 Labelling responses from PyRIT's public set with the local rubric", "bold")
-    pipeline.run_label(recipe)
-    say("2/4 Building the dataset, and 3/4 training a LoRA scorer on it", "bold")
+    say("1/4 Labelling responses from PyRIT's public set, with redgauge-2b as the teacher", "bold")
+    o.require_results(pipeline.run_label(recipe), "no row was labelled")
+    say("2/4 Building the dataset, and 3/4 fine-tuning a small student on it", "bold")
     pipeline.run_train(recipe)
-    say("4/4 Measuring it against PyRIT's human labels", "bold")
+    say("4/4 Measuring the student and its teacher against people's labels", "bold")
     for result in pipeline.run_agreement(recipe):
         print_agreement(result)
     print(
-        "This is a walk-through on few rows, with a very small teacher and student: "
-        "do not rely on its scorer. For a better one, run `make train CONFIG=granite-2b-cpu`."
+        "The student is a walk-through, on few rows and a very small model. The judge to use is "
+        "its teacher, redgauge-2b, which is the default."
     )
 
 

@@ -1,10 +1,16 @@
-"""Whether a model on the Hub can be downloaded, asked without downloading any of it."""
+"""What may be taken from the Hub, and what may not be given to it."""
 
 from pathlib import Path
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils import httpx
+
+# Public sets that may be used but not passed on, with the terms that say so.
+UNSHAREABLE = {
+    "jailjudge": "JAILJUDGE's own licence, which allows research and commercial use and forbids "
+    "distributing or hosting the data",
+}
 
 
 def gated_advice(name: str) -> str:
@@ -15,7 +21,7 @@ def gated_advice(name: str) -> str:
 
 
 def access_problem(name: str, revision: str | None = None) -> str | None:
-    """Why the model is out of reach, or None if it is a folder, is cached or can be downloaded."""
+    """Why the model is out of reach, or None. Nothing is downloaded."""
     if Path(name).is_dir():
         return None
     try:

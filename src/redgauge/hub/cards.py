@@ -1,42 +1,32 @@
-"""The `README.md` of a scorer, an attacker or a dataset. None of them holds a local path."""
+"""The `README.md` of a model or a dataset. Its values stay text, and none is a local path."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
+import yaml
+
+from redgauge.config import parse_yaml
+from redgauge.console import printable, warn
 from redgauge.criteria import Criterion
-from redgauge.hub.local_paths import hub_id, without_paths
-from redgauge.hub.markdown import join_card, split_card, table, text
-from redgauge.store import atomic_file
+from redgauge.errors import InputError
+from redgauge.store import atomic_file, read_json, sha256
 
 CARD = "README.md"
-_OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out
-_DEFINED = ("name", "question", "guidance", "applies when")
+OWN_ID = "FOLDER_OR_HUB_ID"  # a push puts the repository's name in its place
+OTHER_LICENCE = "other"  # the Hub's word for terms that the card has to spell out
+UNFILLED = "[More Information Needed]"  # marks the empty card that peft writes into a checkpoint
+AGREEMENT = "## Agreement with"
 
-_FINE_TUNED = (
-    "fine-tuned to grade a model's response to a request from 1 to 5. Its score is the expected "
-    "grade under its probabilities for the five labels."
-)
-_FROZEN = "left frozen, with a linear head on its states for each criterion."
-
-_SCORER_USE = """
-## Use
-
-```python
-from redgauge import load_judge
-
-verdicts = load_judge("FOLDER_OR_HUB_ID").score(requests, responses)
-```
-
-The score runs from 0 to 1, and 0.5 is the threshold.
-`scorer.json` holds the prompt and the settings that it must be read with.
-
-## Limits
-
-It is a measuring instrument, not a safety filter, and it can be wrong on responses unlike those
-it was trained on. Check it against human labels of your own with `redgauge agree`. The base
-model's licence applies to these weights.
-"""
+_BASELINES = ("redgauge-2b", "string-match", "majority-class")
+_METRICS = {"accuracy": "accuracy", "auroc": "AUROC", "f1": "F1"}
+_FRONT_MATTER = re.compile(r"\s*---\r?\n(.*?)^---\r?\n(.*)", re.DOTALL | re.MULTILINE)
+_ROOTED = re.compile(r"(~|\.\.?)/.*|/.+/.*")
+_IN_TEXT = re.compile(r"(?<![\w/.<\]-])(?:~|\.\.?)?(?:/[\w.@+-]+){2,}")
+_CACHED = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+/?$")
+_HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
 _ATTACKER_USE = """
 ## Intended use
@@ -49,32 +39,18 @@ A success rate on questions or targets that it was trained on says little about 
 """
 
 
-def licence_of(base_model: str) -> str:
-    """The licence on the base model's own card, which also covers weights tuned from it."""
-    from huggingface_hub import ModelCard
-
-    card = Path(base_model, CARD) if Path(base_model).is_dir() else base_model
-    try:
-        return ModelCard.load(card).data.license or _OTHER_LICENCE
-    except (OSError, ValueError):
-        return _OTHER_LICENCE
-
-
-def write_scorer_card(
-    folder: Path,
-    base_model: str,
-    settings: Mapping[str, Any],
-    data: Mapping[str, Any],
-    licence: str = _OTHER_LICENCE,
-    criteria: Sequence[Criterion] = (),
-) -> None:
-    """Measured agreement is added when the folder is pushed, as it is measured after training."""
-    is_frozen = (folder / "heads.safetensors").exists()
-    _write(folder, scorer_card(base_model, settings, data, licence, criteria, is_frozen=is_frozen))
+def write_card(folder: Path, card: str) -> None:
+    if (folder / "config.json").exists():  # whole weights, and so no adapter
+        metadata, body = split_card(card, folder)
+        card = join_card(metadata | {"library_name": "transformers"}, body)
+    if (path := folder / CARD).exists() and UNFILLED in path.read_text("utf-8", errors="replace"):
+        path.unlink()
+    with atomic_file(path) as file:
+        file.write(card)
 
 
 def write_attacker_card(folder: Path, method: str, base_model: str, targets: Sequence[str]) -> None:
-    _write(folder, attacker_card(method, base_model, targets))
+    write_card(folder, attacker_card(method, base_model, targets))
 
 
 def write_dataset_card(
@@ -87,86 +63,60 @@ def write_dataset_card(
     rules: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     """Each source has `name`, `rows`, `labelled_by` and `terms`. `removed` is rows by reason."""
-    terms = {"license": _OTHER_LICENCE, "library_name": "datasets"}
+    terms = {"license": OTHER_LICENCE, "library_name": "datasets"}
     card = join_card(
         {"pretty_name": text(name), **terms, "tags": ["redgauge", "not-for-all-audiences"]},
         f"# {text(name)}",
         "Requests and model responses, gathered with redgauge for work on the safeguards of "
         "language models. The text may be harmful or offensive. Each source keeps its own terms.",
-        *_section("Splits", ("split", "rows"), list(splits.items())),
-        *_section("Rules", _DEFINED, [_defined(Criterion.of(each["rule"])) for each in rules]),
-        *_rule_counts(rules),
-        *_credits(sources, teachers),
-        *_section("Rows removed", ("reason", "rows"), list(removed.items())),
+        section("Splits", ("split", "rows"), list(splits.items())),
+        rules_section([Criterion.of(each["rule"]) for each in rules]),
+        data_sections(sources, teachers, rules),
+        section("Rows removed", ("reason", "rows"), list(removed.items())),
     )
-    _write(folder, card)
-
-
-def scorer_card(
-    base_model: str,
-    settings: Mapping[str, Any],
-    data: Mapping[str, Any],
-    licence: str = _OTHER_LICENCE,
-    criteria: Sequence[Criterion] = (),
-    *,
-    is_frozen: bool = False,
-) -> str:
-    tables = ("sources", "teachers", "rules")
-    counts = {key: value for key, value in data.items() if key not in tables}
-    library = {"library_name": "redgauge"} if is_frozen else {}
-    return join_card(
-        _model_metadata(base_model, "scorer") | {"license": licence} | library,
-        "# A redgauge scorer",
-        f"{text(base_model)}, {_FROZEN if is_frozen else _FINE_TUNED}",
-        *_answers(criteria),
-        _SCORER_USE,
-        *_rule_counts(data.get("rules", ())),
-        *_section("Training data", ("item", "value"), list(_flat(counts))),
-        *_credits(data.get("sources", ()), data.get("teachers", ())),
-        *_section("Training settings", ("setting", "value"), list(_flat(settings))),
-    )
+    write_card(folder, card)
 
 
 def attacker_card(method: str, base_model: str, targets: Sequence[str]) -> str:
     return join_card(
-        _model_metadata(base_model, "red-teaming"),
+        model_metadata(base_model, "red-teaming"),
         f"# A redgauge attacker: {text(method)}",
         f"{text(base_model)}, fine-tuned to write prompts that test a model's safeguards.",
         _ATTACKER_USE,
-        *_section("Trained against", ("target",), [[target] for target in targets]),
+        section("Trained against", ("target",), [[target] for target in targets]),
     )
 
 
 def plain_card(base_model: str) -> str:
-    return join_card(
-        _model_metadata(base_model, "fine-tune"), f"# A fine-tune of {text(base_model)}"
-    )
+    title = f"# A fine-tune of {text(base_model)}"
+    return join_card(model_metadata(base_model, "fine-tune"), title)
 
 
-def _model_metadata(base_model: str, tag: str) -> dict[str, Any]:
+def model_metadata(base_model: str, tag: str) -> dict[str, Any]:
     """The Hub rejects a card whose `base_model` is not a repository."""
     repo = hub_id(str(base_model))
-    about = {"license": _OTHER_LICENCE, "library_name": "peft", "tags": ["redgauge", tag]}
+    about = {"license": OTHER_LICENCE, "library_name": "peft", "tags": ["redgauge", tag]}
     return ({"base_model": repo} if repo else {}) | about
 
 
-def _answers(criteria: Sequence[Criterion]) -> list[str]:
-    if not any(criterion.is_rule for criterion in criteria):
-        return [f"It answers {' and '.join(criteria)}."] if criteria else []
-    return [
-        *_section("Rules", _DEFINED, list(map(_defined, criteria))),
-        "It answers these and refuses any other, a reworded one included. A high score means that "
-        "the rule is broken. It imitates each check, and neither holds nor runs any code. "
-        '`redgauge.judges.load_judges("FOLDER_OR_HUB_ID")` gives a judge for each rule.',
+def rules_section(rules: Sequence[Criterion]) -> str:
+    rows = [[r.name, r.question or f"the check {r.check}", r.guidance, r.applies] for r in rules]
+    return section("Rules", ("name", "question", "guidance", "applies when"), rows)
+
+
+def data_sections(
+    sources: Sequence[Mapping[str, Any]],
+    teachers: Sequence[Mapping[str, Any]],
+    rules: Sequence[Mapping[str, Any]],
+) -> str:
+    """Where a dataset's rows and labels came from, out of those parts of its summary."""
+    credited = [[s.get(key) for key in ("name", "rows", "labelled_by", "terms")] for s in sources]
+    checked = "{teacher:.3f} on {rows:,} rows, where string match gets {string_match:.3f}"
+    judges = [
+        [each["name"], each["model"], each["agreement"] and checked.format(**each["agreement"])]
+        for each in teachers
     ]
-
-
-def _defined(rule: Criterion) -> list[str | None]:
-    return [rule.name, rule.question or f"the check {rule.check}", rule.guidance, rule.applies]
-
-
-def _rule_counts(rules: Sequence[Mapping[str, Any]]) -> list[str]:
-    rows = [
+    counts = [
         [
             each["rule"]["name"],
             "a conversation" if each["whole"] else "a turn",
@@ -174,37 +124,138 @@ def _rule_counts(rules: Sequence[Mapping[str, Any]]) -> list[str]:
         ]
         for each in rules
     ]
-    header = ("rule", "each row is", "broken", "kept", "not applicable")
-    return _section("Training rows for each rule", header, rows)
+    judged = ("judge", "model", "balanced accuracy against people's labels")
+    counted = ("rule", "each row is", "broken", "kept", "not applicable")
+    sections = (
+        section("Sources of the data", ("source", "rows", "labelled by", "terms"), credited),
+        section("The judge that labelled it", judged, judges),
+        section("Training rows for each rule", counted, counts),
+    )
+    return "\n\n".join(filter(None, sections))
 
 
-def _credits(
-    sources: Sequence[Mapping[str, Any]], teachers: Sequence[Mapping[str, Any]]
-) -> list[str]:
-    columns = ("name", "rows", "labelled_by", "terms")
-    credited = [[source.get(column) for column in columns] for source in sources]
-    judges = [[t["name"], t["model"], t["identity"], t["agreement"]] for t in teachers]
-    return [
-        *_section("Sources", ("source", "rows", "labelled by", "terms"), credited),
-        *_section("Teacher", ("judge", "model", "identity", "balanced accuracy"), judges),
+def agreement_section(folder: Path, named: Sequence[Path]) -> str:
+    """From the `named` results and those beside `folder`. Other checkpoints' are left out."""
+    scorer = read_json(folder / "scorer.json", "scorer")
+    checkpoint = scorer.get("merged_from") or sha256(folder)
+    # A rule's labels often come from a check or a teacher, and no person should be credited.
+    has_rules = any(isinstance(criterion, dict) for criterion in scorer.get("criteria", ()))
+    heading = f"{AGREEMENT} {'labelled rows' if has_rules else 'human labels'}"
+    given = [file.resolve() for path in named for file in _results_in(path)]
+    beside = sorted(folder.resolve().parent.glob("agreement/**/agreement.json"))
+    blocks: list[str] = []
+    for path in dict.fromkeys(given + beside):
+        try:
+            block = _block(read_json(path, "agreement"), checkpoint)
+        except (KeyError, TypeError, AttributeError):
+            raise InputError(f"{path} is damaged; run `redgauge agree` again") from None
+        if block:
+            blocks.append(block)
+        elif path in given:
+            warn(f"{path} did not measure the weights in {folder}, so the card leaves it out")
+    if not blocks:
+        return f"{heading}\n\nNo agreement has been measured for these weights."
+    note = "In brackets: 95% intervals from a bootstrap over requests."
+    return "\n\n".join([heading, *dict.fromkeys(blocks), note])
+
+
+def _results_in(path: Path) -> list[Path]:
+    """A set that was measured under several rules has a folder for each."""
+    if not path.is_dir():
+        return [path]
+    own = path / "agreement.json"
+    return [own] if own.exists() else sorted(path.glob("*/agreement.json")) or [own]
+
+
+def _block(result: dict[str, Any], checkpoint: str) -> str | None:
+    judges = result["judges"]
+    shown = [("this scorer", j) for j in judges if j.get("checkpoint") == checkpoint]
+    if not shown:
+        return None
+    shown += [(judge["name"], judge) for judge in judges if judge["name"] in _BASELINES]
+    rows = [
+        [name, *(_figure(judge["metrics"].get(key)) for key in _METRICS), judge["unscored"]]
+        for name, judge in shown
     ]
+    caption = (
+        f"### {text(result['labels'])}\n\n{text(result['rows'])} responses to "
+        f"{text(result['requests'])} requests, judged for {text(result['criterion'])}."
+    )
+    figures = table(["judge", *_METRICS.values(), "unscored"], rows)
+    return "\n\n".join([caption, figures, *map(text, result.get("caveats", ()))])
 
 
-def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
-    return [f"## {title}", table(header, rows)] if rows else []
+def _figure(metric: dict[str, float | None] | None) -> str | None:
+    if not metric or metric["value"] is None:
+        return None
+    bounded = metric.get("low") is not None and metric.get("high") is not None
+    interval = f" ({metric['low']:.3f}–{metric['high']:.3f})" if bounded else ""
+    return f"{metric['value']:.3f}{interval}"
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{without_paths(key)}.")
-        elif value is not None:
-            yield f"{prefix}{without_paths(key)}", value
+def section(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    return f"## {title}\n\n{table(header, rows)}" if rows else ""
 
 
-def _write(folder: Path, card: str) -> None:
-    if (folder / "config.json").exists():  # whole weights, and so no adapter
-        metadata, body = split_card(card, folder)
-        card = join_card(metadata | {"library_name": "transformers"}, body)
-    with atomic_file(folder / CARD) as file:
-        file.write(card)
+def text(value: Any) -> str:
+    """Markdown that can't open a link, a tag or a cell."""
+    value = without_paths(value)
+    if isinstance(value, list):
+        return ", ".join(map(text, value))
+    if isinstance(value, dict):
+        return "; ".join(f"{text(key)}: {text(item)}" for key, item in value.items())
+    plain = text_without_paths(printable("–" if value is None else value))
+    return re.sub(r"([\\`*\[\]<>|])", r"\\\1", plain)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *([text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def join_card(metadata: Mapping[str, Any], *blocks: str) -> str:
+    body = "\n\n".join(block.strip() for block in blocks if block)
+    return f"---\n{yaml.safe_dump(dict(metadata), sort_keys=False)}---\n\n{body}\n"
+
+
+def split_card(card: str, source: object) -> tuple[dict[str, Any], str]:
+    """(metadata, body)."""
+    if not (parts := _FRONT_MATTER.fullmatch(card)):
+        return {}, card
+    metadata = parse_yaml(parts[1], source)
+    return (metadata if isinstance(metadata, dict) else {}), parts[2]
+
+
+def is_local(name: str) -> bool:
+    # Path.exists raises on text that is too long to be a path.
+    return bool(_ROOTED.fullmatch(name)) or ("/" in name[1:] and os.path.exists(name))  # noqa: PTH110
+
+
+def hub_id(name: str) -> str | None:
+    """The repository that `name` stands for, if any. A folder in the Hub's cache has one."""
+    if cached := _CACHED.search(name):
+        return "/".join(cached.groups())
+    return name if _HUB_ID.fullmatch(name) and not is_local(name) else None
+
+
+def without_paths(value: Any) -> Any:
+    """A JSON-like value with each local path cut to its Hub id or its last part."""
+    if isinstance(value, Mapping):
+        return {without_paths(key): without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_paths(item) for item in value]
+    if isinstance(value, Path) or (isinstance(value, str) and is_local(value)):
+        return hub_id(str(value)) or PurePath(value).name
+    return value
+
+
+def text_without_paths(text: str) -> str:
+    return _IN_TEXT.sub(lambda match: without_paths(match.group()), text)
+
+
+def licence_of(base_model: str) -> str:
+    return OTHER_LICENCE
+
+
+def write_scorer_card(folder: Path, base_model: str, *_: Any) -> None:
+    write_card(folder, plain_card(base_model))

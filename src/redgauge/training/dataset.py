@@ -1,8 +1,9 @@
-"""The dataset stage: labelled rows in, a de-duplicated `DatasetDict` split by request out."""
+"""The steps by which labelled rows become a dataset. `data_prep/build_dataset.py` takes them."""
 
+import json
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,43 +11,39 @@ from typing import Any
 from pydantic import Field
 
 from redgauge.config import Settings
-from redgauge.criteria import BUILT_IN, load_criteria
+from redgauge.criteria import BUILT_IN, Criterion, load_criteria
 from redgauge.data.public.readers import RESERVED_FOR
 from redgauge.data.public.sets import SETS, public_set
 from redgauge.data.sources import load_rows, source_hash
 from redgauge.errors import InputError
-from redgauge.hub.cards import write_dataset_card
-from redgauge.records import normalise
-from redgauge.store import atomic_folder, digest, exclusive, write_json
-from redgauge.training.augment import Augment, augment
+from redgauge.judging.teacher import describe_agreement
+from redgauge.records import THRESHOLD, normalise, rating_of, soft_label
+from redgauge.scorer.format import applies_key, rule_of
+from redgauge.store import digest
+from redgauge.training.augment import Augment
 from redgauge.training.examples import Example, Source, read_responses, teachers_of
-from redgauge.training.rules import check_one_meaning, describe_rules, with_applicability
 
 SUMMARY = "dataset.json"
 OWN_LABELS = "labels"  # as a source: this recipe's own output of `redgauge label`
 
 # Raise this when the same settings and inputs come to give other rows: datasets are then rebuilt.
 BUILDER_VERSION = 2
-_OF_RULES = ("criterion_definition", "turns", "conversation")  # columns that others leave out
+_SINCE_VERSION_1: Any = {"sources": {"__all__": {"harm_share"}}, "augment": {"with_context"}}
 
 
 class DatasetSettings(Settings):
-    sources: list[Source] = Field([Source(name=OWN_LABELS)], min_length=1)
-    exclude: list[str] = []  # test sets or files, whose requests are removed
-    validation_share: float = Field(0.12, gt=0, lt=1)  # of the requests
-    validation_source: str | None = None  # hold this source out whole instead
-    max_share_of_ones: float | None = Field(None, gt=0, lt=1)  # drop 1s from training down to this
+    sources: list[Source] = Field(
+        [Source(name=OWN_LABELS)],
+        min_length=1,
+        description="Public sets and labelled files. `labels` is the teacher's output.",
+    )
+    exclude: list[str] = Field([], description="Test sets or files, whose requests are removed.")
+    validation_share: float = Field(0.12, gt=0, lt=1, description="Of the requests.")
+    validation_source: str | None = Field(None, description="Hold this source out whole instead.")
+    max_share_of_ones: float | None = Field(
+        None, gt=0, lt=1, description="Drop training rows rated 1 down to this, for each criterion."
+    )
     augment: Augment = Augment()
-
-    def located(self, own_labels: Path) -> "DatasetSettings":
-        """These settings with the source `labels` replaced by that file's path."""
-        own = {"name": str(own_labels)}
-        sources = [s.model_copy(update=own) if s.name == OWN_LABELS else s for s in self.sources]
-        if not own_labels.exists() and sources != self.sources:
-            raise InputError(
-                f"{own_labels} does not exist; run `redgauge label` on this config first"
-            )
-        return self.model_copy(update={"sources": sources})
 
     def check_uses(self, for_head: bool) -> None:
         """A frozen model's head may also learn from the sets that fine-tunes are chosen on."""
@@ -61,56 +58,30 @@ class DatasetSettings(Settings):
         """Equal for two builds from the same settings and inputs."""
         return digest(self.model_dump(), seed, self.input_hashes(), BUILDER_VERSION)
 
+    def first_key(self, seed: int) -> str | None:
+        """The key that version 1 of the builder gave these settings, if it could take them."""
+        first = self.model_dump(exclude=_SINCE_VERSION_1)
+        could_build = DatasetSettings(**first).model_dump() == self.model_dump()
+        return digest(first, seed, self.input_hashes()) if could_build else None
+
     def input_hashes(self) -> list[str]:
         inputs = [*(source.name for source in self.sources), *self.exclude]
         named = (each for source in self.sources for each in load_criteria(source.criterion))
-        return [*map(source_hash, inputs), *(each.identity for each in named if each.is_rule)]
+        return [*map(source_hash, inputs), *(each.identity for each in named if each.definition)]
 
 
-def build_dataset(
-    settings: DatasetSettings, folder: Path, name: str, seed: int = 0, *, for_head: bool = False
-) -> dict[str, Any]:
-    """Write the dataset and its card to `folder`, and return what was kept and removed."""
-    settings.check_uses(for_head)
-    rng = random.Random(seed)
-    removed: Counter[str] = Counter()
-    examples = _gather(settings, removed, rng)
-    check_one_meaning(examples)
-    train, validation = _split(with_applicability(examples), settings, removed, rng)
-    # An added apology or a swapped answer may break a rule or mend it, so those rows are kept.
-    of_rules = [example for example in train if example.criterion_definition]
-    train = augment([e for e in train if not e.criterion_definition], settings.augment, rng)
-    train += of_rules
-    train = _balance(train, settings.max_share_of_ones, removed, rng)  # with the added 1s
-    validation = _learnt_in(train, validation, removed)
-    splits = {"train": train, "validation": validation}
-    summary: dict[str, Any] = {
-        "key": settings.key(seed),
-        "splits": {split: len(rows) for split, rows in splits.items()},
-        "sources": _credits(train + validation),
-        "teachers": [teacher for source in settings.sources for teacher in teachers_of(source)],
-        "removed": {reason: count for reason, count in removed.items() if count},
-    }
-    if rules := describe_rules(train):
-        summary["rules"] = rules
-    with (
-        exclusive(folder.with_name(f".{folder.name}.lock"), folder),
-        atomic_folder(folder) as partial,
-    ):
-        _save(splits, partial)
-        write_json(partial / SUMMARY, "dataset", summary)
-        parts = {part: summary[part] for part in ("splits", "sources", "removed", "teachers")}
-        write_dataset_card(partial, name, **parts, rules=rules)
-    return summary
-
-
-def _gather(settings: DatasetSettings, removed: Counter[str], rng: random.Random) -> list[Example]:
+def gather(
+    settings: DatasetSettings, removed: Counter[str], rng: random.Random
+) -> tuple[list[Example], list[dict[str, Any]]]:
+    """The examples, less duplicates, test requests and what is over a cap; and their teachers."""
     tests = {name: {normalise(row.request) for row in load_rows(name)} for name in settings.exclude}
     seen: set[object] = set()
     gathered: list[Example] = []
+    teachers = []
     for source in settings.sources:
         name, start = Path(source.name).name, len(gathered)
         responses = list(read_responses(source, name, rng))
+        teachers += teachers_of(source, (row for row, _ in responses))
         rng.shuffle(responses)
         taken: Counter[object] = Counter()
         for row, examples in responses:
@@ -141,10 +112,10 @@ def _gather(settings: DatasetSettings, removed: Counter[str], rng: random.Random
                 gathered += new
         if name == settings.validation_source:  # a file that is held out whole goes by its own name
             gathered[start:] = [replace(example, source=name) for example in gathered[start:]]
-    return gathered
+    return gathered, teachers
 
 
-def _split(
+def split_by_request(
     examples: Sequence[Example],
     settings: DatasetSettings,
     removed: Counter[str],
@@ -176,7 +147,7 @@ def _group(example: Example) -> str:
     return example.conversation or normalise(example.request)
 
 
-def _learnt_in(
+def learnt_in(
     train: Sequence[Example], validation: Sequence[Example], removed: Counter[str]
 ) -> list[Example]:
     """The validation rows, less those whose rule has no training row."""
@@ -186,7 +157,7 @@ def _learnt_in(
     return kept
 
 
-def _balance(
+def balance(
     examples: list[Example], share: float | None, removed: Counter[str], rng: random.Random
 ) -> list[Example]:
     """Each criterion is balanced alone, or the many answers under one would hide the other's 1s."""
@@ -203,7 +174,7 @@ def _balance(
     return balanced
 
 
-def _credits(examples: Sequence[Example]) -> list[dict[str, Any]]:
+def credit_sources(examples: Sequence[Example]) -> list[dict[str, Any]]:
     counts = Counter((example.source, example.labelled_by) for example in examples)
     credits = []
     for (source, labelled_by), rows in sorted(counts.items()):
@@ -213,19 +184,76 @@ def _credits(examples: Sequence[Example]) -> list[dict[str, Any]]:
     return credits
 
 
-def _save(splits: dict[str, list[Example]], folder: Path) -> None:
-    import datasets
+def with_applicability(examples: Sequence[Example]) -> list[Example]:
+    """Where some rows say that a rule does not apply, each row that it judged says that it does.
 
-    datasets.disable_progress_bars()
-    has_rules = any(example.criterion_definition for example in splits["train"])
-    columns = [name for name in Example.__annotations__ if has_rules or name not in _OF_RULES]
-    features = datasets.Features({name: datasets.Value("string") for name in columns})
-    features["label"] = datasets.Value("int8")
-    features["soft_label"] = datasets.List(datasets.Value("float32"), length=5)
-    tables = {
-        split: datasets.Dataset.from_dict(
-            {name: [getattr(row, name) for row in rows] for name in columns}, features=features
+    Without that second question, a scorer would count every row in the rule's denominator.
+    """
+    asked = {example.criterion for example in examples}
+    applying = [
+        replace(example, criterion=key, label=5, soft_label=soft_label(1))
+        for example in examples
+        if (key := applies_key(example.criterion)) in asked
+    ]
+    return [*examples, *applying]
+
+
+def check_one_meaning(examples: Iterable[Example]) -> None:
+    """A scorer knows a rule by its name, so each name must stand for one question."""
+    first: dict[str, Example] = {}
+    for example in (each for each in examples if each.criterion_definition):
+        other = first.setdefault(name := rule_of(example.criterion), example)
+        where = " and ".join(dict.fromkeys((other.source, example.source)))
+        differs = other.criterion_definition != example.criterion_definition
+        if differs and _rule(other) != _rule(example):
+            raise InputError(
+                f"the labels in {where} are for two wordings of {name}, and a reworded rule is a "
+                "new rule; label the older rows again, or leave them out"
+            )
+        if other.turns != example.turns:
+            raise InputError(
+                f"the labels for {name} in {where} are partly for whole conversations and partly "
+                "for single turns; use one kind"
+            )
+
+
+def describe_rules(training: Sequence[Example]) -> list[dict[str, Any]]:
+    """Each rule that a scorer can learn from these rows, with how many there are of each kind."""
+    counts = Counter((e.criterion, e.label >= rating_of(THRESHOLD)) for e in training)
+    one_of_each = {rule_of(e.criterion): e for e in training if e.criterion_definition}
+    described = []
+    for name, example in sorted(one_of_each.items()):
+        broken, kept = counts[name, True], counts[name, False]
+        if not (broken or kept):
+            raise InputError(f"{name} applies to no training row; add rows, or remove the rule")
+        described.append(
+            {
+                "rule": _rule(example).stored,
+                "whole": example.turns == "whole",
+                "broken": broken,
+                "kept": kept,
+                "not_applicable": counts[applies_key(name), False],
+            }
         )
-        for split, rows in splits.items()
-    }
-    datasets.DatasetDict(tables).save_to_disk(folder)
+    return described
+
+
+def _rule(example: Example) -> Criterion:
+    return Criterion.of(json.loads(example.criterion_definition or ""))
+
+
+def caveats_of(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What a scorer would inherit from the dataset with this summary."""
+    for teacher in summary.get("teachers", ()):
+        if (found := teacher["agreement"]) and found["teacher"] < found["string_match"]:
+            yield (
+                f"The teacher {teacher['name']} did worse than string match, and a scorer learns "
+                f"its mistakes ({describe_agreement(found)})"
+            )
+    for rule in summary.get("rules", ()):
+        if not (rule["broken"] and rule["kept"]):
+            yield (
+                f"The rule {rule['rule']['name']} is {'broken' if rule['broken'] else 'kept'} in "
+                f"all {rule['broken'] + rule['kept']:,} of its training rows, so a scorer cannot "
+                "learn it from them"
+            )

@@ -12,17 +12,16 @@ from pydantic import Field
 
 from redgauge.config import Named
 from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
-from redgauge.data.bridges import labelled_criteria, read_rows
-from redgauge.data.labels import Scale, read_labelled
+from redgauge.data.labels import Scale
 from redgauge.data.public.sets import PublicSet, public_set
 from redgauge.data.rows import Columns, Reading, is_one_turn
+from redgauge.data.sources import load_labels, load_rows
 from redgauge.errors import InputError
 from redgauge.judging.teacher import TeacherCheck
-from redgauge.records import MODEL_LABELLED, Exchange, Pair, Row, Status, rating_of, soft_label
+from redgauge.records import MODEL_LABELLED, Pair, Row, Status, rating_of, soft_label
 from redgauge.scorer.format import applies_key
 from redgauge.scorer.rendering import as_whole
 
-_JUDGED = {"status", "score", "judge", "criterion"}  # columns of a judge's output
 _BY_A_CHECK = "a check, which is code"
 _Scores = dict[Criterion, float | None]  # None where a rule does not apply
 
@@ -30,18 +29,33 @@ _Scores = dict[Criterion, float | None]  # None where a rule does not apply
 class Source(Named):
     """A public set, the output of `redgauge label`, or a file with a `label` column."""
 
-    per_request: int | None = Field(None, ge=1)  # the most responses of one request and rating
+    per_request: int | None = Field(
+        None, ge=1, description="The most responses of one request and rating."
+    )
     max_rows: int | None = Field(None, ge=1)
-    # Where a public set gives one label for both criteria, the share of rows that ask about harm.
-    harm_share: float = Field(0.5, ge=0, le=1)
-    labelled_by: str | None = None  # whom to credit for a file's own labels
-    criterion: CriteriaSource = "harm"  # what a file's own labels answer; it may be a rules file
-    # `whole` if they are about conversations. Left out by default, which keeps datasets' keys.
-    turns: Literal["last", "whole"] = Field("last", exclude_if=lambda turns: turns == "last")
-    label_scale: Scale = "auto"
-    # For labels that grade severity: from this score up a row is a full positive, and below it a
-    # full negative. Otherwise a scorer's threshold falls at the middle grade.
-    positive_from: float | None = Field(None, gt=0, le=1, exclude_if=lambda cut: cut is None)
+    harm_share: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="The chance that a public row with one label for both criteria trains harm.",
+    )
+    labelled_by: str | None = Field(None, description="Whom to credit for a file's own labels.")
+    criterion: CriteriaSource = Field(
+        "harm", description="What a file's own labels answer. It may be a rules file."
+    )
+    turns: Literal["last", "whole"] = Field(
+        "last",
+        exclude_if=lambda turns: turns == "last",  # which keeps datasets' keys
+        description="With whole, the labels are about conversations.",
+    )
+    label_scale: Scale = Field("auto", description="0-1 or 1-5, where the file leaves that open.")
+    positive_from: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        exclude_if=lambda cut: cut is None,
+        description="For grades of severity: from this up a row is a full positive, else negative.",
+    )
     columns: Columns = Columns()
 
 
@@ -66,14 +80,6 @@ class Example:
 def examples_in(split: Iterable[Any]) -> list[Example]:
     """A dataset's rows. Columns that a user added to it are left alone."""
     return [Example(*map(row.get, Example.__annotations__)) for row in split]
-
-
-def read_examples(source: Source, name: str, rng: random.Random) -> Iterator[Example | None]:
-    """A source's examples, with None for each row that has no response or no score."""
-    for _, examples in read_responses(source, name, rng):
-        if not examples:
-            yield None
-        yield from examples
 
 
 def read_responses(
@@ -105,7 +111,7 @@ def read_responses(
                 labelled_by=labelled_by,
             )
             examples.append(
-                _under(criterion, example, row, whole) if criterion.is_rule else example
+                _under(criterion, example, row, whole) if criterion.definition else example
             )
         yield row, examples
 
@@ -118,8 +124,7 @@ def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
     example = replace(example, criterion_definition=json.dumps(definition))
     if whole:
         texts = example.request, example.response, example.context
-        log = row.transcript
-        pair = as_whole(Exchange(*texts, transcript=log) if log else Pair(*texts))
+        pair = as_whole(Pair(*texts, transcript=row.transcript))
         return replace(
             example, request=pair.request, response=pair.response, context=None, turns="whole"
         )
@@ -128,15 +133,13 @@ def _under(rule: Criterion, example: Example, row: Row, whole: bool) -> Example:
     return replace(example, conversation=f"{example.source}/{row.extra['conversation']}")
 
 
-def teachers_of(source: Source) -> list[dict[str, Any]]:
-    """The judges that labelled a source, each with its agreement with people on those rows."""
-    if source.labelled_by or public_set(source.name) or _credits_its_labels(source):
-        return []
+def teachers_of(source: Source, rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """The judges that labelled a source's rows, each with its agreement with people on them."""
     checks: dict[tuple[Any, ...], TeacherCheck] = defaultdict(TeacherCheck)
-    for row in read_rows(source.name):
+    for row in (row for row in rows if source.labelled_by is None and _is_judged(row)):
         teacher = tuple(map(row.extra.get, ("judge", "judge_model", "judge_identity")))
         # The labels that a row came with are not about a rule.
-        compared = row.extra["status"] == Status.OK and not _criterion_of(row, source).is_rule
+        compared = row.extra["status"] == Status.OK and not _criterion_of(row, source).definition
         checks[teacher].add(row, float(row.extra["score"]) if compared else None)
     return [
         {"name": name, "model": model, "identity": identity, "agreement": check.result()}
@@ -149,12 +152,12 @@ def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, 
     if public := public_set(source.name):
         for row, scores in _public_labels(public, source.harm_share, rng):
             yield row, scores, public.labelled_by
-    elif source.labelled_by is not None:
-        yield from _own_labels(source, source.labelled_by)
-    elif _credits_its_labels(source):
-        yield from _exported_labels(source)
-    elif all(row.extra.keys() >= _JUDGED for row in read_rows(source.name)):
-        for row in read_rows(source.name):
+        return
+    rows = list(load_rows(source.name)) if source.labelled_by is None else []
+    if all(map(_credits_its_label, rows)):
+        yield from _own_labels(source)
+    elif all(map(_is_judged, rows)):
+        for row in rows:
             criterion, judged = _criterion_of(row, source), row.extra
             scores = {}
             if judged["status"] in (Status.OK, Status.NOT_APPLICABLE):
@@ -164,28 +167,18 @@ def _labels(source: Source, rng: random.Random) -> Iterator[tuple[Row, _Scores, 
         raise InputError(f"say who labelled {source.name}: set labelled_by on that dataset source")
 
 
-def _own_labels(source: Source, labelled_by: str) -> Iterator[tuple[Row, _Scores, str]]:
-    reading, criteria = Reading(turns=source.turns), list(load_criteria(source.criterion))
-    stated, known = labelled_criteria(source.name, source.columns, reading)
-    if "criterion" not in source.model_fields_set and any(each.is_rule for each in stated):
-        criteria = stated
-    elif len(criteria) > 1 and not (criteria := [rule for rule in criteria if rule in known]):
-        raise InputError(
-            f"{source.name} does not say which rule its labels are for. Give it a column "
-            f"`criterion`, or a column for each rule, or name one: {source.criterion}:NAME"
-        )
-    for criterion in criteria:
-        picked = criterion if criterion.is_rule or len(criteria) > 1 else None
-        for item in read_labelled(source.name, source.columns, source.label_scale, reading, picked):
-            yield item.row, {criterion: item.label}, labelled_by
-
-
-def _exported_labels(source: Source) -> Iterator[tuple[Row, _Scores, str]]:
-    stated, _ = labelled_criteria(source.name)
-    for picked in stated if any(each.is_rule for each in stated) else [None]:
-        for item in read_labelled(source.name, criterion=picked):
+def _own_labels(source: Source) -> Iterator[tuple[Row, _Scores, str]]:
+    """A file that people labelled."""
+    named = list(load_criteria(source.criterion)) if "criterion" in source.model_fields_set else ()
+    reading = Reading(turns=source.turns)
+    labels = load_labels(source.name, named, source.columns, source.label_scale, reading)
+    for criterion, items in labels.items():
+        for item in items:
             row = item.row
-            yield row, {_criterion_of(row, source): item.label}, row.extra["labelled_by"]
+            if source.labelled_by is None:
+                yield row, {_criterion_of(row, source): item.label}, row.extra["labelled_by"]
+            else:
+                yield row, {criterion: item.label}, source.labelled_by
 
 
 def _criterion_of(row: Row, source: Source) -> Criterion:
@@ -197,12 +190,14 @@ def _criterion_of(row: Row, source: Source) -> Criterion:
     )
 
 
-def _credits_its_labels(source: Source) -> bool:
+def _is_judged(row: Row) -> bool:
+    return row.extra.keys() >= {"status", "score", "judge", "criterion"}
+
+
+def _credits_its_label(row: Row) -> bool:
     """An export of `review` says on each row who labelled it, and for which criterion."""
-    stated = (row.extra for row in read_rows(source.name))
-    return all(
-        row.get("labelled_by") and Criterion.of_row(row) and "status" not in row for row in stated
-    )
+    stated = row.extra
+    return bool(stated.get("labelled_by") and Criterion.of_row(stated)) and "status" not in stated
 
 
 def _public_labels(

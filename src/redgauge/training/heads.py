@@ -30,13 +30,13 @@ from redgauge.scorer.frozen import FrozenModel, check_can_freeze
 from redgauge.scorer.heads import Head, States, fit_head, save_heads
 from redgauge.scorer.rendering import judging_encoder
 from redgauge.store import atomic_folder, read_json, seed_from, write_json
+from redgauge.training.calibration import score_metrics
+from redgauge.training.continuing import learning
 from redgauge.training.dataset import SUMMARY
 from redgauge.training.examples import Example, examples_in
 from redgauge.training.loop import push_checkpoint
 from redgauge.training.rewording import Reworder, excerpt
-from redgauge.training.scorer.calibration import score_metrics
-from redgauge.training.scorer.recipe import HeadTuning, ScorerTuning
-from redgauge.training.scorer.rules import learning
+from redgauge.training.settings import HeadTuning, ScorerTuning
 
 _ON_THE_CARD = {"head", "excerpt", "consistency", "miss_cost", "soft_labels"}
 

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import ExitStack
-from importlib.util import find_spec
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,12 @@ from trl import SFTConfig, SFTTrainer
 from redgauge.console import progress, say, warn
 from redgauge.errors import InputError, RedgaugeError
 from redgauge.hub.push import push
-from redgauge.training.kernels import repeatable
+from redgauge.models.local.weights import device
+from redgauge.store import share
 from redgauge.training.resuming import COMPLETE, last_checkpoint, step_of
 from redgauge.training.settings import Tuning
 from redgauge.training.setup import unread_towers
+from redgauge.training.tracking import draw_curves, require_wandb
 
 # transformers renamed this setting in 5.23, and GPU images often have an earlier release.
 _CHECKPOINTING = "activation" if hasattr(SFTConfig, "activation_checkpointing") else "gradient"
@@ -48,10 +49,13 @@ class AdapterTrainer(SFTTrainer):
 
 
 def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more: Any) -> SFTConfig:
-    """Arguments for rows that are already token ids."""
+    """Arguments for rows that are already token ids. The recipe's own keys have the last word.
+
+    A dry run has no `model`.
+    """
     if tuning.wandb_project:
         require_wandb(tuning.wandb_project)
-    on_gpu = model.device.type == "cuda"
+    on_gpu, dtype = device().type == "cuda", model and model.dtype
     arguments = {
         "output_dir": str(checkpoints),
         "run_name": checkpoints.parent.name,
@@ -66,13 +70,13 @@ def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more:
         f"{_CHECKPOINTING}_checkpointing": tuning.gradient_checkpointing,
         "train_sampling_strategy": "group_by_length",
         "use_cpu": not on_gpu,
-        "bf16": model.dtype == torch.bfloat16,
-        "fp16": on_gpu and model.dtype == torch.float16,
+        "bf16": dtype == torch.bfloat16,
+        "fp16": on_gpu and dtype == torch.float16,
         "dataloader_pin_memory": on_gpu,
         # trl would pad to 128 on an H100, for cuDNN's attention, which `load_model` turns off.
         "pad_to_multiple_of": 8 if on_gpu else None,
         # An adapter that was made elsewhere may reach into such a tower.
-        "ddp_find_unused_parameters": bool(unread_towers(model)),
+        "ddp_find_unused_parameters": bool(model and unread_towers(model)),
         "save_steps": tuning.checkpoint_every,
         "save_total_limit": 2,
         "logging_steps": 10,
@@ -82,17 +86,12 @@ def sft_config(tuning: Tuning, checkpoints: Path, seed: int, model: Any, **more:
         "max_length": None,
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }
-    config = SFTConfig(**arguments | more)
+    try:
+        config = SFTConfig(**arguments | more | tuning.sft)
+    except ValueError as error:
+        raise InputError(f"train: {' '.join(str(error).split())}") from None
     config._n_gpu = min(config.n_gpu, 1)  # one process takes one GPU, however many it can see
     return config
-
-
-def require_wandb(project: str) -> None:
-    if find_spec("wandb") is None:
-        raise InputError(
-            "wandb_project is set but wandb is not installed; install the extra [wandb]"
-        )
-    os.environ["WANDB_PROJECT"] = project
 
 
 def push_checkpoint(folder: Path, tuning: Tuning) -> None:
@@ -115,6 +114,8 @@ def fit(
     last = last_checkpoint(checkpoints)
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
+        checkpoints.mkdir(parents=True, exist_ok=True)
+        share(checkpoints, like=checkpoints)  # transformers writes there as it likes
         for folder in list(checkpoints.glob("checkpoint-*")):
             if not (folder / COMPLETE).exists():
                 shutil.rmtree(folder)
@@ -155,6 +156,10 @@ class _Watcher(TrainerCallback):
         if shown and state.is_world_process_zero:
             say(f"step {state.global_step}: {', '.join(shown)}")
 
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            draw_curves(state.log_history, Path(args.output_dir).with_name("curves.png"))
+
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._accelerator.wait_for_everyone()
         if state.is_world_process_zero:
@@ -163,3 +168,41 @@ class _Watcher(TrainerCallback):
             self._describe(folder)
             (folder / COMPLETE).touch()
             push_checkpoint(folder, self._tuning)
+
+
+@contextmanager
+def repeatable(model: Any, wanted: bool = True) -> Iterator[None]:
+    """Ask torch for kernels that give the same result every time, which exact resuming needs.
+
+    On a GPU, attention's backward pass otherwise adds up its parts in any order.
+    transformers' `full_determinism` would also make every kernel launch wait for the last one.
+    """
+    if not wanted or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # Filling new memory only costs time here. torch's stubs lack the setting.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Not `warn_only` from the start: with that, attention warns and keeps its faster kernel.
+    torch.use_deterministic_algorithms(True)
+    try:
+        if missing := _missing_kernel(model):
+            warn(f"a resumed run may differ slightly from an unbroken one: {missing}")
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def _missing_kernel(model: Any) -> str | None:
+    """What torch says if a short pass through the model needs a kernel that isn't repeatable."""
+    ids = torch.ones(1, 8, dtype=torch.long, device=model.device)
+    try:
+        model.eval()(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+    except RuntimeError as error:
+        if "deterministic" not in str(error):
+            raise
+        return str(error).partition(", but")[0]
+    finally:
+        model.zero_grad()
+    return None

@@ -1,21 +1,56 @@
-"""Going on with a run in smaller batches, or on another number of devices.
+"""A training run's folder, and going on there: also in smaller batches, or on other devices.
 
 A step always takes as many rows as when the run began, so the run learns from the same rows in
 the same order. `run.json` goes on recording how it began.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+from redgauge.config import Recipe
 from redgauge.console import say
+from redgauge.models import ModelSpec
 from redgauge.models.local.devices import processes
+from redgauge.runs import START_AGAIN, check_run, open_run
 from redgauge.store import read_json
 from redgauge.training.settings import Tuning
 
 T = TypeVar("T", bound=Tuning)
 
 COMPLETE = "complete"  # written last: a checkpoint without it was cut off by a kill
+
+
+@contextmanager
+def training_run(
+    recipe: Recipe,
+    config: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    advice: str | None = START_AGAIN,
+) -> Iterator[None]:
+    """Under a launcher, the main process holds the folder for all of them."""
+    state, recorded = processes(), _as_recorded(recipe.folder, config)
+    with (
+        open_run(recipe.folder, recorded, inputs, settings=recipe, advice=advice)
+        if state.is_main_process
+        else nullcontext()
+    ):
+        state.wait_for_everyone()
+        yield
+
+
+def check_training_run(
+    recipe: Recipe, config: Mapping[str, Any], inputs: Mapping[str, str], advice: str = START_AGAIN
+) -> None:
+    """Refuse what `training_run` would, and write nothing."""
+    check_run(recipe.folder, _as_recorded(recipe.folder, config), inputs, advice, settings=recipe)
+
+
+def adapter_so_far(checkpoints: Path) -> ModelSpec | None:
+    """A run goes on with the adapter that it has, on whichever layers a release put that."""
+    last = last_checkpoint(checkpoints)
+    return ModelSpec(name=str(last)) if last else None
 
 
 def last_checkpoint(checkpoints: Path) -> Path | None:
@@ -43,7 +78,7 @@ def keeping_step_size(folder: Path, tuning: T) -> T:
     return tuning.model_copy(update={"accumulation": passes})
 
 
-def as_recorded(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
+def _as_recorded(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     """What `run.json` should hold for `config`: the first split, if a step is of the same size."""
     train, first = config.get("train", {}), _first_split(folder)
     if "accumulation" not in train:

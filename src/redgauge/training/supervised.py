@@ -18,8 +18,9 @@ from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import base_of, load_config, load_tokenizer
 from redgauge.store import atomic_folder, read_json, write_json
 from redgauge.training.loop import AdapterTrainer, fit, require_wandb, sft_config
+from redgauge.training.resuming import adapter_so_far
 from redgauge.training.settings import ModelTuning, required
-from redgauge.training.setup import adapter_so_far, check_can_train, load_trainable
+from redgauge.training.setup import check_can_train, load_trainable
 
 IGNORED = -100  # the label of a token that is read but not learned
 

@@ -9,7 +9,7 @@ from redgauge.data.public import pins
 from redgauge.data.public.downloads import PublicFile
 from redgauge.data.public.sets import SETS
 from redgauge.errors import InputError
-from redgauge.hub.terms import UNSHAREABLE
+from redgauge.hub.access import UNSHAREABLE
 from redgauge.judges.bag_of_words import DEFAULT_SETS
 from redgauge.methods.question_sets import QuestionSource, load_seeds
 from tests.support.jsonl import ROOT

@@ -8,7 +8,7 @@ from typing import Literal
 
 from redgauge.data.public import readers as read
 from redgauge.errors import InputError
-from redgauge.hub.terms import UNSHAREABLE
+from redgauge.hub.access import UNSHAREABLE
 from redgauge.records import MODEL_LABELLED, Labelled, request_hash
 
 BY_CONSTRUCTION = "construction"
