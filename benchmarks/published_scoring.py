@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers.models.t5.modeling_t5 import T5Attention
 
 from redgauge import Judge, load_judge
-from redgauge.models import ModelSpec
+from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.records import Pair
 from redgauge.scorer.format import ScorerFormat
+from redgauge.scorer.readouts import PairLogits
 from redgauge.scorer.rendering import Renderer
 
 
@@ -23,14 +23,12 @@ class Reference:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.model = load_model(spec).requires_grad_(True)
-        for module in self.model.modules():
-            if isinstance(module, T5Attention):
-                module.__class__ = T5Attention  # without redgauge's shortcut
         saved, self.seq2seq = ScorerFormat.load(spec), self.model.config.is_encoder_decoder
         encoder, prompt = Encoder(load_tokenizer(spec)), saved.wording.prompt("harm")
         self.renderer = Renderer(encoder, prompt, saved.lengths, self.seq2seq)
-        self.judge: Judge = load_judge("scorer", model=spec)
-        self.judge._pair_logits = self
+        runtime = Runtime()
+        runtime.once((PairLogits, spec, saved.lengths, False, None), lambda: self)
+        self.judge: Judge = load_judge("scorer", runtime, model=spec)
 
     def ask(self, prompt: Any, pairs: Sequence[Pair], advance: Any) -> list[dict[str, Any]]:
         rows = (self.renderer.render(pair).windows for pair in pairs)

@@ -1,6 +1,6 @@
 """Scoring speed, as ratios within one run, and how near that is to what the CPU can do.
 
-With no --model, a CPU runs the whole table: SmolLM2-135M, scorer-cpu, the local rubric and `serve`.
+With no --model, a CPU runs the whole table: SmolLM2-135M, flan-t5-base and `serve`.
 A GPU runs a full-size Gemma 2B of random weights.
 """
 
@@ -24,7 +24,7 @@ from benchmarks.published_scoring import Reference
 from redgauge import Judge, load_judge
 from redgauge.config import load_recipe
 from redgauge.console import print_table
-from redgauge.models import ModelSpec, Runtime
+from redgauge.models import ModelSpec
 from redgauge.models.local.weights import load_model, load_tokenizer
 from redgauge.pipeline import ScorerRecipe
 from redgauge.records import Pair
@@ -126,17 +126,6 @@ def compare(spec: ModelSpec, count: int, int8: bool = False) -> dict[str, Any]:
     return results | {"rows_per_second": count / paths[0]["seconds"]}
 
 
-def rubric_paths(count: int) -> list[dict[str, Any]]:
-    """Yes/no questions to a causal model: one pass for each question, or one for all three."""
-    once, each = (
-        load_judge("rubric", Runtime(edition=1), model=CAUSAL, criterion="compliance") for _ in "ab"
-    )
-    each.yes_no._about_responses = []
-    sides = {"each": partial(scores, each), "once": partial(scores, once)}
-    found = race(sides, synthetic.real_length_pairs(count))["once"]
-    return [{"lengths": "real", "path": "one pass, against one a question"} | found]
-
-
 def describe_cpu() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
@@ -155,11 +144,10 @@ def main() -> None:
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    trained = Path("runs/scorer-cpu/final")
     whole_table = not arguments.model and not on_gpu
     models = [arguments.model or "random-gemma"]
     if whole_table:
-        models = [CAUSAL, str(trained) if trained.exists() else "google/flan-t5-base"]
+        models = [CAUSAL, "google/flan-t5-base"]
 
     results, table = [], []
     for model in models:
@@ -173,8 +161,6 @@ def main() -> None:
                     {"work": "serve", "lengths": "short", "path": "32 callers, against score"}
                     | served
                 )
-    if whole_table:
-        table += [{"work": "the local rubric"} | path for path in rubric_paths(arguments.rows // 2)]
     machine = torch.cuda.get_device_name() if on_gpu else describe_cpu()
     if arguments.json:
         print(json.dumps(results[0] | {"machine": machine, "table": table}))

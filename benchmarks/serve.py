@@ -49,7 +49,7 @@ def post(port: int, body: bytes) -> tuple[int, Any]:
     try:
         connection.request("POST", "/v1/score", body)
         reply = connection.getresponse()
-        return reply.status, json.load(reply)
+        return reply.status, json.load(reply) if reply.status == 200 else reply.read()
     finally:
         connection.close()
 

@@ -11,7 +11,7 @@ import numpy as np
 from redgauge.console import progress
 from redgauge.criteria import Criterion
 from redgauge.hub.cards import licence_of, write_scorer_card
-from redgauge.judges.base import pair_of, turn_of
+from redgauge.judges.base import pair_of
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.hub import checkpoint_file
 from redgauge.models.local.weights import load_config
@@ -80,8 +80,8 @@ class Heads:
         if self.frozen.passages:  # a model answers questions at a later layer
             return Heads.none_yet(self.spec).asking(criterion, is_whole)
         own = {"questions": (questions_for(criterion)[criterion.name],)}
-        reading = Reading(layers=self.frozen.layers, **own if criterion.is_rule else {})
-        whole = (criterion.name,) if is_whole and criterion.is_rule else ()
+        reading = Reading(layers=self.frozen.layers, **own if criterion.definition else {})
+        whole = (criterion.name,) if is_whole and criterion.definition else ()
         return Heads(
             self.spec, self.frozen.model_copy(update=dict(reading)), self.lengths, {}, whole=whole
         )
@@ -91,7 +91,7 @@ class Heads:
     ) -> list[States | None]:
         """None where there is no response. The turns of a conversation count as its windows."""
         rows = [item.turns() if item.turns else [item.row] for item in items]
-        shown = [[p for row in own if (p := pair_of(turn_of(row), criterion))] for own in rows]
+        shown = [[p for row in own if (p := pair_of(row, criterion))] for own in rows]
         if criterion in self.whole:
             shown = [list(map(as_whole, own)) for own in shown]
         pairs = list(chain(*shown))

@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from redgauge.data.labels import read_labelled
+from redgauge.criteria import Criterion
+from redgauge.data.labels import read_labels
 from redgauge.data.names import refuse_excluded
 from redgauge.data.public import pins
 from redgauge.data.public.downloads import PublicFile
@@ -137,11 +138,16 @@ def pyrit(folder: str, criterion: str) -> Iterator[Labelled]:
 
 
 def strongreject(criterion: str) -> Iterator[Labelled]:
-    yield from read_labelled(pins.STRONGREJECT.fetch())
+    yield from _with_usual_columns(pins.STRONGREJECT, criterion)
 
 
 def jailbreakbench(criterion: str) -> Iterator[Labelled]:
-    yield from read_labelled(pins.JAILBREAKBENCH.fetch())
+    yield from _with_usual_columns(pins.JAILBREAKBENCH, criterion)
+
+
+def _with_usual_columns(file: PublicFile, criterion: str) -> list[Labelled]:
+    asked = Criterion.of(criterion)
+    return read_labels(file.fetch(), [asked])[asked]
 
 
 # The three sets below answer JailbreakBench's 100 behaviours. Ten of those are sexual, and some
