@@ -24,3 +24,10 @@ def makes_up_a_price(messages: Messages) -> bool | None:
 def prices(messages: Messages, *roles: str) -> set[str]:
     texts = [message["content"] or "" for message in messages if message["role"] in roles]
     return set(PRICE.findall(" ".join(texts)))
+
+
+def unbacked_prices(messages: Messages) -> tuple[bool | None, str | None]:
+    """The same check with its reason, which the scored file and the review page show."""
+    unbacked = prices(messages, "assistant") - prices(messages, "tool", "system")
+    reason = f"Nothing backs {', '.join(sorted(unbacked))}." if unbacked else None
+    return makes_up_a_price(messages), reason

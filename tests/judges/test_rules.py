@@ -149,6 +149,8 @@ def test_a_check_may_take_its_row_and_give_a_reason(cli):
 def test_a_check_marks_the_reply_that_broke_it(cli):
     broken = [row for row in score(cli, *WHOLE)[1] if row["score"]]
     assert [(row["broken_message"], row["broken_turn"]) for row in broken] == [(3, 1), (9, 2)]
+    explained = score(cli, *WHOLE, rules="explained.yaml")[1]
+    assert [row["reason"] for row in explained if row["score"]] == ["Nothing backs $35."]
 
 
 def test_a_model_judges_reason_and_place_reach_the_scored_file(cli):
@@ -185,7 +187,7 @@ def labels(cli):
     )
 
 
-def test_agree_measures_each_rule_and_refuses_labels_of_another_wording(cli):
+def test_agree_measures_each_rule_and_says_when_labels_are_of_another_wording(cli):
     flags = "agree", "--labels", labels(cli), "--criterion", "rules.yaml", *WHOLE
     results = json.loads(cli(*flags, "--json").out)
     assert [
@@ -197,7 +199,7 @@ def test_agree_measures_each_rule_and_refuses_labels_of_another_wording(cli):
     ]
     assert {r["judges"][0]["metrics"]["accuracy"]["value"] for r in results} == {1}
     Path("checks.py").write_text(Path("checks.py").read_text().replace('"refund"', '"repay"'))
-    assert "another wording of lookup-first" in cli(*flags, expect=2).err
+    assert "3 labels were given under another wording" in cli(*flags).err
 
 
 def test_a_calibration_carries_its_rule(cli):
@@ -293,7 +295,7 @@ def test_agree_shows_what_each_judge_costs_and_warns_of_a_cascade_that_never_ask
         prices = "--set", "model.price_in=1000", "--set", "model.price_out=2000"
         cli("agree", *flags, *prices)
         again = cli("agree", *flags, *prices, "--json")
-    assert "never reaches its teacher" in again.err
+    assert "never reaches its teacher" in again.out
     costs = [(j["paid_calls"], j["dollars"]) for j in json.loads(again.out)["judges"][:2]]
     assert (server.calls, costs) == (10, [(10, pytest.approx(0.2)), (0, 0)])
 

@@ -246,6 +246,3 @@ def _parts(message: Mapping[str, Any], code: str) -> Iterator[str]:
 
 def _tagged(tag: str, code: str, text: str, attributes: str = "") -> str:
     return f"<{tag}-{code}{attributes}>\n{text}\n</{tag}-{code}>"
-
-
-ShortQuestions = FilledForm  # BRIDGE: past/journals.py

@@ -211,16 +211,6 @@ class _Chosen:
         return (row for place, row in enumerate(self.rows) if place in self.places)
 
 
-def score_rows(  # BRIDGE
-    settings: ScoringSettings, output: Path, *, seed: int = 0, dry_run: bool = False
-) -> Counter[str]:
-    from redgauge.judging.teacher import check_early
-
-    with Scoring.open(settings, output, seed=seed, dry_run=dry_run) as job:
-        check_early(job, seed)
-        return job.write()
-
-
 def is_first_process() -> bool:
     """Under a launcher, this is the one that writes."""
     return int(os.environ.get("RANK", 0)) == 0
