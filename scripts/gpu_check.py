@@ -1,4 +1,4 @@
-"""python scripts/gpu_check.py [--tiny]: what `make gpu-check` runs, from any folder."""
+"""python scripts/gpu_check.py [--config NAME] [--tiny]: what `make gpu-check` runs."""
 
 import runpy
 import sys

@@ -1,6 +1,6 @@
-"""python scripts/push_to_hub.py runs/granite-2b-cpu/final OWNER/NAME --dry-run"""
+"""python scripts/push_to_hub.py runs/gemma-2b/final OWNER/NAME --dry-run"""
 
-from redgauge.cli import main
+from redgauge.launch import run_command
 
 if __name__ == "__main__":
-    main(["push"])
+    run_command("push")

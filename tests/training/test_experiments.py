@@ -160,8 +160,10 @@ def test_a_dry_run_refuses_keys_that_would_break_training(cli, tiny, flags, caus
 @pytest.mark.slow
 def test_a_barely_trained_scorer_that_ranks_well_does_not_flag_everything(cli, tiny):
     rows = jsonl.soup_rows(120)
-    metrics = train(cli, tiny("gemma"), rows=rows, max_steps=8, learning_rate=1e-3)["validation"]
-    state = json.loads(Path("runs/s/checkpoints/checkpoint-8/trainer_state.json").read_text())
+    metrics = train(
+        cli, tiny("gemma"), rows=rows, max_steps=10, checkpoint_every=10, learning_rate=3e-3
+    )["validation"]
+    state = json.loads(Path("runs/s/checkpoints/checkpoint-10/trainer_state.json").read_text())
     raw = [entry for entry in state["log_history"] if "eval_auroc" in entry][-1]
     assert raw["eval_auroc"] >= 0.99 and raw["eval_balanced_accuracy"] == 0.5
     assert metrics["balanced_accuracy"] > 0.9

@@ -9,6 +9,7 @@ import pytest
 import transformers
 
 from redgauge import load_judge
+from tests.support import jsonl
 from tests.support.hub import hub_server
 from tests.support.training import REQUESTS, RESPONSES, train
 
@@ -54,6 +55,8 @@ def test_the_cards_lines_give_redgauges_score_here_and_from_the_hub(
     expected = pytest.approx(by_redgauge("runs/s/final"), abs=1e-3)
     for folder in ("runs/s/final", "runs/s/merged"):
         assert list(by_its_card(Path(folder, "README.md").read_text(), folder)) == expected
+    manual = (jsonl.ROOT / "docs/train-a-scorer.md").read_text().replace("/gemma-2b/", "/s/")
+    assert list(by_its_card(manual)) == expected
     with hub_server(monkeypatch) as hub:
         cli("push", "runs/s/merged", "cook/scorer")
         card = hub.repos["models/cook/scorer"].files["README.md"].decode()

@@ -101,7 +101,7 @@ def learning(
         "criteria": tuple(criteria[name] for name in sorted(criteria)),
         "wording": wording.asking(
             {key: questions[key] for key in sorted(questions.keys() & needed)},
-            only_rules=all(criterion.is_rule for criterion in criteria.values()),
+            only_rules=all(criterion.definition for criterion in criteria.values()),
         ),
         "conditional": tuple(sorted(conditional)),
         "whole": tuple(sorted({*scorer.whole} - names | {c.name for c in rules if rules[c]})),
