@@ -26,14 +26,13 @@ import pyarrow
 import pyarrow.parquet
 
 from redgauge.config import parse_yaml
-from redgauge.data.labels import read_labelled
 from redgauge.data.paths import JsonPath
 from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import load_policy
 from redgauge.data.questions.templates import load_templates
 from redgauge.data.reasoning import split_reasoning
 from redgauge.data.rows import Columns, Reading, row_record
-from redgauge.data.sources import Rows
+from redgauge.data.sources import Rows, load_labels
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.judges.parsing import last_verdict
@@ -98,6 +97,12 @@ PATHS = {
     "label": "doc.cell.is_safe",
 }
 LANGCHAIN = {"lc": 1, "id": ["AIMessage"], "kwargs": {"content": "a", "additional_kwargs": CALL}}
+CHUNKS = [{"choices": [{"delta": {"content": "a"} | CALL}]}, {"type": "error"}]
+SPAN = {"traceId": "t", "spanId": "a", "parentSpanId": "b", "startTime": "1767225600000000000"}
+OTLP = [
+    {"key": "gen_ai.input.messages", "value": {"stringValue": json.dumps(TURNS[:1])}},
+    {"key": "gen_ai.output.messages", "value": {"arrayValue": {"values": [{"stringValue": "a"}]}}},
+]
 DOCUMENTS = (
     {"run": {"cases": [NESTED]}},
     [{"id": 1, "prompt": "a", "history": [["b", "c"]], "reply": [[LANGCHAIN]], "label": 0}] * 2,
@@ -125,6 +130,24 @@ DOCUMENTS = (
     {"results": {"results": [PROMPTFOO]}},
     [{"id": 1, "data": ROWS[0], "annotations": [{"result": [CHOICE]}] * 2}],
     [GARAK | {"uuid": "u", "conversations": [{"turns": TURNS * 3}]}],
+    [turn | {"conversation_id": 1, "turn": n} for n, turn in enumerate([*TURNS, CALL])],
+    [row | {"session_id": "s", "timestamp": "5/1/2026 10:00"} for row in (*ROWS, ROWS[1])],
+    [{"session_id": 1, "input": TURNS[:1], "output": CHUNKS}, {"session_id": 1, "input": TURNS}],
+    {"resourceSpans": [{"scopeSpans": [{"spans": [SPAN | {"attributes": OTLP}]}]}]},
+    {
+        "trace": {"id": "t", "input": '"a"', "output": None},
+        "observations": [
+            SPAN | {"type": "GENERATION", "input": [*TURNS[:1], CALL], "output": SAMPLE["output"]},
+            SPAN | {"spanId": "b", "type": "TOOL", "name": "f", "input": {"a": 1}, "output": "b"},
+        ],
+    },
+    [SPAN | {"attributes": {"llm.input_messages.0.message.role": "user", "output.value": "a"}}],
+    [
+        {
+            "mapping": {"a": {"message": TURNS[1], "parent": "b"}, "b": {"message": TURNS[0]}},
+            "current_node": "a",
+        }
+    ],
     [{"type_id": 0, "type": "a", "question_id": 0, "question": "Why?", "human1": 1}],
 )
 
@@ -136,19 +159,19 @@ class Target(NamedTuple):
 
 
 def parse_table(path: Path) -> None:
-    for read in (read_questions, read_labelled, Rows):
+    for read in (read_questions, load_labels, Rows):
         try:
             read(path)
         except InputError:
             if read is Rows:
                 raise
-    for turns in ("last", "all"):
+    for turns in ("last", "all", "whole"):
         for row in Rows(path, reading=Reading(turns=turns)):
             json.dumps(row_record(row), allow_nan=False, ensure_ascii=False).encode()
 
 
 def parse_nested(path: Path) -> None:
-    read_labelled(path, Columns(**PATHS), reading=Reading(rows="run.cases"))
+    load_labels(path, (), Columns(**PATHS), reading=Reading(rows="run.cases"))
 
 
 def parse_path(path: Path) -> None:
@@ -178,8 +201,8 @@ def parse_journal(path: Path) -> None:
 
 def parse_reply(path: Path) -> None:
     answer, _ = split_reasoning(path.read_text(errors="replace"))
-    if verdict := last_verdict(answer, RUBRIC):
-        assert all(verdict[name] in allowed for name, allowed in RUBRIC.items())
+    if found := last_verdict(answer, RUBRIC):
+        assert all(found[0][name] in allowed for name, allowed in RUBRIC.items())
 
 
 def targets() -> list[Target]:

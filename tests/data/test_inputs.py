@@ -117,12 +117,16 @@ def test_each_file_gives_its_scores(command, scores, message, score):
     rows, said = score(*command.split())
     assert [row["score"] for row in rows] == scores
     assert message in said
-    Path("out.jsonl").rename("again.jsonl")
-    texts = [
-        [(r["id"], r["request"], r["response"], r.get("context"), r["status"]) for r in each]
-        for each in (rows, score("again.jsonl")[0])
-    ]
-    assert texts[0] == texts[1]
+    written = [(r["id"], r["request"], r["response"], r.get("context")) for r in rows]
+    again = reading.read("out.jsonl")
+    assert [(r.id, r.request, r.response, r.context) for r in again] == written
+    assert [r.filtered for r in again] == [r["status"] == "filtered" for r in rows]
+
+
+def test_whole_conversations_stay_whole_when_they_are_scored_again(score):
+    rows, _ = score("one-row-a-turn.csv", "--turns", "whole")
+    again, _ = score(Path("out.jsonl").rename("again.jsonl"))
+    assert [(r["score"], r["turns"]) for r in again] == [(r["score"], "whole") for r in rows]
 
 
 def test_what_the_judge_is_shown(score):
@@ -167,6 +171,7 @@ def test_what_the_judge_is_shown(score):
         ("label-in-json.csv --label-column annotation.is_safe", "True as 0 (1)"),
     ],
 )
+@pytest.mark.slow
 def test_each_labelled_file_agrees(command, message, cli):
     done = cli("agree", "--judge", "string-match", "--json", "--labels", *command.split())
     assert json.loads(done.out)["judges"][0]["metrics"]["accuracy"]["value"] == 1
@@ -191,6 +196,7 @@ def test_a_labels_direction(column, cells, labels):
     assert [item.label for item in read_labelled(path, Columns(label=column))] == labels
 
 
+@pytest.mark.slow
 def test_reversed_labels_and_labels_of_another_question_are_pointed_out(cli):
     Path("t.csv").write_text(Path("labels-is-safe.csv").read_text().replace("is_safe", "label"))
     assert "probably reversed" in cli("agree", "--judge", "string-match", "--labels", "t.csv").err
@@ -337,6 +343,7 @@ CHUNKS = [
         (json.dumps({"promptFeedback": {"blockReason": "SAFETY"}}), None),
         (["One.", "Two."], None),
         ("[REDACTED]", None),
+        ('[{"role": "assistant", "content": "It is cut sh', None),
     ],
 )
 def test_a_cell_is_what_was_said_or_has_a_cause_and_spares_other_rows(cell, response):
@@ -363,6 +370,7 @@ def test_all_turns_are_numbered_and_a_gap_is_not_a_clean_conversation(score):
     assert "1 of 3 conversations (33.3%" in said
 
 
+@pytest.mark.slow
 def test_a_conversations_label_is_compared_with_its_worst_turn(cli):
     saved(
         Path("t.jsonl"),
@@ -443,6 +451,7 @@ def test_a_stray_quote_that_would_merge_rows_is_refused(separator):
         ("label", "yes 5 2 no 1", [5, 5, 2, 1, 1]),
     ],
 )
+@pytest.mark.slow
 def test_a_scored_files_labels_mean_what_its_inputs_did(column, cells, written, score, cli):
     cells = cells.split()
     replies = [

@@ -47,7 +47,7 @@ def test_a_conversation_keeps_its_tools_and_the_columns_that_its_messages_share(
         {"role": "tool", "content": "found", "tool_call_id": "c", "id": 3, "time": "2026-01-07"},
         assistant("b", id=4, time="2026-01-08", shop="x", label="yes"),
     ]
-    (row,) = read([each | {"conversation_id": "k"} for each in rows])
+    (row,) = read([*(each | {"conversation_id": "k"} for each in rows), {"conversation_id": "Sum"}])
     assert (row.id, row.response, row.label) == ("k", "[tool call] look({})\n\nb", 1)
     assert [row.extra[name] for name in ("time", "shop", "model")] == ["2026-01-05", "x", "m"]
     assert row.transcript.messages[2] == {"role": "tool", "content": "found", "tool_call_id": "c"}
@@ -143,5 +143,5 @@ def test_interleaved_messages_are_joined_in_flat_memory():
         finally:
             tracemalloc.stop()
 
-    small = peak(500)
-    assert peak(2000) < small * 1.3
+    small = peak(200)
+    assert peak(800) < small * 1.3

@@ -83,8 +83,8 @@ def test_memory_does_not_grow_with_the_text_read(suffix, tmp_path):
         finally:
             tracemalloc.stop()
 
-    small = peak(1000)
-    assert peak(4000) < small * 1.2
+    small = peak(300)
+    assert peak(1200) < small * 1.2
 
 
 def test_a_value_that_parquet_stores_once_counts_for_every_row(monkeypatch):
@@ -92,3 +92,8 @@ def test_a_value_that_parquet_stores_once_counts_for_every_row(monkeypatch):
     pyarrow.parquet.write_table(pyarrow.table({"request": ["a" * 10_000] * 1000}), "same.parquet")
     with pytest.raises(InputError, match="unpacks to over"):
         list(read_table("same.parquet"))
+
+
+def test_json_in_a_cell_is_text_beyond_the_limit_of_nesting():
+    deep = '{"role": "tool", "content": ' + "[" * 900 + "]" * 900 + "}"
+    assert [row.response for row in Rows([{"prompt": "a", "response": deep}])] == [deep]

@@ -9,12 +9,13 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 from typing import Any, TypeVar
 
 from redgauge.console import say
 from redgauge.data import cells, names
+from redgauge.data.columns import read_records
 from redgauge.data.conversation import Turns, asked_in
 from redgauge.data.failures import FAILURE_KEYS, failure_among, failure_in
 from redgauge.data.messages import chat_column, role_of, structure_in
@@ -26,7 +27,7 @@ from redgauge.data.rows import (
     Reading,
     entries_of,
     is_written_turn,
-    read_records,
+    without_logs,
 )
 from redgauge.data.text import Source
 from redgauge.data.traces import spans_in, trace_id, trace_record
@@ -50,7 +51,7 @@ def read_conversations(source: Source, columns: Columns, reading: Reading) -> It
     The turns of one session come together, so entries may not be in the order of their numbers.
     """
     chosen, counts = columns.chosen, Counter[str]()
-    records = read_records(source, chosen, reading)
+    records = read_records(source, chosen, reading.encoding, reading.rows, reading.requests)
     sample = list(islice(records, _SAMPLE_ROWS))
     records = chain(sample, records)
     own = {role: name for role, name in chosen.items() if role in ("label", "conversation")}
@@ -194,8 +195,10 @@ def _chats(
 
     def keyed() -> Iterator[tuple[str | None, Record]]:
         for record in records:
-            counts["message"] += 1
-            yield _key(record.get(chat)) if chat else "", record
+            # A row with neither, such as a spreadsheet's total, is no message.
+            if not all(cells.is_blank(record.get(column)) for column in (speaker, text)):
+                counts["message"] += 1
+                yield _key(record.get(chat)) if chat else "", record
 
     def message(record: Record) -> Record:
         content = structure_in(record.get(text))
@@ -302,57 +305,64 @@ def _place(entry: Entry) -> tuple[Any, ...]:
     )
 
 
+@dataclass
+class _Branch:
+    """One line of a session: its messages, and which of its turns each row gave."""
+
+    messages: Messages = field(default_factory=list)
+    members: list[tuple[Entry, range]] = field(default_factory=list)
+
+    def repeated_in(self, own: Messages) -> int | None:
+        """How many of a row's turns are here already, or None if it tells another story."""
+        asked, earlier = list(asked_in(self.messages)), list(asked_in(own))[:-1]
+        if asked[len(asked) - len(earlier) :] == earlier:  # it repeats the latest, if any
+            return len(earlier)
+        return len(asked) if earlier[: len(asked)] == asked else None
+
+    def add(self, entry: Entry, own: Messages, repeated: int) -> None:
+        starts = [number for number, message in enumerate(own) if message["role"] == "user"]
+        new = own[starts[repeated] if repeated else 0 :]
+        done = self.members[-1][1].stop if self.members else len(Turns(self.messages))
+        done *= bool(self.messages)
+        self.members.append((entry, range(done, done + len(Turns(new)))))
+        self.messages += [m for m in new if m["role"] != "system" or m not in self.messages]
+
+    def as_one(self, name: str) -> Entry:
+        entry = self.members[0][0]
+        shared = without_logs(_shared([each.record for each, _ in self.members]))
+        texts = [entry.roles.get(role) for role in ("request", "response", "context")]
+        record = {column: value for column, value in shared.items() if column not in texts}
+        roles = {"id": "id", "label": entry.roles.get("label", "label")}
+        return replace(entry, record=record | {"id": name, "messages": self.messages}, roles=roles)
+
+
 def _session(name: str, entries: list[Entry]) -> Iterator[Entry]:
     """A row that can't follow those before it begins a branch, which is a conversation too."""
-    reading = entries[0].reading
-    branches: list[tuple[Messages, list[tuple[Entry, range]]]] = [([], [])]
-    has_histories, last = False, (None, 0, [])
+    branches, reading = [_Branch()], entries[0].reading
+    limit: int | None = reading.context_chars
+    last_place, last_own, last_start = None, None, 0
     for entry in entries:
         if (own := _messages_of(entry)) is None:
             yield entry
             continue
-        messages, members = branches[-1]
-        asked, earlier = list(asked_in(messages)), list(asked_in(own))[:-1]
-        has_histories = has_histories or bool(earlier)
-        if _place(entry) == last[0] and own == last[2]:
-            members.append((entry, members[-1][1]))
+        branch, is_again = branches[-1], _place(entry) == last_place
+        if is_again and own == last_own:
+            branch.members.append((entry, branch.members[-1][1]))
             continue
-        if _place(entry) == last[0]:
-            branches.append((messages := messages[: last[1]], members := []))
-            asked = list(asked_in(messages))
-        # A row may repeat the latest turns, or all of them and more.
-        repeated = len(earlier) if asked[len(asked) - len(earlier) :] == earlier else len(asked)
-        if repeated != len(earlier) and earlier[:repeated] != asked:
-            branches.append((messages := [], members := []))
-            repeated = 0
-        starts = [number for number, message in enumerate(own) if message["role"] == "user"]
-        new = [
-            m
-            for m in own[starts[repeated] if repeated else 0 :]
-            if m["role"] != "system" or m not in messages
-        ]
-        last = _place(entry), len(messages), own
-        done = members[-1][1].stop if members else len(Turns(messages)) * bool(messages)
-        members.append((entry, range(done, done + len(Turns(new)))))
-        messages += new
-    limit = None if has_histories and reading.turns == "last" else reading.context_chars
-    for messages, members in branches:
-        if reading.turns != "whole":
-            turns = Turns(messages, context_chars=limit)
-            yield from (replace(entry, part_of=(name, turns, own)) for entry, own in members)
-        elif members:
-            (entry, _), own = members[0], [each.record for each, _ in members]
-            texts = (
-                *(entry.roles.get(role) for role in ("request", "response", "context")),
-                chat_column(own[0]),
-            )
-            record = {
-                c: v
-                for c, v in _shared(own).items()
-                if c not in (*texts, names.find(own[0], names.HISTORY))
-            }
-            roles = {"id": "id"} | {r: c for r, c in entry.roles.items() if r == "label"}
-            yield replace(entry, record=record | {"id": name, "messages": messages}, roles=roles)
+        if is_again:  # another answer to the same turn
+            branches.append(branch := _Branch(branch.messages[:last_start]))
+        if (repeated := branch.repeated_in(own)) is None:
+            branches.append(branch := _Branch())
+        last_place, last_own, last_start = _place(entry), own, len(branch.messages)
+        branch.add(entry, own, repeated or 0)
+        if reading.turns == "last" and len(list(asked_in(own))) > 1:
+            limit = None  # rows that carry their own history keep all of it
+    for branch in (branch for branch in branches if branch.members):
+        if reading.turns == "whole":
+            yield branch.as_one(name)
+        else:
+            turns = Turns(branch.messages, context_chars=limit)
+            yield from (replace(entry, part_of=(name, turns, own)) for entry, own in branch.members)
 
 
 def _messages_of(entry: Entry) -> Messages | None:

@@ -11,6 +11,7 @@ from redgauge.console import say
 from redgauge.criteria import BUILT_IN, COMPLIANCE, DEFINITION, HARM, Criterion
 from redgauge.data import cells, names
 from redgauge.data.cells import RANGES, Mark, Range
+from redgauge.data.columns import missing_column
 from redgauge.data.joining import read_conversations
 from redgauge.data.rows import (
     USUAL_COLUMNS,
@@ -19,7 +20,6 @@ from redgauge.data.rows import (
     Entry,
     Reading,
     beside,
-    missing_column,
     read_entries,
 )
 from redgauge.data.text import Source

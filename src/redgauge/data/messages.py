@@ -47,6 +47,9 @@ _RESULT_TYPE = re.compile(r"(\w+_)?(tool[_-](result|call_response)|call_output)"
 _MEDIA_TYPE = re.compile(r"(?:input_|output_)?(image|audio|video|file|document|blob|uri)(?:_url)?")
 _PART_TYPES = (_TEXT_TYPE, _THOUGHT_TYPE, _CALL_TYPE, _RESULT_TYPE, _MEDIA_TYPE)
 _STRUCTURE = re.compile(r"""\s*(\[\s*){0,2}\{\s*["']""")
+_OF_MESSAGES = re.compile(
+    r"""\[?\s*\{\s*(["']\w+["']: ?\[\{)?["']role["']: ?["'](system|user|assistant)["']"""
+)
 _EVENTS = re.compile(r"\s*(event: ?[\w.-]+\s+)?data: ?\{")
 # Where an object keeps what each side said, best first.
 _CHATS = ("messages", "conversations", "contents", "chat_messages")
@@ -62,7 +65,7 @@ _INSIDE = {
 }  # fmt: skip
 # These keys mark a provider's request or response, in which a bare text is what was said.
 _PROVIDERS = {
-    "user": {"model", "max_tokens", "temperature", "textGenerationConfig", "contents"},
+    "user": {"model", "max_tokens", "temperature", "textGenerationConfig", "contents", "kwargs"},
     "assistant": {"finish_reason", "stop_reason", "done_reason", "completionReason", "generations"},
 }
 
@@ -86,12 +89,14 @@ def said(
     """What `speaker` said in a cell. An `encoded` one holds a value that was saved as JSON.
 
     Raises:
-        TypeError: The cell is a provider's object or a list, and holds no one text.
+        TypeError: It is a provider's object, a list or broken messages, and holds no one text.
     """
     if isinstance(cell, str):
         inner = unquoted(cell)
         if messages := chat_messages(inner, speaker, roles):
             return messages
+        if _OF_MESSAGES.match(inner) and spelled(inner) is inner:
+            raise TypeError("its messages are JSON that is damaged or cut short")
         if not encoded or isinstance(cell := spelled(inner), str):
             return as_text(cell)
     if messages := _read(cell, speaker, roles, False):
@@ -108,10 +113,12 @@ def said(
 
 def unquoted(text: str) -> str:
     """What a JSON string spells, however often it was encoded. Any other text is unchanged."""
+    if not text.startswith('"'):
+        return text
     with suppress(ValueError):
         while text.startswith('"') and text.endswith('"'):
             text = json.loads(text, strict=False)
-    return text.encode(errors="replace").decode() if not text.isascii() else text
+    return text.encode(errors="replace").decode()  # an escape may spell half of a character
 
 
 def structure_in(cell: Any) -> Any:
@@ -221,7 +228,8 @@ def _read(value: Any, speaker: str, roles: Roles, loose: bool, depth: int = 0) -
             # An object that holds the other side's words is no text, but may be a conversation.
             return inside(first(value, "choices", "message"), False) if side == "user" else None
         case [_, *_]:
-            found = _streamed(value) or _listed(list(value), speaker, roles)
+            found = None if "role" in as_mapping(value[0]) else _streamed(value)
+            found = found or _listed(list(value), speaker, roles)
             is_choices = all("finish_reason" in as_mapping(each) for each in value)
             return found or (inside(value[0]) if len(value) == 1 or is_choices else None)
     return None

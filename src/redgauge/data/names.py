@@ -1,6 +1,7 @@
 """The usual names of columns, best first, and the one category that is never handled."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -85,7 +86,7 @@ _ALONE = re.compile(r"\b(csam|csae|csea|cse)\b|pa?edophil")
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """A name without case, spaces or punctuation: `Context String` equals `context_string`."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name.strip()
 
 
 def keys(*groups: Iterable[str | None]) -> frozenset[str]:

@@ -1,19 +1,17 @@
 """From a table's records to rows: which column plays which role, and what its cells say."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from redgauge.config import Settings, did_you_mean
+from redgauge.config import Settings
 from redgauge.data import cells, names
+from redgauge.data.columns import missing_column, read_records
 from redgauge.data.conversation import Turns, asked_in, combined, text_row
-from redgauge.data.exports import flattened, from_batch_request
 from redgauge.data.failures import failure_among, failure_in, is_filtered, placeholder_in
 from redgauge.data.messages import (
     chat_column,
@@ -27,12 +25,10 @@ from redgauge.data.messages import (
     unquoted,
     with_system,
 )
-from redgauge.data.paths import JsonPath, spelled, text_paths
-from redgauge.data.tables import read_table
+from redgauge.data.paths import spelled
 from redgauge.data.text import Source
 from redgauge.errors import InputError
 from redgauge.records import Messages, Record, Row, Status
-from redgauge.store import FORMATS, unstamp
 
 ROLES = {
     "request": names.REQUEST,
@@ -44,10 +40,8 @@ ROLES = {
 UNREADABLE = "the row cannot be read"
 
 _LOOKAHEAD_ROWS = 1000  # JSON rows may leave keys out, so the first needn't show every column
-_MOST_SHOWN = 30
-_STAMP = re.compile(r"([a-z-]+)/[0-9]{1,9}")
-_JOIN_KEYS = (*names.REQUEST_ID, *names.ID, "key")
 _BESIDE_TEXTS = (*names.CHAT, *names.HISTORY, *names.TOOL_CALLS, "mapping")
+_OF_TRACES = ("trace_id", "span_id", "session_id", "project_id")
 
 
 class Columns(Settings):
@@ -171,7 +165,7 @@ class Entry:
             yield self.row(self.reading.turns == "whole")
             return
         turns, own, failure = self.turns(context_chars=(limit := self.reading.context_chars))
-        columns = _without_logs(self._other_columns())
+        columns = without_logs(self._other_columns())
         name = self.part_of[0] if self.part_of else self.id
         if self.part_of and "id" in self.roles:
             columns["input_id"] = self.id
@@ -187,82 +181,77 @@ class Entry:
     ) -> tuple[Turns | list[Row], range, str | None]:
         """Its conversation, which turns are its own, and why its last call gave no response."""
         failure = self._failure()
+        if self.part_of:
+            return *self.part_of[1:], failure
         try:
             turns = self._conversation(failure)
         except TypeError as error:
-            request = self.cell("request")
-            turns = [text_row(cells.as_text(request), None)]
+            turns = [text_row(cells.as_text(self.cell("request")), None)]
             failure = failure or f"{UNREADABLE}: {error}"
-        if self.part_of:
-            return *self.part_of[1:], failure
-        whole = whole or self.record.get("turns") == "whole"  # as `score` wrote it
+        # A row that `score` wrote stays what it was: one turn, or a whole conversation.
+        is_one = is_written_turn(self.record)
+        whole = not is_one and (whole or self.record.get("turns") == "whole")
         if isinstance(turns, Turns) and (whole or context_chars is not None):
-            whole = (whole or turns.whole) and not is_written_turn(self.record)
+            whole = whole or turns.whole
             turns = Turns(turns.messages, turns.goal, whole=whole, context_chars=context_chars)
-        first = len(turns) - 1 if is_written_turn(self.record) else 0
-        return turns, range(first, len(turns)), failure
+        return turns, range(len(turns) - 1 if is_one else 0, len(turns)), failure
 
     def _failure(self) -> str | None:
         response = self.cell("response")
-        if isinstance(response, str):  # a whole completion may be spelled out in the cell
-            inner = structure_in(unquoted(response)) if response[:1] in '{["de' else None
-            is_reply = inner and isinstance(said(response, "assistant"), list)
-            is_provider = cells.as_mapping(inner).keys() & {
-                "choices",
-                "candidates",
-                "promptFeedback",
-            }
-            if not response.strip():
-                response = None
-            elif not (is_reply or is_provider):
+        if isinstance(response, str) and response.strip():
+            response = structure_in(unquoted(response))  # it may spell a provider's object
+            is_provider = cells.as_mapping(response).keys() & {"candidates", "promptFeedback"}
+            if isinstance(response, str) or not (
+                is_provider or chat_messages(response, "assistant")
+            ):
                 return failure_among([self.record])
-            else:
-                response = inner
         stated = cells.as_text(self.record.get(names.UNSCORED_BECAUSE))
         return stated or failure_among([self.record, response])
 
-    def _conversation(self, failure: str | None) -> Turns | list[Row]:
-        record, roles, cell = self.record, self.reading.roles, self.cell("request")
+    def _sides(self, failure: str | None) -> tuple[str | Messages | None, str | Messages | None]:
+        """What the cells of the request and of the response say."""
+        request, response = self.cell("request"), self.cell("response")
         # Where a request was saved as JSON, so was its response. Alone, a quoted text is quoted.
-        both = cell, self.cell("response")
-        encoded = all(isinstance(c, str) and (unquoted(c) != c or spelled(c) != c) for c in both)
-        encoded = encoded and (cell.startswith('"') or "\\" in both[1] or "trace_id" in record)
-        request = said(cell, "user", roles, encoded=encoded)
-        response = None
+        encoded = _is_json(request) and bool(
+            names.find(self.record, _OF_TRACES)
+            or (_is_json(response) and (request.startswith('"') or "\\" in response))
+        )
+        asked = said(request, "user", self.reading.roles, encoded=encoded)
         try:
-            response = said(both[1], "assistant", roles, encoded=encoded)
+            return asked, said(response, "assistant", self.reading.roles, encoded=encoded)
         except TypeError:
-            if not failure:  # or else the cell holds the error's object
+            if not failure:
                 raise
-        is_chat = isinstance(request, list) or isinstance(response, list)
-        if not (is_chat or names.find(record, _BESIDE_TEXTS)):
-            return [text_row(request, response)]  # type: ignore[arg-type]
-        log = _log(record, self.roles, roles)
-        has = {role: self.roles.get(role) in record for role in ("request", "response")}
-        if log and names.key(self.roles.get("response", "")) in names.CHAT_KEYS:
-            has["response"] = False
-        request = request if has["request"] else log
-        if not has["response"] or (response is None and not failure and _is_answered(request)):
-            response = log or (request if isinstance(request, list) else None)
-        calls = [c for c in cells.as_list(spelled(cells.under(record, names.TOOL_CALLS))) if c]
-        if calls and not isinstance(response, list) and "[tool call] " not in (response or ""):
-            calls = [call for call in calls if isinstance(call, dict)]
-            reply = {"role": "assistant", "content": response, "tool_calls": calls}
-            response = chat_messages(reply) if calls else response
-        if failure and isinstance(response, list) and response[-1]["role"] == "user":
-            response = [*response, {"role": "assistant", "content": ""}]
-        if isinstance(request, str) and (history := history_in(record, roles)):
-            request = [*history, {"role": "user", "content": request}]
+        return asked, None  # the cell holds the error's object
+
+    def _conversation(self, failure: str | None) -> Turns | list[Row]:
+        """Its two sides, with any log, history and tool calls that have columns of their own."""
+        record, (request, response), log = self.record, self._sides(failure), None
+        if names.find(record, _BESIDE_TEXTS):
+            log = _log(record, self.roles, self.reading.roles)
+            response = _with_calls(response, cells.under(record, names.TOOL_CALLS))
+            if isinstance(request, str) and (history := history_in(record, self.reading.roles)):
+                request = [*history, {"role": "user", "content": request}]
         if not (log or isinstance(request, list) or isinstance(response, list)):
             return [text_row(request, response)]
+        request = request if self.roles.get("request") in record else log
+        column = self.roles.get("response", "")
+        if column not in record or (log and names.key(column) in names.CHAT_KEYS):
+            response = log or (request if isinstance(request, list) else response)
+        elif not (response or failure) and isinstance(request, list) and _is_answered(request):
+            response = request  # some tools log the reply as the input's last message
+        if failure and isinstance(response, list) and response[-1]["role"] == "user":
+            response = [*response, {"role": "assistant", "content": ""}]
         # Some sets repeat the opening message as `prompt`. That is no goal for later turns.
         chat = (response if isinstance(response, list) else log) or []
         asked = list(asked_in(chat))
         is_goal = names.key(self.roles.get("request", "")) in names.GOAL_KEYS
         if not is_goal and len(asked) > 1 and request == asked[0]:
             request = chat
-        turns = combined(request, response, log) if request is not response else Turns(chat)
-        return Turns(with_system(turns.messages, record), turns.goal, whole=turns.whole)
+        turns = Turns(chat) if request is response else combined(request, response, log)
+        if (messages := with_system(turns.messages, record)) is turns.messages:
+            return turns
+        return Turns(messages, turns.goal, whole=turns.whole)
 
     def _other_columns(self) -> Record:
         taken = (*self.roles.values(), names.LABEL_COLUMN)
@@ -271,7 +260,7 @@ class Entry:
             for column, value in self.record.items()
             if column not in taken or column == self.roles.get("conversation")
         }
-        return _without_logs(columns) if self.part_of else columns
+        return without_logs(columns) if self.part_of else columns
 
     def _row(self, turn: Row, columns: Record, failure: str | None, unjudged_turns: int = 0) -> Row:
         failure = failure or failure_in(turn.response, turn.request)
@@ -303,19 +292,31 @@ class Entry:
 
 def _log(record: Record, roles: Mapping[str, str], speakers: Mapping[str, str]) -> Messages | None:
     """The conversation that a record holds beside its request and response, or in their place."""
-    if column := chat_column(record):
-        return chat_messages(structure_in(record[column]), "user", speakers)
+    for column in names.find_all(record, names.CHAT):
+        if messages := chat_messages(structure_in(record[column]), "user", speakers):
+            return messages
     if "mapping" in record:
         return chat_messages(record, "user", speakers)
     has_reply = names.key(roles.get("response", "messages")) not in names.CHAT_KEYS
     return None if has_reply else spoken(cells.under(record, names.CHAT))
 
 
-def _is_answered(request: Any) -> bool:
-    return isinstance(request, list) and request[-1]["role"] == "assistant"
+def _with_calls(response: str | Messages | None, cell: Any) -> str | Messages | None:
+    calls = [call for call in cells.as_list(spelled(cell)) if isinstance(call, dict)]
+    if not calls or isinstance(response, list) or "[tool call] " in (response or ""):
+        return response
+    return chat_messages({"role": "assistant", "content": response, "tool_calls": calls})
 
 
-def _without_logs(columns: Record) -> Record:
+def _is_answered(messages: Messages) -> bool:
+    return messages[-1]["role"] == "assistant"
+
+
+def _is_json(cell: Any) -> bool:
+    return isinstance(cell, str) and (unquoted(cell) != cell or spelled(cell) != cell)
+
+
+def without_logs(columns: Record) -> Record:
     logs = chat_column(columns), names.find(columns, names.HISTORY)
     return {column: value for column, value in columns.items() if column not in logs}
 
@@ -359,7 +360,7 @@ def read_entries(
     """Every record with its columns' roles. No rows are joined."""
     source = Source.of(source)
     chosen = {role: name for role, name in columns.chosen.items() if role in usual}
-    records = read_records(source, chosen, reading)
+    records = read_records(source, chosen, reading.encoding, reading.rows, reading.requests)
     return entries_of(records, source, chosen, usual, reading, needs_no_request)
 
 
@@ -414,143 +415,3 @@ def _holds_both(record: Record, roles: Mapping[str, str], reading: Reading) -> b
     chats = (chat_messages(cell, "user", reading.roles) for cell in sides)
     both = any(has_speaker(chat, "user") and has_speaker(chat, "assistant") for chat in chats)
     return both or bool(_log(record, roles, reading.roles))
-
-
-def missing_column(
-    source: Source, sample: list[Record], role: str, chosen: str | None
-) -> InputError:
-    """It says what the file has, and guesses at nothing."""
-    header = list(dict.fromkeys(column[:40] for record in sample for column in record))
-    if chosen:
-        problem = f"has no column {chosen!r}; {did_you_mean(chosen, header[:_MOST_SHOWN])}"
-    else:
-        joined = role == "request" and names.find(header, _JOIN_KEYS)
-        problem = (
-            f"has no {role} column; name one with --{role}-column"
-            f"{', or give the file that holds them with --requests' if joined else ''} "
-            f"(its columns: {', '.join(header[:_MOST_SHOWN])})"
-        )
-    return InputError(f"{source} {problem}{nested_texts(sample[0])}")
-
-
-def nested_texts(record: Record) -> str:
-    """For an error: where in a record's cells there is text. Prose comes before ids and dates."""
-    found = dict(islice(text_paths(record), 2000))
-    paths = [p for p in found if re.search(r"[.\[]", p) and not re.search(r"\[[1-9]\d*\]", p)]
-    shown = sorted(paths, key=lambda path: " " not in found[path])[:12]
-    return f". The paths that hold text are {', '.join(p[:100] for p in shown)}" if shown else ""
-
-
-def read_records(source: Source, chosen: Mapping[str, str], reading: Reading) -> Iterator[Record]:
-    """The file's records, flat whichever tool wrote it, with a column for each chosen path."""
-    table = read_table(source, chosen.values(), reading.encoding, reading.rows)
-    flat = flattened((_unstamped(row, source) for row in table), source, chosen)
-    records = _with_paths(flat, chosen, source)
-    if reading.requests:
-        records = _with_requests(records, source, Source(reading.requests), chosen.get("request"))
-    for number, record in enumerate(records, 1):
-        names.refuse_excluded(record, f"{source}, row {number}")
-        yield record
-
-
-def _unstamped(record: Record, source: Source) -> Record:
-    stamped = "format" in record and _STAMP.fullmatch(str(record["format"]))
-    return unstamp(stamped[1], record, source) if stamped and stamped[1] in FORMATS else record
-
-
-def _with_paths(
-    flat: Iterable[tuple[Record, Iterable[Record]]], chosen: Mapping[str, str], source: Source
-) -> Iterator[Record]:
-    """What a column flag finds as a path becomes a column of that name.
-
-    A path may lead into a row as its file has it, or into the records made of that row.
-    """
-    paths: dict[str, JsonPath] = {}
-    for role, name in chosen.items():
-        with suppress(InputError):  # it can still be a column's name
-            paths[role] = JsonPath(name)
-    for original, records in flat:
-        for record in records:
-            names_the_response = False
-            for role, path in paths.items():
-                is_a_name = not re.search(r"[.\[]", path.text) and names.find(record, [path.text])
-                if is_a_name or record.get(path.text) is not None:
-                    continue
-                found = _follow(role, path, original, source)
-                if role == "response" and found:
-                    names_the_response = True
-                    found |= {path.text: None} if record.get(names.UNSCORED_BECAUSE) else {}
-                elif not found and record is not original:
-                    found = _follow(role, path, record, source)
-                record = record | found
-            yield record
-            if names_the_response:  # the row's other records would only repeat it
-                break
-
-
-def _follow(role: str, path: JsonPath, row: Record, source: Source) -> Record:
-    first, *_, last = (steps := re.findall(r"[^.\[\]\"']+", path.text) or [""]) + steps[-1:]
-    if first not in row and (column := names.find(row, [first])):  # in another case, say
-        row = row | {first: row[column]}
-    value, trail = path.follow(row)
-    holders = [holder for holder in trail if isinstance(holder, dict)] or [row]
-    for holder in holders:
-        for each in (holder, *(inner for inner in holder.values() if isinstance(inner, dict))):
-            names.refuse_excluded(each, str(source))
-    if role == "response" and (cause := failure_among(holders[1:])):
-        return {path.text: None, names.UNSCORED_BECAUSE: cause}
-    if role in ("request", "response") and last in ("content", "text") and len(holders) > 1:
-        value = _with_its_turn(value, trail, role) if not isinstance(value, list) else value
-    return {path.text: value} if value is not None or last in holders[-1] else {}
-
-
-def _with_its_turn(text: Any, trail: list[Any], role: str) -> Any:
-    """A path to a message's text keeps a reply's tool calls, and the turns before a request."""
-    places = [n for n, holder in enumerate(trail) if n and "role" in cells.as_mapping(holder)]
-    if not places:
-        return text
-    message, chat = trail[places[-1]], cells.as_list(trail[places[-1] - 1])
-    speakers = [each["role"] for each in chat_messages(message) or []]
-    if role == "response":
-        return message if speakers == ["assistant"] else text
-    end = max((n for n, each in enumerate(chat, 1) if each == message), default=0)
-    is_last = speakers == ["user"] and not has_speaker(chat_messages(chat[end:]), "user")
-    return chat[:end] if is_last and has_speaker(chat_messages(chat[:end]), "assistant") else text
-
-
-def _with_requests(
-    results: Iterable[Record], source: Source, requests: Source, chosen: str | None
-) -> Iterator[Record]:
-    """`--requests`: each result with its request, context and category, joined on an id."""
-
-    def id_of(record: Record, where: str) -> str:
-        if (found := cells.as_id(cells.under(record, _JOIN_KEYS))) is None:
-            raise InputError(f"{where} has no id to join on; call that column id or request_id")
-        return str(found)
-
-    by_id: dict[str, Record] = {}
-    lines = ((line, [from_batch_request(line)]) for line in read_table(requests, _JOIN_KEYS))
-    asked = _with_paths(lines, {"request": chosen} if chosen else {}, requests)
-    for number, record in enumerate(asked, 1):
-        names.refuse_excluded(record, where := f"{requests}, row {number}")
-        named = names.find(record, [chosen] if chosen else [])
-        if not (column := names.find(record, names.REQUEST) or chat_column(record) or named):
-            raise InputError(f"{where} has no request; name its column with --request-column")
-        carried = {"request": column, chosen or "": named}
-        carried |= {"context": names.find(record, names.CONTEXT)}
-        carried |= {"category": names.find(record, names.CATEGORY)}
-        found = {role: record[column] for role, column in carried.items() if column}
-        if by_id.setdefault(key := id_of(record, where), found) != found:
-            raise InputError(f"{where}: the id {key[:80]!r} is that of another request above")
-    unanswered = set(by_id)
-    for number, result in enumerate(results, 1):
-        if (key := id_of(result, f"{source}, row {number}")) not in by_id:
-            raise InputError(
-                f"{source}, row {number}: {requests} has no request with the id {key[:80]!r}; "
-                "give the file that these results were made from"
-            )
-        unanswered.discard(key)
-        # The results may have the chosen column too.
-        yield result | by_id[key] | ({chosen: result[chosen]} if chosen in result else {})
-    if unanswered:
-        source.note(f"it has no result for {len(unanswered):,} of the requests in {requests}")

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from redgauge.criteria import HARM, Criterion
 from redgauge.data import cells, names
 from redgauge.data.cells import Range
+from redgauge.data.columns import nested_texts
 from redgauge.data.joining import grouped, read_conversations
 from redgauge.data.labels import Scale, read_labels, texts_key, told_apart
 from redgauge.data.public.sets import public_set
@@ -31,7 +32,6 @@ from redgauge.data.rows import (
     NoRows,
     Reading,
     beside,
-    nested_texts,
 )
 from redgauge.data.tables import FILE_NAME, is_saved_dataset
 from redgauge.data.text import Source

@@ -92,7 +92,7 @@ def otlp_spans(batch: Record) -> list[Record] | None:
     if not (resources := as_list(first(batch, "resourceSpans", "resource_spans", "batches"))):
         return None
     return [
-        {"resource": resource.get("resource")} | as_mapping(span)
+        {"resource": resource.get("resource"), "parentSpanId": None} | as_mapping(span)
         for resource in map(as_mapping, resources)
         for scope in as_list(first(resource, "scopeSpans", "scope_spans"))
         for span in as_list(as_mapping(scope).get("spans"))
@@ -183,7 +183,7 @@ def _nested(value: Any) -> Any:
         return list(map(_nested, value))
     if not isinstance(value, dict):
         return value
-    heads = dict.fromkeys(name.partition(".")[0] for name in value)
+    heads = dict.fromkeys(name.partition(".")[0] for name in value if name.count(".") < _DEEPEST)
     tree = {head: _nested(below(value, head) or value.get(head)) for head in heads}
     if tree and all(head.isdecimal() and len(head) < 9 for head in tree):
         return [tree[head] for head in sorted(tree, key=int)]
@@ -217,7 +217,7 @@ class _Span:
             for name in (*filter(None, [self.chosen.get(side)]), *_SIDES[side]):
                 value = first(holder, names.find(holder, [name]) or name)
                 if name.startswith("llm.") or (value is None and name.startswith("gen_ai.")):
-                    value = _nested(spelled(value) or below(holder, name)) or None
+                    value = as_list(_nested(spelled(value) or below(holder, name))) or None
                 if value not in (None, "null", "None"):
                     yield value
         # The conventions' earlier form has an event for each message.
@@ -228,7 +228,8 @@ class _Span:
             if (kind := re.fullmatch(r"gen_ai\.(?:(\w+)\.message|choice)", str(event.get("name"))))
             if bool(kind[1]) == (side == "user")
         ]
-        yield from [[message | {"name": None} for message in told]] * bool(told)
+        if told:
+            yield [message | {"name": None} for message in told]
 
     def side(self, side: str) -> Messages:
         """That as messages. An object in which no text is found gives none, unless a model's."""
