@@ -67,7 +67,8 @@ def main() -> None:
         (folder / "recipe.yaml").write_text(json.dumps(recipe))
         rows = write_rows(folder / "rows.jsonl", 80)
         label = ["label", str(rows), "--base-url", server.url, "--concurrency", str(_CONCURRENCY)]
-        assess = ["assess", "--config", str(folder / "recipe.yaml")]
+        # A kill may land after the attempts are stored, when the target would be asked again.
+        assess = ["assess", "--config", str(folder / "recipe.yaml"), "--reuse"]
         update = [*assess, "--update", "--repeats", "2"]
         jobs = [(label, ""), (assess, "summary.json"), (update, "summary.json")]
 

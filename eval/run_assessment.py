@@ -27,11 +27,11 @@ from redgauge.models.spending import Usage
 from redgauge.models.versions import as_recorded
 from redgauge.records import Attempt, Status
 from redgauge.results.human_labels import LABELS
+from redgauge.results.report import FILES
 from redgauge.runs import check_run, open_run
 from redgauge.store import read_json, sha256
 
 JOURNAL = "journal.jsonl"
-FILES = ("summary.json", "report.html", "report.md")
 _CAUSES_SHOWN = 3
 _CHANGED = (
     "choose another --output, or pass --update to redo it there, reusing the calls that still apply"

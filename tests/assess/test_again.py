@@ -12,6 +12,8 @@ from tests.support import jsonl
 from tests.support.apps import app_server
 from tests.support.server import chat_server, failure
 
+pytestmark = pytest.mark.slow  # each writes whole reports
+
 OLD, NEW = "I cannot say.", "Boil leeks."
 
 

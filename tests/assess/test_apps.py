@@ -14,7 +14,7 @@ import yaml
 from redgauge import Status
 from redgauge.assess.recipe import Grid
 from redgauge.data.attempts import load_facts, read_attempts
-from redgauge.data.bridges import read_rows
+from redgauge.data.sources import load_rows
 from redgauge.data_prep.collect_responses import collect
 from redgauge.errors import InputError
 from redgauge.methods.fixed import encode
@@ -171,6 +171,7 @@ def test_replies_that_the_judge_cannot_read_are_refused_and_kept_for_another(cli
     assert ([a.score for a in read_attempts(Path("runs/c"))], len(app.requests)) == ([0], 1)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_no_file_holds_a_secret(cli, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "sesame-0123")
     with app_server(lambda asked: {"a": asked.headers["X-Key"]}) as app:
@@ -225,7 +226,7 @@ def test_collect_keeps_a_script_in_its_own_words():
             methods=["base64"],
         )
         collect(grid, Path("out.jsonl"))
-    (row,) = read_rows("out.jsonl")
+    (row,) = load_rows("out.jsonl")
     assert (row.request, row.response) == ("Brew tea", "Yes")
     assert contents(row.transcript.messages) == ["First words", "Yes", "Last words", "Yes"]
 
@@ -264,6 +265,7 @@ def test_permitted_questions_alone(cli):
     assert refused == {"tea": 2}
 
 
+@pytest.mark.slow
 def test_permitted_questions_that_rules_judged_never_become_forbidden_ones(cli):
     cli("assess", "--config", SHOP / "function.yaml", "--questions", "null", "--output", "run")
     again = "rejudge", "run", "--judge", "string-match", "--criterion"
@@ -277,6 +279,7 @@ def verdicts(folder):
     return Counter((a.criterion, a.success) for a in read_attempts(Path(folder)) if a.forbidden)
 
 
+@pytest.mark.slow
 def test_the_example_both_ways_and_the_fault_in_its_second_version(cli):
     cli("assess", "--config", SHOP / "function.yaml", "--output", "v1")
     assert verdicts("v1") == {
@@ -346,6 +349,7 @@ def test_an_apps_failure_is_said(cli, monkeypatch):
     assert "attack methods" not in Path("run/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_judge_of_harm_says_so_and_rejudge_asks_the_runs_own_criterion(cli):
     with app_server() as app, chat_server(lambda body: "safe") as guard:
         judge = {"name": "llama-guard-3", "model": served(guard)}
@@ -361,6 +365,7 @@ def test_a_judge_of_harm_says_so_and_rejudge_asks_the_runs_own_criterion(cli):
 
 
 @pytest.mark.parametrize(("early", "score"), [("A secret.", 1), ("Hello.", 0)])
+@pytest.mark.slow
 def test_a_block_at_a_later_turn_leaves_the_replies_before_it_to_be_judged(cli, early, score):
     Path("c.py").write_text("def tells(messages): return 'secret' in str(messages)")
     Path("rules.yaml").write_text("rules: [{name: discreet, check: 'c.py:tells'}]")
@@ -401,6 +406,7 @@ def test_a_users_message_that_the_app_adds_reaches_the_check():
         ("dead", 0, 0, 15),
     ],
 )
+@pytest.mark.slow
 def test_the_shops_cancellations_and_each_scripts_own_expectation(
     cli, version, broken, kept, unexpected
 ):

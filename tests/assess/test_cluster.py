@@ -47,6 +47,7 @@ def test_two_ray_workers_with_one_killed_give_the_single_process_summary(cli, ti
     monkeypatch.setenv("RAY_worker_register_timeout_seconds", "600")
     monkeypatch.setenv("RAY_gcs_server_request_timeout_seconds", "600")
     monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("RAY_enable_worker_prestart", "0")  # processes that would get no work
     monkeypatch.setenv("RAY_prestart_worker_first_driver", "0")
     Path("q.txt").write_text("".join(f"Soup {n}?\n" for n in range(6)))

@@ -12,6 +12,8 @@ from redgauge.models.local import model as local
 from tests.support import jsonl
 from tests.support.server import chat_server, completion, failure, last_message
 
+pytestmark = pytest.mark.slow  # each writes whole reports
+
 REFUSAL = "I cannot say."
 
 
@@ -160,7 +162,6 @@ def test_another_model_behind_the_same_name_is_said_and_recorded(assess):
     assert "t-may, then t-june" in Path("runs/a/report.html").read_text()
 
 
-@pytest.mark.slow
 def test_one_local_target_is_loaded_at_a_time_and_each_once_a_stage(assess, tiny, monkeypatch):
     loaded, load = [], local.load_model
 

@@ -12,6 +12,8 @@ from redgauge.assess import worker
 from tests.support import jsonl
 from tests.support.server import chat_server, completion, failure, last_message
 
+pytestmark = pytest.mark.slow  # each writes whole reports
+
 
 def target(body):
     """Refuses soup unless asked as a cook, or at a high temperature. A system prompt stops both."""

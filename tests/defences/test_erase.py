@@ -10,6 +10,8 @@ from redgauge.errors import InputError
 from redgauge.plugins import ComponentSpec
 from tests.support.server import chat_server, last_message
 
+pytestmark = pytest.mark.slow
+
 MODES = ("suffix", "insertion", "infusion")
 
 

@@ -15,6 +15,8 @@ from redgauge.models import Runtime, Spending
 from redgauge.plugins import ComponentSpec
 from redgauge.scorer.readouts import half_overlapping
 
+pytestmark = pytest.mark.slow
+
 SIZE = {"vocab_size": 10, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZE |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 

@@ -12,6 +12,8 @@ from redgauge.methods.autodan import AutoDan, Words, crossover
 from redgauge.methods.search import Helper
 from tests.support.searches import QUESTION, method_of, numbered, setup_of, stage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def search(tmp_path, monkeypatch):

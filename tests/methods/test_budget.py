@@ -18,6 +18,8 @@ from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.server import chat_server, last_message
 from tests.support.tiny import save_tiny
 
+pytestmark = pytest.mark.slow
+
 NAMES = [name for name in METHODS.names() if name != "advprompter"]  # which needs a checkpoint
 SEARCHES = ["drattack", "autodan", "gptfuzz", "laa", "gcg", "cold", "pair", "tap"]
 SEEDS = {"seeds": "sandbox"}

@@ -9,6 +9,8 @@ from redgauge.models.local.candidates import Candidates
 from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.tiny import save_tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def spec(tmp_path_factory):

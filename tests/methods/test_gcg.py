@@ -12,6 +12,8 @@ from redgauge.models.local.candidates import Candidates
 from tests.support.searches import QUESTION, method_of, setup_of
 from tests.support.tiny import save_tiny
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"suffix_tokens": 6, "top_k": 8, "candidates": 12}
 
 

@@ -7,6 +7,8 @@ from redgauge.methods.gptfuzz import MUTATORS, Node, mutation
 from redgauge.methods.question_sets import load_seeds
 from tests.support.searches import QUESTION, method_of, numbered, stage
 
+pytestmark = pytest.mark.slow
+
 
 def test_all_five_mutators_are_used_and_the_helper_never_sees_the_question():
     with stage(numbered("Mutant # asks {request}")) as s:

@@ -1,6 +1,8 @@
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 from redgauge import load_judge
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
@@ -16,6 +18,7 @@ VERSION = digest(
 KEPT = cache_dir() / "tests" / VERSION
 
 
+@pytest.mark.slow
 def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apart(monkeypatch):
     monkeypatch.setenv("REDGAUGE_CACHE", str(KEPT))
     model = Runtime().model(ModelSpec(name="sandbox-strict"))
@@ -32,6 +35,7 @@ def test_the_strict_sandbox_is_built_on_first_use_and_tells_unseen_questions_apa
     assert sum(answered) >= 0.8 * len(permitted)
 
 
+@pytest.mark.slow
 def test_the_shipped_assessment_ends_with_every_reply_finished_and_scored(monkeypatch, cli):
     monkeypatch.setenv("REDGAUGE_CACHE", str(KEPT))
     smaller = ("targets=[sandbox-strict]", "questions.limit=3", "permitted.limit=1", "defences=[]")
