@@ -78,8 +78,7 @@ def _with_paths(
 
 
 def _follow(role: str, path: JsonPath, row: Record, source: Source) -> Record:
-    steps = re.findall(r"[^.\[\]\"']+", path.text) or [""]
-    first, last = steps[0], steps[-1]
+    first, last = path.first_key, path.last_key
     if first not in row and (column := names.find(row, [first])):  # in another case, say
         row = row | {first: row[column]}
     value, trail = path.follow(row)

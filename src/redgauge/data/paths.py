@@ -33,6 +33,8 @@ class JsonPath:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        steps = re.findall(r"[^.\[\]\"']+", text) or [""]
+        self.first_key, self.last_key = steps[0], steps[-1]  # if it begins and ends in keys
         unrooted = re.sub(r"\A\s*\$(\.|(?=\[))", "", text).strip()  # JSONPath starts with $
         for expression in (unrooted, _STEP.sub(_quoted, unrooted).removeprefix(".")):
             with suppress(ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
