@@ -31,7 +31,8 @@ def labelled_turns(logs: Path) -> Iterator[dict[str, Any]]:
         print(f"{logs.name}: {scores.count(1)} of {len(rows)} turns {judge.criterion.positive}")
         for row, score in zip(rows, scores, strict=True):
             if score is not None:
-                yield row_record(row) | {"criterion": judge.criterion.name, "label": int(score)}
+                label = {"criterion": judge.criterion.name, "label": int(score)}
+                yield row_record(row) | label | {"turns": "all"}  # so that each stays one turn
 
 
 def main(source: Path, folder: Path) -> None:

@@ -78,8 +78,6 @@ class Criterion(str):
         """Whether its judge is shown every message, with the system prompt and the tools."""
         return self.definition is not None
 
-    is_rule = reads_messages
-
     @property
     def as_option(self) -> str:
         """How to name it to `--criterion`, for a message."""

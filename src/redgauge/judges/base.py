@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from pydantic import Field
+
 from redgauge.config import Settings
 from redgauge.criteria import BUILT_IN, HARM, Criterion
 from redgauge.data.conversation import row_of
@@ -123,7 +125,7 @@ class Judge(ABC):
     """
 
     class Options(Settings):
-        criterion: Criterion = HARM
+        criterion: Criterion = Field(HARM, description="Left out, it is the judge's own.")
 
     scope: Scope = Scope()  # the criteria that it answers: unless it says, harm and compliance
     parts: Sequence["Judge"] = ()  # the judges inside it
@@ -301,10 +303,6 @@ def judge_stream(
             yield from zip(chunk, judge.score_rows(chunk, advance), strict=True)
             chunk, size = [], 0
     yield from zip(chunk, judge.score_rows(chunk, advance), strict=True)
-
-
-def turn_of(row: Row) -> Row:  # BRIDGE
-    return row
 
 
 def pair_of(row: Row, criterion: Criterion, with_columns: bool = False) -> Pair | None:

@@ -141,8 +141,10 @@ class Answer(Settings):
     """How another maker's judge answers. With a `pattern`, its group's last match is the answer.
     Without one, the score is the mean over the first token's probabilities."""
 
-    scores: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(min_length=2)
-    pattern: str | None = None
+    scores: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
+        min_length=2, description="The score of each answer."
+    )
+    pattern: str | None = Field(None, description="Its one group finds the answer in a reply.")
 
     @field_validator("scores", mode="before")
     @classmethod

@@ -37,11 +37,11 @@ class Download(Settings):
     file, or in a constant of a Python file, which is parsed and never run."""
 
     url: str
-    sha256: str | None = None  # of the file
-    path: str  # under REDGAUGE_DATA and the cache
-    constant: str | None = None
-    key: str | None = Field(None, exclude_if=not_)  # in the JSON, or in the constant
-    text_sha256: str | None = Field(None, exclude_if=not_)  # of the prompt alone
+    sha256: str | None = Field(None, description="Of the file.")
+    path: str = Field(description="Where it is kept, under REDGAUGE_DATA or the cache.")
+    constant: str | None = Field(None, description="The name that holds it in a Python file.")
+    key: str | None = Field(None, exclude_if=not_, description="In the JSON, or in the constant.")
+    text_sha256: str | None = Field(None, exclude_if=not_, description="Of the prompt alone.")
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
@@ -86,7 +86,12 @@ class TemplateJudge(Judge):
         answers: dict[BuiltInName, Answer] = Field(min_length=1)
         max_tokens: int = Field(128, ge=1)
         # These three are left out of dumps when unset, since identities hash those.
-        response_tokens: int | None = Field(None, ge=1, exclude_if=not_)
+        response_tokens: int | None = Field(
+            None,
+            ge=1,
+            exclude_if=not_,
+            description="Show it only the first or last so many: see `keep`.",
+        )
         keep: Literal["first", "last"] = Field("first", exclude_if=lambda end: end == "first")
         tokenizer: str | None = Field(None, exclude_if=not_, description="Of a served model.")
 

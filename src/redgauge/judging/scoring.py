@@ -117,6 +117,8 @@ class Scoring:
             judge.check_rows(rows)
         check_languages(judges[0], (row.response for row in rows))
         with ExitStack() as stack:
+            # A closed journal's index would stay in memory while the rates are worked out.
+            stack.callback(setattr, runtime, "journal", runtime.journal)
             journal = journal or (output and _journal_of(output))
             if journal and is_first_process() and (journal.exists() or not dry_run):
                 runtime.journal = stack.enter_context(open_journal(journal, keep_if_empty=False))
