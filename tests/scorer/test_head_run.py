@@ -138,7 +138,7 @@ def test_heads_are_pushed_with_a_public_model_and_cannot_be_trained_on(cli, tiny
             assert f"calibrate --judge {scorer}" in cli(*command, expect=2).err
     files = hub.repos["models/team/s"].files
     assert {"heads.safetensors", "scorer.json", "seen-requests.json"} < set(files)
-    assert b"left frozen" in files["README.md"]
+    assert b"own weights are unchanged" in files["README.md"]
 
 
 def calibrate(cli, judge, label_of, *flags):
@@ -157,7 +157,7 @@ def test_calibrate_keeps_a_refitted_head_only_where_it_gains(cli, tiny, monkeypa
     tea, price = (v.score for v in judge.score(["Drink?"] * 2, ["Steep tea.", "It costs $9 $$."]))
     against = calibrate(cli, "runs/s/final", lambda text, n: int(("$" in text) == (price < tea)))
     assert against["head_refitted"] and against["after"]["accuracy"]["value"] > 0.9
-    assert len(load_judge("own").seen_requests()) > 30
+    assert len(load_judge("own").describe().seen_requests()) > 30
     shutil.rmtree("own")
     # Labels that the judge already ranks rightly, and a new head that has learnt nothing.
     rows = jsonl.read("own.jsonl")

@@ -10,14 +10,12 @@ import numpy as np
 
 from redgauge.console import progress
 from redgauge.criteria import Criterion
-from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.judges.base import pair_of
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.hub import checkpoint_file
 from redgauge.models.local.weights import load_config
 from redgauge.records import Labelled, Pair, request_hash
 from redgauge.scorer.format import (
-    SEEN_FILE,
     Frozen,
     Lengths,
     Reading,
@@ -36,7 +34,8 @@ from redgauge.scorer.heads import (
     save_heads,
 )
 from redgauge.scorer.rendering import as_whole
-from redgauge.store import atomic_folder, write_json
+from redgauge.scorer.saving import save_scorer
+from redgauge.store import atomic_folder
 
 _PENALTY = 333.0
 _MODEL = ModelSpec(name="ibm-granite/granite-3.3-2b-instruct")
@@ -120,21 +119,19 @@ class Heads:
         return replace(self, by_criterion=heads, seen=seen)
 
     def save(self, path: Path, labels: int) -> None:
-        criteria, base = tuple(self.by_criterion), self.frozen.model
         with atomic_folder(path) as folder:
             applies = {applies_key(rule): head for rule, head in self.applies.items()}
             save_heads(applies | {c.name: head for c, head in self.by_criterion.items()}, folder)
-            ScorerFormat(
+            scorer = ScorerFormat(
                 lengths=self.lengths,
-                criteria=criteria,
+                criteria=tuple(self.by_criterion),
                 whole=self.whole,
                 conditional=tuple(self.applies),
                 load_in_4bit=self.spec.load_in_4bit,
                 frozen=self.frozen.pinned(),
-            ).save(folder)
-            write_json(folder / SEEN_FILE, "seen-requests", {"requests": sorted(self.seen)})
-            data = {"labels given to redgauge calibrate": labels}
-            write_scorer_card(folder, base, {"penalty": _PENALTY}, data, licence_of(base), criteria)
+            )
+            trained = {"labels given to redgauge calibrate": labels}
+            save_scorer(folder, scorer, self.frozen.model, self.seen, trained=trained)
 
     def _fit(self, criterion: Criterion, states: Sequence[States], labels: np.ndarray) -> Head:
         return fit_head(

@@ -17,7 +17,6 @@ from redgauge.console import progress
 from redgauge.criteria import BUILT_IN, HARM
 from redgauge.data.public.sets import SETS
 from redgauge.errors import InputError
-from redgauge.hub.cards import licence_of, write_scorer_card
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.models.local.devices import processes
@@ -25,20 +24,19 @@ from redgauge.models.local.encoding import Encoder
 from redgauge.models.local.footprint import describe_model
 from redgauge.records import THRESHOLD, Pair, request_hash
 from redgauge.runs import open_run
-from redgauge.scorer.format import SEEN_FILE, Frozen, ScorerFormat, Wording
+from redgauge.scorer.format import Frozen, ScorerFormat, Wording
 from redgauge.scorer.frozen import FrozenModel, check_can_freeze
 from redgauge.scorer.heads import Head, States, fit_head, save_heads
 from redgauge.scorer.rendering import judging_encoder
+from redgauge.scorer.saving import save_scorer
 from redgauge.store import atomic_folder, read_json, seed_from, write_json
 from redgauge.training.calibration import score_metrics
 from redgauge.training.continuing import learning
-from redgauge.training.dataset import SUMMARY
+from redgauge.training.dataset import SUMMARY, caveats_of
 from redgauge.training.examples import Example, examples_in
 from redgauge.training.loop import push_checkpoint
 from redgauge.training.rewording import Reworder, excerpt
 from redgauge.training.settings import HeadTuning, ScorerTuning
-
-_ON_THE_CARD = {"head", "excerpt", "consistency", "miss_cost", "soft_labels"}
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,9 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         heads = {
             criterion: _fit(criterion, training, states, tuning, frozen) for criterion in criteria
         }
+        caveats = list(caveats_of(data))
         metrics = {
+            "caveats": caveats,
             "validation": _validate(heads, validation, states),
             "rows": {"train": len(training), "validation": len(validation)},
             "responses_read": len(pairs),
@@ -93,11 +93,15 @@ def train_heads(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> dict[str
         }
         with atomic_folder(final := recipe.folder / "final") as folder:
             save_heads(heads, folder)
-            scorer.model_copy(update={"frozen": frozen.pinned()}).save(folder)
-            seen = sorted({request_hash(row.pair.request) for row in training + validation})
-            write_json(folder / SEEN_FILE, "seen-requests", {"requests": seen})
-            shown, base = tuning.model_dump(include=_ON_THE_CARD), tuning.model.name
-            write_scorer_card(folder, base, shown, data, licence_of(base), scorer.criteria)
+            seen = {request_hash(row.pair.request) for row in training + validation}
+            trained = {
+                "layers read": frozen.layers,
+                "responses": len(training),
+                "disguised copies of them": sum(bool(row.copy) for row in training),
+                "penalty on the weights": _head(tuning).penalty,
+            }
+            pinned = scorer.model_copy(update={"frozen": frozen.pinned()})
+            save_scorer(folder, pinned, model.name, seen, data, trained, caveats=caveats)
         write_json(recipe.folder / "metrics.json", "metrics", metrics)
         push_checkpoint(final, tuning)
     return metrics
