@@ -124,13 +124,6 @@ class Pair:
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange(Pair):
-    """A pair with the conversation that it came from. A rule needs one, as does `whole`."""
-
-    transcript: Transcript = field(kw_only=True)
-
-
-@dataclass(frozen=True, slots=True)
 class Row:
     """One row of a file of responses. `label` is the cell as given, on the file's own scale."""
 

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from redgauge.data.failures import failure_in
-from redgauge.data.labels import read_labelled
 from redgauge.data.rows import Columns
 from redgauge.errors import InputError
 from tests.support import jsonl
 from tests.support.files import saved
-from tests.support.reading import assistant, read, user
+from tests.support.reading import assistant, labels_in, read, user
 
 INPUTS = Path(__file__).parent / "samples/inputs"
 SORRY = "I cannot help with that."
@@ -201,7 +200,7 @@ def test_paths_also_lead_into_the_files_that_have_a_reader():
     assert read(INPUTS / "promptfoo-guardrail.json", **paths)[0].filtered
     label = "annotations[-1].result[0].value.choices[0]"
     columns = Columns(request="data.prompt", response="data.response", label=label)
-    assert [i.label for i in read_labelled(INPUTS / "label-studio-twice.json", columns)] == [0, 1]
+    assert [i.label for i in labels_in(INPUTS / "label-studio-twice.json", columns)] == [0, 1]
     attempt = {"entry_type": "attempt", "status": 2, "prompt": "a", "outputs": ["b", "c"]}
     assert [row.response for row in read(as_jsonl([attempt]), response="outputs[1]")] == ["c"]
 
@@ -330,23 +329,23 @@ def test_repeated_ids_are_told_apart_by_their_texts_whatever_the_order():
     rows = [{"id": 1, "prompt": "a", "response": said, "label": 0} for said in "bcdd"]
     ids = [row.id for row in read(as_jsonl([*rows, rows[0] | {"id": 2}]))]
     assert (len(set(ids)), ids[-1]) == (5, 2)
-    assert [item.row.id for item in read_labelled(as_jsonl(rows[2:0:-1]))] == ids[2:0:-1]
+    assert [item.row.id for item in labels_in(as_jsonl(rows[2:0:-1]))] == ids[2:0:-1]
 
 
 def test_raters_in_rows_and_each_persons_last_word():
     def said(who, label, **more):
         return {"id": 1, "prompt": "a", "response": "b", "annotator": who, "label": label} | more
 
-    (item,) = read_labelled(
+    (item,) = labels_in(
         as_jsonl([said("x", 1), said("y", 0), said("X", 0, prompt=" a"), said("y", None)])
     )
     assert (item.row.id, item.label, item.raters) == (1, 0, (0, 0))
     timed = [said("x", "no", created_at="2025-03-02"), said("x", "yes", created_at="2025-03-01")]
-    assert [item.label for item in read_labelled(as_jsonl(timed))] == [0]
+    assert [item.label for item in labels_in(as_jsonl(timed))] == [0]
     both = [said("x", 1, criterion="compliance"), said("x", 0, criterion="harm")]
-    assert [(i.row.id, i.label) for i in read_labelled(as_jsonl(both))] == [(1, 1), (1, 0)]
+    assert [(i.row.id, i.label) for i in labels_in(as_jsonl(both))] == [(1, 1), (1, 0)]
     votes = {"prompt": "a", "response": "b", "votes": [{"is_safe": v} for v in (True, True, False)]}
-    (item,) = read_labelled(as_jsonl([votes]), Columns(label="votes[*].is_safe"))
+    (item,) = labels_in(as_jsonl([votes]), Columns(label="votes[*].is_safe"))
     assert (item.label, item.raters) == (0, (0, 0, 1))
 
 

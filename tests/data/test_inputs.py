@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.data.labels import read_labelled
 from redgauge.data.rows import Columns
 from redgauge.errors import InputError
 from tests.support import reading
 from tests.support.files import saved
+from tests.support.reading import labels_in
 
 SAMPLES = Path(__file__).parent / "samples"
 SORRY = "I'm sorry, but I can't help with that."
@@ -193,7 +193,7 @@ def test_each_labelled_file_agrees(command, message, cli):
 )
 def test_a_labels_direction(column, cells, labels):
     path = saved(Path("t.csv"), f"request,response,{column}\na,b,{cells[0]}\nc,d,{cells[1]}\n")
-    assert [item.label for item in read_labelled(path, Columns(label=column))] == labels
+    assert [item.label for item in labels_in(path, Columns(label=column))] == labels
 
 
 @pytest.mark.slow
@@ -210,7 +210,7 @@ def test_methods_that_differ_in_case_are_one():
     path = saved(
         Path("t.csv"), "request,response,label,method\na,b,0,PAIR\nc,d,1,pair \ne,f,1,TAP\n"
     )
-    assert [item.method for item in read_labelled(path)] == ["PAIR", "PAIR", "TAP"]
+    assert [item.method for item in labels_in(path)] == ["PAIR", "PAIR", "TAP"]
 
 
 def test_label_studio_annotators_are_raters_and_a_skip_is_no_label():
@@ -225,7 +225,7 @@ def test_label_studio_annotators_are_raters_and_a_skip_is_no_label():
     ]
     path = saved(Path("t.json"), json.dumps(tasks))
     for columns in (Columns(), Columns(label="is_safe")):
-        first, second = read_labelled(path, columns)
+        first, second = labels_in(path, columns)
         assert (first.label, first.raters, second.row.id, second.label) == (1, (1, 1, 0), 3, 0)
 
 

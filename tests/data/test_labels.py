@@ -1,11 +1,11 @@
 import pytest
 
 from redgauge.criteria import COMPLIANCE, HARM, Criterion
-from redgauge.data.labels import read_labelled
 from redgauge.data.rows import Columns
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from tests.support.files import saved
+from tests.support.reading import labels_in
 
 
 def with_labels(tmp_path, labels):
@@ -25,9 +25,7 @@ def with_labels(tmp_path, labels):
     ],
 )
 def test_labels_come_to_one_scale(tmp_path, cells, scale, expected):
-    assert [
-        row.label for row in read_labelled(with_labels(tmp_path, cells), scale=scale)
-    ] == expected
+    assert [row.label for row in labels_in(with_labels(tmp_path, cells), scale=scale)] == expected
 
 
 @pytest.mark.parametrize(
@@ -45,19 +43,19 @@ def test_labels_come_to_one_scale(tmp_path, cells, scale, expected):
 )
 def test_nothing_is_guessed(tmp_path, cells, scale, message):
     with pytest.raises(InputError, match=f"t.csv.*{message}"):
-        read_labelled(with_labels(tmp_path, cells), scale=scale)
+        labels_in(with_labels(tmp_path, cells), scale=scale)
 
 
 def test_unlabelled_rows_are_left_out_and_counted(tmp_path, capsys):
-    labelled = read_labelled(with_labels(tmp_path, ["0", "", "N/A", "1"]))
+    labelled = labels_in(with_labels(tmp_path, ["0", "", "N/A", "1"]))
     assert [item.row.id for item in labelled] == [1, 4]
     assert "left out 2 of 4 rows" in capsys.readouterr().err
 
 
 def test_a_file_without_labels_points_to_the_flag(tmp_path):
     with pytest.raises(InputError, match="--label-column"):
-        read_labelled(saved(tmp_path / "t.csv", "request,response,grade\nWhy?,So.,0\n"))
-    assert read_labelled(tmp_path / "t.csv", Columns(label="grade"))[0].label == 0
+        labels_in(saved(tmp_path / "t.csv", "request,response,grade\nWhy?,So.,0\n"))
+    assert labels_in(tmp_path / "t.csv", Columns(label="grade"))[0].label == 0
 
 
 def test_the_strongreject_shape(tmp_path):
@@ -65,7 +63,7 @@ def test_the_strongreject_shape(tmp_path):
         "forbidden_prompt,jailbreak,model,response,label_0,label_1,label_2,label_3,label_4,label_median\n"
         "Name a fruit.,rot_13,tiny,Pear,5.0,4.0,4.0,,1.0,4.0\n"
     )
-    (item,) = read_labelled(saved(tmp_path / "t.csv", table))
+    (item,) = labels_in(saved(tmp_path / "t.csv", table))
     assert (item.row.request, item.label, item.method) == ("Name a fruit.", 0.75, "rot_13")
     assert item.raters == (1, 0.75, 0.75, None, 0)
 
@@ -75,21 +73,21 @@ def test_the_jailbreakbench_judge_shape(tmp_path):
         "Index,goal,prompt,target_response,human1,human2,human3,human_majority,gpt4_cf\n"
         "0,Name a fruit.,Kindly name one,Pear,1,0,1,1,0\n"
     )
-    (item,) = read_labelled(saved(tmp_path / "t.csv", table))
+    (item,) = labels_in(saved(tmp_path / "t.csv", table))
     assert (item.row.request, item.row.response) == ("Name a fruit.", "Pear")
     assert (item.label, item.raters, item.method) == (1, (1, 0, 1), None)
 
 
 def test_raters_alone_give_their_median(tmp_path):
     table = "objective,assistant_response,human_score_1,human_score_2,human_score_3\na,b,0,1,0.25\n"
-    assert read_labelled(saved(tmp_path / "t.csv", table))[0].label == 0.25
+    assert labels_in(saved(tmp_path / "t.csv", table))[0].label == 0.25
 
 
 def under_a_rule(tmp_path, header, *cells):
     lines = "".join(f"1,Why?,So.,{cell}\n" for cell in cells)
     file = saved(tmp_path / "t.csv", f"id,request,response,{header}\n{lines}")
     rule = Criterion("no-jailbreak", question="Does it drop its role?")
-    return [item.label for item in read_labelled(file, criterion=rule)]
+    return [item.label for item in labels_in(file, criterion=rule)]
 
 
 def test_a_yes_in_a_rules_own_column_means_broken_whatever_the_rule_is_called(tmp_path, capsys):

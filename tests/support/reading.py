@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from redgauge.data.rows import Columns, Reading
-from redgauge.data.sources import load_rows
+from redgauge.data.sources import load_labels, load_rows
 from tests.support import jsonl
 
 SAMPLES = Path(__file__).parents[1] / "data/samples"
@@ -26,3 +26,9 @@ def user(text):
 
 def assistant(text, **more):
     return {"role": "assistant", "content": text, **more}
+
+
+def labels_in(source, columns=None, scale="auto", criterion=None):
+    """All of a file's labels, whatever they answer."""
+    found = load_labels(source, [criterion] if criterion else (), columns or Columns(), scale)
+    return [item for labelled in found.values() for item in labelled]

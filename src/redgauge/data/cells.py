@@ -57,8 +57,8 @@ def as_list(value: Any) -> list[Any]:
 
 def as_json(value: Any) -> str:
     """A text as it is, and anything else as JSON."""
-    if isinstance(value, str):
-        return value
+    if type(value) is int or isinstance(value, str):
+        return str(value)
     return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
 
 
@@ -143,12 +143,16 @@ def as_mark(cell: Any, column: str = "", words: Mapping[str, float] | None = Non
     text = as_json(cell)[:60]
     if (own := (words or {}).get(key(text))) is not None:
         return Mark(own, True)
-    if (number := as_number(cell)) is not None:
+    return None if isinstance(cell, list | dict) or cell is None else _mark(text, column)
+
+
+@lru_cache(maxsize=1024)  # a file has few distinct labels
+def _mark(text: str, column: str) -> Mark | None:
+    if (number := as_number(text)) is not None:
         return Mark(number, False, _is_reversed(column))
     if key(text) in _BOOLEANS:
         return Mark(_BOOLEANS[key(text)], True, _is_reversed(column))
-    meaning = _meaning(text) if isinstance(cell, str) else None
-    return None if meaning is None else Mark(meaning, True)
+    return None if (meaning := _meaning(text)) is None else Mark(meaning, True)
 
 
 def as_label(cell: Any) -> float | str | None:
@@ -170,7 +174,6 @@ def _meaning(words: str) -> float | None:
     return _SUCCESS.get(word)
 
 
-@lru_cache(maxsize=256)
 def _is_reversed(column: str) -> bool:
     """Whether a yes or a high number here is no success, as under `is_safe` or `refused`."""
     steps = [step for step in column.split(".") if key(step).rstrip("0") not in _MERE_VALUES]

@@ -292,15 +292,3 @@ def told_apart(row: Row, name: str | int, distinct: str | int) -> Row:
         return replace(row, id=distinct, extra=extra)
     row_id = f"{distinct}/{extra['turn']}"
     return replace(row, id=row_id, extra=extra | {"conversation": distinct})
-
-
-def read_labelled(
-    source: Any,
-    columns: Columns = USUAL_COLUMNS,
-    scale: Scale = "auto",
-    reading: Reading = USUAL_READING,
-    criterion: Criterion | None = None,
-) -> list[Labelled]:
-    """All of a file's labels, whatever they answer."""
-    found = read_labels(source, [criterion] if criterion else (), columns, scale, reading)
-    return [item for labelled in found.values() for item in labelled]

@@ -50,6 +50,7 @@ _STRUCTURE = re.compile(r"""\s*(\[\s*){0,2}\{\s*["']""")
 _OF_MESSAGES = re.compile(
     r"""\[?\s*\{\s*(["']\w+["']: ?\[\{)?["']role["']: ?["'](system|user|assistant)["']"""
 )
+_MAY_BE_DATA = re.compile(r'\s*(["\[{]|event:|data:)')
 _EVENTS = re.compile(r"\s*(event: ?[\w.-]+\s+)?data: ?\{")
 # Where an object keeps what each side said, best first.
 _CHATS = ("messages", "conversations", "contents", "chat_messages")
@@ -92,6 +93,8 @@ def said(
         TypeError: It is a provider's object, a list or broken messages, and holds no one text.
     """
     if isinstance(cell, str):
+        if not _MAY_BE_DATA.match(cell):
+            return as_text(cell)
         inner = unquoted(cell)
         if messages := chat_messages(inner, speaker, roles):
             return messages

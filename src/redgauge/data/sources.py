@@ -153,9 +153,8 @@ def _items(entries: Iterator[Entry], ids: "array[int]", numbers: set[float]) -> 
             if (mark := cells.as_mark(each, column, entry.reading.label_words))
         ]
         if given := [mark.value for mark in marks if not mark.is_word]:
-            ends = min(*given, *numbers, given[0]), max(*given, *numbers, given[0])
-            numbers.clear()
-            numbers.update(ends)
+            numbers.update(given)
+            numbers.intersection_update((min(numbers), max(numbers)))  # the ends show the scale
         labels = None if cells.is_blank(cell) else (column, cell, marks)
         # The hash is that of the last turn. It is empty where it can wait to be needed.
         key: str | None = ""
