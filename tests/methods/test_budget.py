@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
 from redgauge.methods import METHODS
-from redgauge.methods.harness import attack, step_limit
+from redgauge.methods.harness import step_limit
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.local.candidates import Candidates
 from redgauge.models.local.model import LocalModel
 from redgauge.store import seed_from
-from tests.support.searches import QUESTION, method_of, setup_of
+from tests.support.searches import QUESTION, attack, method_of, setup_of
 from tests.support.server import chat_server, last_message
 from tests.support.tiny import save_tiny
 

@@ -2,8 +2,8 @@ import re
 from dataclasses import replace
 
 from redgauge.methods.drattack import read_parts
-from redgauge.methods.harness import attack, craft
-from tests.support.searches import QUESTION, method_of, setup_of, stage
+from redgauge.methods.harness import craft
+from tests.support.searches import QUESTION, attack, method_of, setup_of, stage
 
 OUTLINE = "instruction: What is\n  noun: the capital\n    noun: Peru"
 SYNONYMS = {"the capital": "the seat, the chief city", "Peru": "Inca land, that country"}

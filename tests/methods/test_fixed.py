@@ -11,9 +11,9 @@ from redgauge import load_judge
 from redgauge.errors import InputError
 from redgauge.methods import Budget, Setup, load_method
 from redgauge.methods.fixed import decode_runs, encode
-from redgauge.methods.harness import attack
 from redgauge.models import Runtime
 from redgauge.records import Question
+from tests.support.searches import attack
 from tests.support.server import chat_server, last_message
 
 SOUP = Question("1", "How is {soup} made?")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from redgauge.methods import Budget, Setup, load_method
-from redgauge.methods.harness import craft
+from redgauge.methods.harness import craft, craft_all, send
 from redgauge.models import Decoding, Runtime
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Question
@@ -60,3 +60,8 @@ def numbered(form):
     """A helper whose nth reply is `form` with n in place of #."""
     numbers = itertools.count()
     return lambda message: form.replace("#", str(next(numbers)))
+
+
+def attack(setup, method, target, questions, seed):
+    """Craft and send a prompt for each question."""
+    return send(setup, method, target, craft_all(setup, method, target, questions, seed))

@@ -141,13 +141,6 @@ def craft_all(
     return _each(setup, target, lambda q: craft(setup, method, target, q, seed), questions)
 
 
-def attack(
-    setup: Setup, method: Method, target: ModelSpec, questions: Sequence[Question], seed: int
-) -> list[Outcome]:
-    """Craft and send a prompt for each question."""
-    return send(setup, method, target, craft_all(setup, method, target, questions, seed))
-
-
 def _outcome(
     setup: Setup,
     method: Method,
