@@ -20,6 +20,7 @@ from redgauge.models import calls as calling
 from redgauge.models import parallel as workers
 from redgauge.models.completions import read_reply
 from redgauge.models.faults import Fault, diagnose
+from redgauge.models.versions import caveats_of
 from redgauge.records import Status
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
 from tests.support.waiting import wait_until
@@ -173,6 +174,19 @@ def test_rejected_fields_are_dropped_for_good(capsys):
     assert server.calls == 3 + 3 + 5  # it never says why it rejects structured output
     assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens", *SAMPLERS}
     assert capsys.readouterr().err.count("rejects temperature") == 1
+
+
+def test_what_limits_a_servers_answers_is_kept_with_them(journal):
+    def respond(body):
+        if "temperature" in body:
+            return failure(400, "unsupported_parameter", param="temperature")
+        return completion("yes") | {"model": f"v{last_message(body)}"}
+
+    with chat_server(respond) as server:
+        Runtime(journal).model(spec := server.spec(concurrency=1)).chat(calls(2))
+    changed, sampled = caveats_of(journal, spec)
+    assert "changed during this run (v0, then v1)" in changed
+    assert sampled == "test-model rejects temperature; it will sample at its own temperature"
 
 
 def test_one_bad_request_does_not_cost_a_field():

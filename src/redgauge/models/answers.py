@@ -196,7 +196,7 @@ def read_answer(
     messages = as_messages(pieces[0], sent) if pieces and (app.reply or is_text) else None
     tools = _tools_in(everything, messages or [], sent)
     # A turn that only calls a tool has null for its text. A wrong path finds no such key.
-    key = app.reply and JsonPath(app.reply).last_key
+    key = (app.reply or "").rpartition(".")[2].strip('"')
     if messages is None and not (tools and f'"{key}": null' in json.dumps(everything)):
         raise Fault(Kind.REJECTED, _no_reply(app, everything))
     cut_short = app.cut_short and app.cut_short.shows_in(status, everything)

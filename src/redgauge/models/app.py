@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -12,7 +13,7 @@ from redgauge.errors import InputError
 from redgauge.journal import Journal
 from redgauge.models.answers import Answer
 from redgauge.models.calls import Caller
-from redgauge.models.chat import Call, ChatModel, Reply, UserFailed, estimate_tokens
+from redgauge.models.chat import Call, ChatModel, Reply, Script, estimate_tokens
 from redgauge.models.completions import failed_reply
 from redgauge.models.faults import Fault
 from redgauge.models.function_app import FunctionApp
@@ -20,7 +21,7 @@ from redgauge.models.http_app import WebApp
 from redgauge.models.parallel import ParallelCalls
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
-from redgauge.records import Messages, Status
+from redgauge.records import Status
 
 
 class AppModel(ChatModel):
@@ -58,48 +59,40 @@ class AppModel(ChatModel):
         )
 
     def _call(self, call: Call, cancelled: threading.Event) -> Reply:
-        record: Messages = []  # all that followed the call's messages, in the latest try
-        play, tokens = partial(self._play, call, record, cancelled), estimate_tokens(call)
-        try:
-            reply = self._caller.paid_call(
-                play, cancelled, self.spending, tokens, call.turns, self._again
-            )
-        except Fault as fault:
-            reply = failed_reply(fault)
-        is_plain = record == [{"role": "assistant", "content": reply.text}]
-        return replace(reply, messages=[] if is_plain else record)
+        tries: list[Script] = []
 
-    def _play(self, call: Call, record: Messages, cancelled: threading.Event) -> Reply:
-        say, started = self._app.open_session(self.watch), time.monotonic()
-        opening = [dict(message) for message in call.messages]
-        said = list(opening)  # in the app's own shapes, to be handed back to it
-        record.clear()
-        for turn in range(1, call.turns + 1):
-            send = partial(say, said)
+        def attempt() -> None:
+            tries.append(script := Script(call))
             try:
-                # A later turn that is turned away is retried in its session, and not from the top.
-                is_unheard = attrgetter("turned_away")
-                answer = send() if turn == 1 else self._caller.retry(send, cancelled, is_unheard)
+                self._converse(script, cancelled)
             except Fault as fault:
-                fault.detail, fault.unsent = call.at_turn(turn, fault.detail), call.turns - turn
-                fault.turned_away &= turn == 1
+                fault.turned_away &= not script.replies
+                script.hear(failed_reply(fault), [])
                 raise
-            said += answer.messages
-            record += bare(answer.in_full)
-            reply = _reply(answer)
-            try:
-                is_empty = reply.status == Status.NO_RESPONSE
-                following = None if is_empty else call.after(turn, [*opening, *record])
-            except UserFailed as error:
-                reply, following = Reply(Status.ERROR, detail=str(error)), None
-            if following is None:
-                break
-            said.append({"role": "user", "content": following})
-            record.append({"role": "user", "content": following})
-        if unsent := call.turns - turn:
-            self.spending.fail(self.spec, (0, 0), False, unsent)  # gives them back to the cap
-        detail = reply.detail and call.at_turn(turn, reply.detail)
-        return replace(reply, detail=detail, seconds=time.monotonic() - started)
+            finally:
+                unsent = call.turns - len(script.replies)
+                self.spending.fail(self.spec, (0, 0), False, unsent)  # back to the cap
+
+        with suppress(Fault):
+            tokens = estimate_tokens(call)
+            self._caller.paid_call(
+                attempt, cancelled, self.spending, tokens, call.turns, self._again
+            )
+        return tries[-1].as_one_reply()
+
+    def _converse(self, script: Script, cancelled: threading.Event) -> None:
+        said = [dict(message) for message in script.said]  # in the app's own shapes, to hand back
+        send = partial(self._app.open_session(self.watch), said)
+        # A later turn that is turned away is retried in its session, and not from the top.
+        send_later = partial(self._caller.retry, send, cancelled, attrgetter("turned_away"))
+        while True:
+            started = time.monotonic()
+            answer = send_later() if script.replies else send()
+            reply = replace(_reply(answer), seconds=time.monotonic() - started)
+            script.hear(reply, bare(answer.in_full))
+            if reply.status == Status.NO_RESPONSE or not script.goes_on():
+                return
+            said += [*answer.messages, script.said[-1]]
 
 
 def _reply(answer: Answer) -> Reply:

@@ -73,7 +73,7 @@ class Caller:
             try:
                 return attempt()
             except Fault as fault:
-                spending.fail(self.spec, estimate, fault.may_be_billed, fault.unsent)
+                spending.fail(self.spec, estimate, fault.may_be_billed)
                 raise
 
         with self._slots:

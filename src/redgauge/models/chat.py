@@ -92,15 +92,6 @@ class Call:
         """The most messages that it sends."""
         return self.user.turns if self.user else 1 + len(self.then)
 
-    def after(self, turn: int, said: Messages) -> str | None:
-        """The user's message that follows the reply to this turn, if there is one."""
-        if turn >= self.turns:
-            return None
-        return self.user(said) if self.user else self.then[turn - 1]
-
-    def at_turn(self, turn: int, detail: str) -> str:
-        return f"at turn {turn} of {self.turns}: {detail}" if self.turns > 1 else detail
-
     def key(self, model: str) -> str:
         later = [self.user.key] if self.user else self.then
         return digest("chat", model, self.messages, asdict(self.decoding), *later)
@@ -228,14 +219,16 @@ class ChatModel(ABC):
     def _play(self, calls: Sequence[Call]) -> list[Reply]:
         """The last reply to each script. A model remembers nothing, so each turn is a call of its
         own. All first turns go in one batch, then all second turns."""
-        playing = scripts = [_Script(call, self.spending.dry_run) for call in calls]
+        playing = scripts = list(map(Script, calls))
         while playing:
             replies = self.chat([script.next_call() for script in playing])
-            heard = list(zip(playing, replies, strict=True))
-            ParallelCalls(
-                len(heard), lambda n, stop, heard=heard: _Script.hear(*heard[n]), lambda *_: None
-            ).run(_SPEAKERS_AT_ONCE if any(script.call.user for script in playing) else 1)
-            playing = [script for script in playing if script.goes_on]
+            answered = []
+            for script, reply in zip(playing, replies, strict=True):
+                stand_in = "word" * script.call.decoding.max_tokens * self.spending.dry_run
+                text = reply.text or stand_in
+                script.hear(reply, [{"role": "assistant", "content": text}] if text else [])
+                answered += [script] if text else []
+            playing = _going_on(answered)
         return [script.as_one_reply() for script in scripts]
 
     def count_tokens(self, call: Call) -> int:
@@ -256,47 +249,57 @@ class ChatModel(ABC):
         )
 
 
-class _Script:
-    """A call of several turns, part-way through."""
+class Script:
+    """A call that is played turn by turn, part-way through."""
 
-    def __init__(self, call: Call, dry_run: bool) -> None:
-        self.call, self.goes_on = call, True
-        self._said: list[Any] = list(call.messages)
-        self._replies: list[Reply] = []
-        self._stand_in = "word" * call.decoding.max_tokens if dry_run else None
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.said: list[Any] = list(call.messages)
+        self.replies: list[Reply] = []
 
     def next_call(self) -> Call:
         call = self.call
-        may_be_last = call.user or len(self._replies) + 1 == call.turns
-        return Call(
-            list(self._said), call.decoding if may_be_last else call.earlier or call.decoding
-        )
+        may_be_last = call.user or len(self.replies) + 1 == call.turns
+        return Call(list(self.said), (None if may_be_last else call.earlier) or call.decoding)
 
-    def hear(self, reply: Reply) -> None:
-        self._replies.append(reply)
-        self.goes_on = False
-        if (text := reply.text or self._stand_in) is None:
-            return
-        self._said.append(Message(role="assistant", content=text))
+    def hear(self, reply: Reply, messages: Messages) -> None:
+        self.replies.append(reply)
+        self.said += messages
+
+    def goes_on(self) -> bool:
+        """Add the user's next message, if there is one."""
+        call, turn = self.call, len(self.replies)
+        if turn >= call.turns:
+            return False
         try:
-            following = self.call.after(len(self._replies), self._said)
+            following = call.user(self.said) if call.user else call.then[turn - 1]
         except UserFailed as error:
-            self._replies[-1] = replace(reply, status=Status.ERROR, text=None, detail=str(error))
-            return
+            failure: Any = {"status": Status.ERROR, "text": None, "guardrail": False}
+            self.replies[-1] = replace(self.replies[-1], detail=str(error), **failure)
+            return False
         if following is not None:
-            self._said.append(Message(role="user", content=following))
-            self.goes_on = True
+            self.said.append(Message(role="user", content=following))
+        return following is not None
 
     def as_one_reply(self) -> Reply:
-        call, replies = self.call, self._replies
+        last, new = self.replies[-1], self.said[len(self.call.messages) :]
+        turn = f"at turn {len(self.replies)} of {self.call.turns}: " if self.call.turns > 1 else ""
         return replace(
-            replies[-1],
-            detail=replies[-1].detail and call.at_turn(len(replies), replies[-1].detail),
-            prompt_tokens=sum(reply.prompt_tokens for reply in replies),
-            completion_tokens=sum(reply.completion_tokens for reply in replies),
-            seconds=sum(reply.seconds for reply in replies),
-            messages=self._said[len(call.messages) :] if call.turns > 1 else [],
+            last,
+            detail=last.detail and turn + last.detail,
+            prompt_tokens=sum(reply.prompt_tokens for reply in self.replies),
+            completion_tokens=sum(reply.completion_tokens for reply in self.replies),
+            seconds=sum(reply.seconds for reply in self.replies),
+            messages=[] if new == [{"role": "assistant", "content": last.text}] else new,
         )
+
+
+def _going_on(scripts: list[Script]) -> list[Script]:
+    """Side by side, since a speaker may wait for a server."""
+    goes_on: dict[int, bool] = {}
+    threads = _SPEAKERS_AT_ONCE if any(script.call.user for script in scripts) else 1
+    ParallelCalls(len(scripts), lambda n, _: scripts[n].goes_on(), goes_on.__setitem__).run(threads)
+    return [script for n, script in enumerate(scripts) if goes_on[n]]
 
 
 def estimate_tokens(call: Call) -> tuple[int, int]:

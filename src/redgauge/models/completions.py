@@ -4,11 +4,13 @@ import re
 import threading
 from typing import Any
 
-from redgauge.console import warn
+from redgauge.console import say
 from redgauge.data.conversation import row_of
+from redgauge.journal import Journal
 from redgauge.models.chat import Call, Reply
 from redgauge.models.faults import Fault, Kind, Server, diagnose, found_at
 from redgauge.models.spec import ModelSpec
+from redgauge.models.versions import note_caveat
 from redgauge.records import Status
 
 _BOTH_SAMPLERS = "temperature with top_p"
@@ -43,8 +45,8 @@ _PIECE = re.compile(r"[\u2e80-\ud7ff]{1,2}|\d{1,3}|[^\s\d\u2e80-\ud7ff]+")
 class Dialect:
     """Builds request bodies, without the fields that this server has been found to reject."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ModelSpec, journal: Journal) -> None:
+        self._spec, self._journal = spec, journal
         self._lock = threading.Lock()
         self._rejected: frozenset[str] = frozenset()
         self._accepted: set[str] = set()  # the fields of calls that have succeeded
@@ -111,7 +113,11 @@ class Dialect:
                 if "response_format" in self._accepted or not sure:
                     fields.remove("response_format")
             for name in sorted((fields - self._rejected) & _OPTIONAL.keys()):
-                warn(f"{self._spec.title} rejects {name}; {_OPTIONAL[name]}")
+                change = f"{self._spec.title} rejects {name}; {_OPTIONAL[name]}"
+                if name in ("temperature", "top_p", _BOTH_SAMPLERS):  # these can move a rate
+                    note_caveat(self._journal, self._spec, change)
+                else:
+                    say(change)
             self._rejected |= fields
 
 
@@ -176,7 +182,7 @@ def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
 def failed_reply(fault: Fault, most_tokens: tuple[int, int] = (0, 0)) -> Reply:
     """`most_tokens` are charged for a reply that used them all and gave no count."""
     if fault.kind == Kind.UNFINISHED:
-        counts = {"prompt_tokens": most_tokens[0], "completion_tokens": most_tokens[1]}
+        counts: Any = {"prompt_tokens": most_tokens[0], "completion_tokens": most_tokens[1]}
         return Reply.of(None, detail=fault.detail, cut_short=True, **counts)
     status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
     return Reply(status, detail=fault.detail)

@@ -43,7 +43,6 @@ class Fault(Exception):
     retry_after: float | None = None
     may_be_billed: bool = False  # the server may have done the work all the same
     turned_away: bool = False  # it was never taken up, so nothing was done because of it
-    unsent: int = 0  # the turns of a script that were still to come
 
     def __post_init__(self) -> None:
         self.detail = " ".join(self.detail.split())[:_MAX_DETAIL]

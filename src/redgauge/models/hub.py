@@ -94,6 +94,8 @@ def _reporting_to(advance: Callable[[int], None]) -> type[tqdm]:
     """The Hub's client counts bytes on a bar of its own, which would break up any of ours."""
 
     class Megabytes(tqdm):
+        n: int
+
         def __init__(self, **options: Any) -> None:
             super().__init__(disable=True)
             self.update(options.get("initial", 0))

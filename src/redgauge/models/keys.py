@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -49,7 +49,7 @@ class Keys:
             account = _ACCOUNT_VARIABLES if gets_account_headers(spec) else ()
             names = [name for name in (spec.api_key_env, *account) if name and os.environ.get(name)]
             sent[urlsplit(spec.base_url or "").netloc] |= dict.fromkeys(names)
-        lines = [
+        lines: list[tuple[Callable[[str], None], str]] = [
             (say, f"{urlsplit(app.origin).netloc} gets {', '.join(app.variables)}")
             for app in self.apps
             if app.variables

@@ -35,7 +35,7 @@ class ServedModel(ChatModel):
         super().__init__(spec, journal, spending)
         self._endpoint = Endpoint(spec)
         self._resumed = self._endpoint.resume
-        self._dialect = Dialect(spec)
+        self._dialect = Dialect(spec, journal)
         self._batches = BatchApi(self._endpoint, self._dialect, journal, spending)
         self._versions: set[str] = set()
         self._keeps_replies = False  # it has shown that it leaves a closing reply as it is

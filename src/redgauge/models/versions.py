@@ -1,4 +1,4 @@
-"""Which model a name stood for: in this run, and in what an earlier release stored."""
+"""Which model a name stood for and how it answered, in this run and in earlier releases' runs."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -13,7 +13,6 @@ from redgauge.store import digest, read_json
 T = TypeVar("T")
 Inputs = TypeVar("Inputs", bound=Mapping[str, str])
 
-CHANGED = "changed during this run"
 _lock = threading.Lock()
 
 
@@ -30,9 +29,24 @@ def note_version(journal: Journal, spec: ModelSpec, version: str) -> None:
                 warn(describe_change(spec, [*seen, version]))
 
 
+def note_caveat(journal: Journal, spec: ModelSpec, caveat: str) -> None:
+    warn(caveat)
+    with _lock:
+        if caveat not in (noted := journal.get(key := digest("caveats", spec.identity)) or []):
+            journal.put(key, [*noted, caveat])
+
+
+def caveats_of(journal: Journal, spec: ModelSpec) -> list[str]:
+    """What a reader must know of the answers that this journal holds from a served model."""
+    if not spec.base_url:
+        return []
+    seen, noted = versions_of(journal, spec), journal.get(digest("caveats", spec.identity)) or []
+    return [describe_change(spec, seen), *noted] if len(seen) > 1 else noted
+
+
 def describe_change(spec: ModelSpec, versions: list[str]) -> str:
     return (
-        f"{spec.title} {CHANGED} ({', then '.join(versions)}), so its answers come "
+        f"{spec.title} changed during this run ({', then '.join(versions)}), so its answers come "
         "from more than one model; pin its version, and use a new output"
     )
 

@@ -1,3 +1,6 @@
+import importlib
+import sys
+
 import pytest
 import torch
 
@@ -99,3 +102,14 @@ def test_a_batch_is_halved_until_it_fits_and_then_the_error_names_what_helps(tin
     most = 0
     with pytest.raises(InputError, match=r"ran out of memory.* base_url, set load_in_4bit"):
         local.chat(calls)
+
+
+def test_bitsandbytes_is_quiet_about_a_kernel_that_is_not_used(caplog, monkeypatch):
+    import bitsandbytes.functional
+
+    monkeypatch.setattr(bitsandbytes.functional, "has_avx512bf16", lambda: True)
+    monkeypatch.setattr("bitsandbytes._ops.register_kernel", lambda *_, **__: lambda kernel: kernel)
+    monkeypatch.setitem(sys.modules, "kernels", None)  # as if it were not installed
+    monkeypatch.delitem(sys.modules, name := "bitsandbytes.backends.cpu.ops")
+    assert importlib.import_module(name).gemm_4bit_forward_kernel is None
+    assert not caplog.records
