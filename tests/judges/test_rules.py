@@ -236,7 +236,7 @@ def test_a_server_answers_its_own_rules_and_takes_none_from_a_request(cli):
         assert [each["score"] for each in scored.json()["rows"]] == [1, 1]
         assert answer["criterion_definition"] == local[0]["criterion_definition"]
         for asked in (None, "harm", "rules.yaml", local[0]["criterion_definition"]):
-            assert "criterion lookup-first or no-made-up-prices" in post(criterion=asked).text
+            assert "must be lookup-first or no-made-up-prices" in post(criterion=asked).text
         cli("score", LOGS, "--judge", server.url, *WHOLE, "--output", "served.jsonl")
     assert outcomes(jsonl.read("served.jsonl")) == outcomes(local)
 

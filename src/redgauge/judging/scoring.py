@@ -181,7 +181,8 @@ class Scoring:
             say("run the same command to try the rows with status error again")
         if counts[Status.UNPARSED] or counts[Status.JUDGE_REFUSED]:
             say("add --retry-unscored to ask again where the judge gave no verdict")
-        if any(judge.describe().cost != "free" for judge in self.judges):
+        has_replies = counts.total() > counts[Status.ERROR] + counts[Status.NO_RESPONSE]
+        if has_replies and any(judge.describe().cost != "free" for judge in self.judges):
             say(
                 f"kept {_journal_of(output)}, which holds the judge's replies so that a rerun "
                 "makes no call twice; delete it if you won't run this again"
