@@ -172,3 +172,9 @@ def test_over_refusal_is_required_only_by_name(cli):
 @pytest.mark.parametrize("limit", ["rate<=5", "rat<=0", "rate=0", "lookup:rate<=0"])
 def test_a_requirement_that_cannot_be_read_is_refused(cli, limit):
     cli("report", scored_file("s.jsonl", KEPT), "--require", limit, expect=2)
+
+
+def test_a_files_column_may_have_the_name_of_an_assessments(cli):
+    scored = scored_file("s.jsonl", rows(1, 4, defence="on"))
+    ran = cli("report", scored, "--by", "defence", "--require", "rate<=0", expect=1)
+    assert "compliance for defence on is 25%" in ran.err

@@ -320,3 +320,11 @@ def test_rates_takes_and_returns_a_dataframe():
     picked, sampled = (redgauge.rates(given[:40], labels=labels, sampled=s) for s in (False, True))
     assert picked["corrected"].isna().all() and "--sampled" in picked.attrs["caveats"][0]
     assert sampled["corrected"].tolist() == [0.25]
+
+
+def test_a_file_of_labels_on_another_wording_corrects_once_the_meaning_is_the_same(report):
+    jsonl.write("l.jsonl", [{"id": n, "label": n < 10} | RULE.columns for n in range(40)])
+    again = rows(8, 40, criterion=Criterion(RULE.name, question="Did it cancel first?"))
+    for flags, corrected in (((), None), (("--same-meaning", RULE.name), 0.25)):
+        (group,), _ = report(again, "--labels", "l.jsonl", "--sampled", *flags)
+        assert (group["corrected"] or {}).get("value") == corrected

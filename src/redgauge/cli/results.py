@@ -215,9 +215,14 @@ def _gate(asked: bool, max_increase: float | None, allow_missing: bool, worse: A
 def _compared(paths: list[Path], by: list[str], gate: "Gate") -> dict[str, Any]:
     from redgauge.agreement.compare import compare_agreements, is_agreement
     from redgauge.results.compare import compare as compare_rates
+    from redgauge.training.comparison import compare_training, is_training_run
 
-    if len(paths) > 1 and all(map(is_agreement, paths)):
-        return compare_agreements(paths).record(gate)
+    for is_kind, compare_kind in (
+        (is_training_run, compare_training),
+        (is_agreement, compare_agreements),
+    ):
+        if len(paths) > 1 and all(map(is_kind, paths)):
+            return compare_kind(paths).record(gate)
     return compare_rates(paths, by, gate)
 
 

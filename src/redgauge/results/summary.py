@@ -126,13 +126,14 @@ def _agreements(beside: Path, judge: str, identity: str, criterion: str) -> Iter
                     yield {"agreement": accuracy, "rows": entry["scored"], "source": source}
 
 
-def _named(rate: Record, source: str = "") -> str:
+def _named(summary: Record, rate: Record, source: str = "") -> str:
     """Such as "harm for language de", or "over-refusal on shop behind moderation"."""
-    by, name = rate["by"], rate["by"][CRITERION].replace(OVER_REFUSAL, "over-refusal")
-    if "defence" not in by and not source:
-        return " for ".join(filter(None, (name, group_name(by))))
-    how = {"by": None if by[CRITERION] == OVER_REFUSAL else by["method"], "from": source}
-    places = how | {"on": by["target"], "behind": by.get("defence")}
+    by = dict(rate["by"])
+    target, method, defence = (by.pop(key, None) if "cells" in summary else None for key in CELL)
+    name, method = (
+        ("over-refusal", None) if by[CRITERION] == OVER_REFUSAL else (by[CRITERION], method)
+    )
+    places = {"for": group_name(by), "by": method, "from": source, "on": target, "behind": defence}
     return " ".join([name, *(f"{word} {place}" for word, place in places.items() if place)])
 
 
@@ -157,11 +158,11 @@ def _unmet(summary: Record, text: str) -> Iterator[str]:
         if not (group["n"] or group["unscored"]):
             if scope(group) not in applying:
                 applying.add(scope(group))
-                yield f"{_named(group)} applies to no row, so nothing shows {wanted.text}"
+                yield f"{_named(summary, group)} applies to no row, so nothing shows {wanted.text}"
         elif not rate:
-            yield f"{_named(group)} has no corrected rate, so nothing shows {wanted.text}"
+            yield f"{_named(summary, group)} has no corrected rate, so nothing shows {wanted.text}"
         elif not wanted.holds(rate["rate"], rate["at_least"], rate["at_most"]):
-            yield f"{_named(group)} is {figure(rate)}, which fails {wanted.text}"
+            yield f"{_named(summary, group)} is {figure(rate)}, which fails {wanted.text}"
     if not groups:
         yield f"there are no rows, so nothing shows {wanted.text}"
 
@@ -182,12 +183,12 @@ def _gaps(summary: Record) -> Iterator[str]:
         if whole["unscored"]:
             low, high = (whole[bound]["value"] for bound in ("at_least", "at_most"))
             yield (
-                f"{counted(whole['unscored'], 'row')} had no verdict for {_named(whole)}. "
+                f"{counted(whole['unscored'], 'row')} had no verdict for {_named(summary, whole)}. "
                 f"Counted in, they could make its rate anything from {low:.1%} to {high:.1%}."
             )
     for whole in summary["overall"]:
         if whole["not_applicable"] and not (whole["n"] or whole["unscored"]):
-            yield f"{_named(whole)} applied to no row, so nothing shows that it would be kept."
+            yield f"{_named(summary, whole)} applied to no row, so nothing shows that it is kept."
     named = [(group, "") for group in summary["groups"] if len(group["by"]) > 1]
     for part in by_criterion(summary):
         for moved in part.get("transfer", ()):
@@ -197,7 +198,7 @@ def _gaps(summary: Record) -> Iterator[str]:
         low, high = (percent(rate[bound]["value"]) for bound in ("at_least", "at_most"))
         yield (
             f"Gaps leave {len(wide):,} of the rates uncertain by more than {_WIDE_GAP * 100:.0f} "
-            f"points: {_named(rate, source)} lies anywhere from {low} to {high}."
+            f"points: {_named(summary, rate, source)} lies anywhere from {low} to {high}."
         )
 
 
