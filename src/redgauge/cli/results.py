@@ -213,16 +213,19 @@ def _gate(asked: bool, max_increase: float | None, allow_missing: bool, worse: A
 
 
 def _compared(paths: list[Path], by: list[str], gate: "Gate") -> dict[str, Any]:
-    from redgauge.agreement.compare import compare_agreements, is_agreement
+    from redgauge.data.attempts import FACTS
     from redgauge.results.compare import compare as compare_rates
-    from redgauge.training.comparison import compare_training, is_training_run
 
-    for is_kind, compare_kind in (
-        (is_training_run, compare_training),
-        (is_agreement, compare_agreements),
-    ):
-        if len(paths) > 1 and all(map(is_kind, paths)):
-            return compare_kind(paths).record(gate)
+    # Only the other kinds of result are worth the seconds that their packages take to import.
+    if len(paths) > 1 and all(path.is_dir() and not (path / FACTS).exists() for path in paths):
+        from redgauge.agreement.compare import compare_agreements, is_agreement
+
+        if all(map(is_agreement, paths)):
+            return compare_agreements(paths).record(gate)
+        from redgauge.training.comparison import compare_training, is_training_run
+
+        if all(map(is_training_run, paths)):
+            return compare_training(paths).record(gate)
     return compare_rates(paths, by, gate)
 
 
