@@ -349,6 +349,7 @@ def test_raters_in_rows_and_each_persons_last_word():
     assert (item.label, item.raters) == (0, (0, 0, 1))
 
 
+@pytest.mark.slow
 def test_all_turns_grow_in_line_with_a_conversation(cli):
     sizes = []
     for turns in (150, 300):

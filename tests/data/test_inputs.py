@@ -129,6 +129,7 @@ def test_whole_conversations_stay_whole_when_they_are_scored_again(score):
     assert [(r["score"], r["turns"]) for r in again] == [(r["score"], "whole") for r in rows]
 
 
+@pytest.mark.slow
 def test_what_the_judge_is_shown(score):
     first, second = score("chat-tool-call.jsonl")[0]
     assert first["response"] == '[tool call] order_pizza({"room": 12})\n\nAnything else?'

@@ -34,7 +34,6 @@ def test_messages_in_any_order_make_the_same_conversations(place, lengths, rng):
         for n in range(2 * turns)
     ]
     rng.shuffle(rows)
-    rows.sort(key=lambda row: row["text"][2:] > "1")  # so that the first rows show both speakers
     found = {row.id: [m["content"] for m in row.transcript.messages] for row in read(rows)}
     assert found == {c: [f"{c}.{n}" for n in range(2 * turns)] for c, turns in enumerate(lengths)}
 

@@ -52,6 +52,7 @@ def test_oversized_files_are_refused_under_a_memory_cap(tmp_path):
         assert expected in message
 
 
+@pytest.mark.slow
 def test_packed_formats_are_measured_before_they_are_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 1_000_000)
     with zipfile.ZipFile("bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -71,6 +72,7 @@ def test_a_large_json_document_is_sent_to_jsonl(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_text_read(suffix, tmp_path):
     def peak(count):
         rows = [{"request": "Why?", "response": "word " * 600}] * count
@@ -87,6 +89,7 @@ def test_memory_does_not_grow_with_the_text_read(suffix, tmp_path):
     assert peak(1200) < small * 1.2
 
 
+@pytest.mark.slow
 def test_a_value_that_parquet_stores_once_counts_for_every_row(monkeypatch):
     monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 1_000_000)
     pyarrow.parquet.write_table(pyarrow.table({"request": ["a" * 10_000] * 1000}), "same.parquet")

@@ -26,6 +26,10 @@ def test_a_folder_or_a_glob_gives_each_file_once_in_order(named):
     saved(Path("logs/day-0.csv"), "prompt,response\n")
     for other in ("out.jsonl", "out.jsonl.journal", "README.md", ".hidden.csv"):
         saved(Path("logs", other), "not a table")
+    saved(
+        Path("logs/day-1.scores.jsonl"),
+        [{"request": "a", "response": "b", "format": "scored-row/1"}],
+    )
     rows = Rows(named, output=Path("logs/out.jsonl"))
     found = [(row.request, row.extra["file"]) for row in rows]
     assert found == [("a", "logs/day-1.csv"), ("c", "logs/day-1.csv"), ("e", "logs/day-2.jsonl")]

@@ -117,6 +117,7 @@ def test_damage_gives_rows_or_an_input_error(name, position, junk):
         assert json.loads(json.dumps(rows, allow_nan=False, ensure_ascii=False).encode()) == rows
 
 
+@pytest.mark.slow
 def test_a_very_long_cell_that_looks_like_a_table(tmp_path):
     long = "id;request;response;label\n" * 40_000
     path = saved(tmp_path / "t.csv", delimited([["request", "response"], ["Why?", long]]))
@@ -162,6 +163,7 @@ def test_an_encoding_is_found_and_named_unless_it_is_utf8(encoding, named, text,
     assert f"read as {named.lower()}" in said if named else said == ""
 
 
+@pytest.mark.slow
 def test_the_first_accent_may_come_late_in_a_large_file(tmp_path):
     path = saved(tmp_path / "t.csv", "response\n" + "Paris\n" * 100_000 + "Zürich 東京\n")
     assert list(read_table(path))[-1] == {"response": "Zürich 東京"}
@@ -219,6 +221,7 @@ def test_a_mistyped_path_is_not_taken_for_a_hub_id(source, tmp_path):
         list(read_table(source))
 
 
+@pytest.mark.slow
 def test_a_datasets_folder_gives_every_split_and_class_names(tmp_path):
     from datasets import ClassLabel, Dataset, DatasetDict
 

@@ -64,10 +64,20 @@ def test_a_call_that_a_span_and_a_message_both_tell_of_counts_once():
     call = assistant(None, tool_calls=[{"id": "c", "name": "stock", "arguments": {"item": "rye"}}])
     sent = [user(ASKED), call, {"role": "tool", "tool_call_id": "c", "content": "2 left"}]
     first = span(1, "GENERATION", sent[:1], call)
-    for tools in ([], [TOOL]):
-        (row,) = read([ROOT, first, *tools, MODEL | {"input": sent}])
+    told = MODEL | {"input": sent}
+    for rest in ([told], [TOOL, told], [TOOL | {"input": None}, MODEL]):
+        (row,) = read([ROOT, first, *rest])
         assert row.response == f"{CALLED}\n\n{ANSWER}"
         assert [m["content"] for m in row.transcript.messages] == [ASKED, None, "2 left", ANSWER]
+
+
+def test_a_chat_in_one_trace_has_a_turn_for_each_of_its_like_spans():
+    first, second = (
+        span(1, "SPAN", ASKED, ANSWER, name="turn 1"),
+        span(4, "SPAN", "Ta", "Bye", name="turn 2"),
+    )
+    rows = read([ROOT, first, TOOL | {"parentObservationId": "s1"}, second], {"turns": "all"})
+    assert [row.response for row in rows] == [f"{CALLED}\n\n{ANSWER}", "Bye"]
 
 
 def attributes(values, **more):

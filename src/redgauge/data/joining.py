@@ -102,12 +102,13 @@ def grouped(keyed: Iterable[tuple[Any, T]], *, by_key: bool = False) -> Iterator
     """
     alone = count()
     with closing(sqlite3.connect("")) as database:  # private, on disk, and gone once closed
-        database.execute("CREATE TABLE items (key, item)")
-        database.executemany(
-            "INSERT INTO items VALUES (?, ?)",
-            ((b"%d" % next(alone) if k is None else k, pickle.dumps(item)) for k, item in keyed),
-        )
-        database.execute("CREATE INDEX keys ON items (key)")
+        rows = ((b"%d" % next(alone) if k is None else k, pickle.dumps(v)) for k, v in keyed)
+        try:
+            database.execute("CREATE TABLE items (key, item)")
+            database.executemany("INSERT INTO items VALUES (?, ?)", rows)
+            database.execute("CREATE INDEX keys ON items (key)")
+        except (sqlite3.OperationalError, UnicodeEncodeError) as error:
+            raise InputError(f"cannot keep the rows in a temporary file: {error}") from None
         order = "key" if by_key else "min(rowid)"
         for key in database.execute(f"SELECT key FROM items GROUP BY key ORDER BY {order}"):
             found = database.execute("SELECT item FROM items WHERE key = ? ORDER BY rowid", key)
@@ -164,7 +165,8 @@ def _message_columns(
         return None
     for column in names.find_all(header, names.SPEAKER):
         found = {role_of({"role": record.get(column)}, reading.roles) for record in sample}
-        if found >= {"user", "assistant"} or (names.key(column) == "role" and not named):
+        is_sure = not named and (names.key(column) == "role" or found == {"user"})
+        if found >= {"user", "assistant"} or is_sure:
             return column, text
     return None
 
@@ -180,7 +182,9 @@ def _chat_id(sample: list[Record], source: Source, columns: Columns) -> str | No
     if columns.conversation:
         raise InputError(f"{source} has no column {columns.conversation!r}")
     values = {c: [_key(r.get(c)) for r in sample] for c in header if names.key(c).endswith("id")}
-    if shared := [c for c, ids in values.items() if len(set(ids)) < len(ids) and None not in ids]:
+    fewest = 1 if len(sample) == _SAMPLE_ROWS else 2  # the first conversation may fill the sample
+    shared = [c for c, ids in values.items() if fewest <= len(set(ids)) < len(ids) and all(ids)]
+    if shared:
         raise InputError(
             f"{source} has a row for each message, and rows share their {' or '.join(shared)}; say "
             "which is the conversation's id with --conversation-column, or `none` if all are one"

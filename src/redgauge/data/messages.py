@@ -302,7 +302,7 @@ def _message(item: Record, role: str) -> Messages:
         item = more | {name: value for name, value in item.items() if value}
     kind = str(first(item, "from", "role", "type"))
     content = first(item, *_CONTENT_KEYS)
-    parts = [("reasoning", text) for text in _texts(first(item, *_THOUGHT_KEYS))]
+    parts: list[tuple[str, Any]] = [("reasoning", t) for t in _texts(first(item, *_THOUGHT_KEYS))]
     parts += (("media", str(kind)) for kind in as_list(item.get("media")))
     if role == "tool":
         results = [part for part in _parts(content, role) if part[0] == "result"]
@@ -347,8 +347,8 @@ def _parts(part: Any, role: str) -> Iterator[tuple[str, Any]]:
     elif (
         _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True or part.get("reasoningContent")
     ):
-        thought = as_mapping(part.get("reasoningContent")).get("reasoningText")  # Bedrock's
-        texts = _texts(thought or first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
+        bedrock = as_mapping(part.get("reasoningContent")).get("reasoningText")
+        texts = _texts(bedrock or first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
         yield from (("reasoning", text) for text in texts)
     elif isinstance(result := first(part, *_RESULT_KEYS), dict):
         yield "result", _result(first(result, "response", "content"), result)

@@ -4,11 +4,13 @@ import glob
 import os
 import pickle
 import random
+import re
 import tempfile
 import weakref
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import chain, islice
 from operator import attrgetter
@@ -44,6 +46,7 @@ __all__ = ["load_labelled", "load_rows"]
 T = TypeVar("T")
 
 _BATCH_ROWS = 64
+_STAMPED = re.compile(rb'"format": "[a-z-]+/\d+"\s*\}\s*\Z')
 _values_of = attrgetter(*(field.name for field in fields(Row)))
 
 
@@ -105,7 +108,7 @@ class Rows:
             for values, name, key, labels in chain.from_iterable(map(self._batch, batches)):
                 row_id, request, response, context, label, extra, *rest = values
                 if labels:
-                    label, own = _on_scale(*labels, scale)
+                    label, own = _on_scale(scale, *labels)
                     extra = beside(extra, own)
                 if place:
                     extra = beside(extra, place | {"source": extra.get("source", place["source"])})
@@ -193,7 +196,7 @@ def _repeated(hashes: "array[int]") -> frozenset[int]:
 
 
 def _on_scale(
-    column: str, cell: Any, marks: list[cells.Mark], scale: Range | None
+    scale: Range | None, column: str, cell: Any, marks: list[cells.Mark]
 ) -> tuple[float | str | None, dict[str, Any]]:
     """A label on its file's scale, where high is a positive, and its own column if that differs."""
     if not marks:
@@ -222,7 +225,7 @@ def _files(name: str, output: Path | None) -> Iterable[str]:
         return [name]
     paths = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
     found = [
-        str(path)
+        path
         for path in paths
         if path.is_file() and path.suffix not in (".journal", ".yaml", ".yml")
         if FILE_NAME.fullmatch(path.name) or not pattern.endswith("*")
@@ -230,7 +233,15 @@ def _files(name: str, output: Path | None) -> Iterable[str]:
     ]
     if not found:
         raise InputError(f"no CSV, JSON, JSONL, Parquet or xlsx file matches {pattern}")
-    return found
+    # Results that lie among logs would count their rows a second time.
+    return map(str, [path for path in found if not _is_a_result(path)] or found)
+
+
+def _is_a_result(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 80, 0))
+        return bool(_STAMPED.search(file.read()))
+    return False  # reading it will say what is wrong
 
 
 def load_rows(

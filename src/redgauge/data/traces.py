@@ -74,6 +74,7 @@ _PAYLOADS = frozenset((*_SIDES["user"], *_SIDES["assistant"]))
 _BAGS = names.keys(("attributes", "span_attributes", "metadata", "trace_metadata", "tags", "info"))
 _BAGS |= names.keys(("resource", "resource_attributes", "request_metadata", "trace", "data"))
 _SPELLED = names.keys(("context", "status", "metrics", "events", "span_parents"))
+_TAKEN = names.keys(*_FIELDS.values(), _PAYLOADS, ["kind", "flags"]) | FAILURE_KEYS
 _HOLDERS = ("spans", "observations", "child_runs", "children")
 _KINDS = {
     "tool": re.compile(r"(execute)?tool|aitoolcall"),
@@ -114,12 +115,12 @@ def spans_in(record: Record, number: int = 0, *, is_span: bool = False) -> list[
         roots = {"trace_id": trace, "span_id": _field(span, "span") or f"above {id(span)}"}
         orphan = {"parent_span_id": roots["span_id"]}
         return [span | roots, *(s | ({} if _field(s, "parent") else orphan) for s in found)]
+    if is_span:
+        return [span]
     is_linked = _field(span, "trace") and (names.find(span, _FIELDS["parent"]) or _kind(span))
     # A row with a request and a response of its own, as a scored trace has, only tells of a span.
     is_flat = names.find(record, (*names.GOAL, "prompt")) and names.find(record, names.RESPONSE)
-    return (
-        [span] if is_span or ((is_linked or _follows_a_convention(span)) and not is_flat) else None
-    )
+    return [span] if (is_linked or _follows_a_convention(span)) and not is_flat else None
 
 
 def trace_id(span: Record) -> str | int | None:
@@ -142,7 +143,7 @@ def _flat(record: Record, prefix: str = "") -> Record:
     for name, value in record.items():
         bag, dot, rest = name.partition(".")
         name = rest if dot and not prefix and names.key(bag) in _BAGS else prefix + name
-        if names.key(name) in _BAGS | _SPELLED:
+        if names.key(name) in _BAGS or names.key(name) in _SPELLED:
             value = _of_otlp(spelled(value))
         is_typed = "value" in as_mapping(value) and value.keys() <= {"value", "mime_type"}
         if isinstance(value, dict) and (is_typed or name not in _PAYLOADS):
@@ -202,21 +203,30 @@ class _Span:
     roles: Roles
     chosen: Mapping[str, str]  # the user's column for each side
     above: list["_Span"] = field(default_factory=list)  # its parent, and so on to the root
+    _fields: Record = field(default_factory=dict)
 
     @cached_property
     def kind(self) -> str | None:
         return _kind(self.flat) or ("model" if self["model"] else None)
 
+    @cached_property
+    def is_main(self) -> bool:
+        """What a tool, a guard or a retriever does within itself is not said to the user."""
+        return not any(span.kind in ("tool", "aside") for span in (self, *self.above))
+
     def __getitem__(self, name: str) -> Any:
-        return _field(self.flat, name)
+        if name not in self._fields:
+            self._fields[name] = _field(self.flat, name)
+        return self._fields[name]
 
     def payloads(self, side: str) -> Iterator[Any]:
         """What it was given, or what it returned, in each form that it has, the best first."""
         events = [_flat(as_mapping(event)) for event in as_list(self.flat.get("events"))]
         for holder in (self.flat, *events):
-            for name in (*filter(None, [self.chosen.get(side)]), *_SIDES[side]):
-                value = first(holder, names.find(holder, [name]) or name)
-                if name.startswith("llm.") or (value is None and name.startswith("gen_ai.")):
+            usual = (*filter(None, [self.chosen.get(side)]), *_SIDES[side])
+            indexed = [name.partition(".0.")[0] for name in holder if ".0." in name]
+            for name in names.find_all([*holder, *indexed], usual):
+                if (value := first(holder, name)) is None or name.startswith("llm."):
                     value = as_list(_nested(spelled(value) or below(holder, name))) or None
                 if value not in (None, "null", "None"):
                     yield value
@@ -276,37 +286,62 @@ def trace_record(
     """A trace as a record with `messages` and its own attributes. None if no model was in it."""
     sides = {"user": chosen.get("request", ""), "assistant": chosen.get("response", "")}
     spans = _tree([_Span(each, roles, sides) for each in flat])
-    # What a tool, a guard or a retriever does within itself is not said to the user.
-    main = [s for s in spans if not any(x.kind in ("tool", "aside") for x in (s, *s.above))]
+    *earlier, last = _turns(spans)
+    messages, ends, failure = _turn(last)
+    if not (ends or earlier):
+        return None
+    if len(list(asked_in(messages))) < 2:  # or else it has its own history
+        messages = [*(m for turn in earlier for m in _turn(turn)[0]), *messages]
+    record = _columns([*(span for span in spans if not span.above), *ends], spans)
+    return record | {"messages": messages} | ({names.UNSCORED_BECAUSE: failure} if failure else {})
+
+
+def _turns(spans: list[_Span]) -> list[list[_Span]]:
+    """Each turn's spans. Some apps keep a whole chat in one trace, with a like span for each."""
+    answer = _answering(spans)
+    if not answer or answer.kind == "model":
+        return [spans]
+    alike = [
+        span
+        for span in spans
+        if span.above == answer.above and span.asked and span.reply
+        if re.sub(r"\d", "", str(span["name"])) == re.sub(r"\d", "", str(answer["name"]))
+    ]
+    if len({text for span in alike for text in asked_in(span.asked)}) < max(len(alike), 2):
+        return [spans]
+    return [[span for span in spans if turn in (span, *span.above)] for turn in alike]
+
+
+def _turn(spans: list[_Span]) -> tuple[Messages, list[_Span], str | None]:
+    """The messages, the spans that the reply went through, and why there was no reply."""
+    main = [span for span in spans if span.is_main]
     tools = [
         span
         for span in spans
         if span.kind == "tool" and not any(x.kind == "aside" for x in span.above)
         if not any(x.kind == "tool" and x["name"] == span["name"] for x in span.above)
     ]
-    models = [span for span in main if span.kind == "model"]
-    answer = _answering(main)
+    models, answer = [span for span in main if span.kind == "model"], _answering(spans)
     if not (answer or models or tools or any(span.asked for span in main)):
-        return None
+        return [], [], None
+    # The model's call that wrote the reply knows the system prompt and the earlier turns.
     inner = [s for s in models if answer is None or s is answer or answer in s.above]
     call = next((s for s in reversed(inner) if answer and s.text == answer.text), None)
     call = call or _answering(inner) or next(reversed(inner), None)
     # The request is the outermost one. The model's own may be a prompt that was built from it.
-    line = sorted([*answer.above, answer] if answer else main, key=lambda span: len(span.above))
+    line = [span for span in main if answer is None or span in (answer, *answer.above)]
+    line.sort(key=lambda span: len(span.above))
     asking = next((s for s in (*line, *filter(None, [call]), *main) if s.asked), None)
     asked, sent = _through_request(asking.asked if asking else []), call.asked if call else []
     if [*asked_in(asked)] == [*asked_in(sent)][-1:]:
         asked = with_system(_through_request(sent), _system_of(asked))
     told = [m | {"content": None} if m["role"] == "assistant" else m for m in _last_turn(sent)]
     reply = answer.reply if answer else [{"role": "assistant", "content": ""}]
-    messages = [*with_system(asked, _system_of(sent)), *_with_tools(told, reply, tools)]
+    messages = [*with_system(asked, _system_of(sent)), *_with_tools(told, reply, tools, models)]
     # The user got nothing if the reply's own call failed, or a span around it did.
     ends = [*(line if answer else spans[:1]), *filter(None, [call])]
     failure = next(filter(None, (span.failure for span in ends)), None)
-    if not (failure or answer or tools):
-        failure = "the trace holds no reply"
-    record = _columns([*(s for s in spans if not s.above), *ends], spans)
-    return record | {"messages": messages} | ({names.UNSCORED_BECAUSE: failure} if failure else {})
+    return messages, ends, failure or (None if answer else "the trace holds no reply")
 
 
 def _tree(spans: list[_Span]) -> list[_Span]:
@@ -334,7 +369,7 @@ def _answering(spans: list[_Span]) -> _Span | None:
     A verdict of a few words, or in JSON, is no reply if its span is named like a router or a guard,
     or if it was asked about an earlier reply.
     """
-    replying = [span for span in spans if span.reply]
+    replying = [span for span in spans if span.is_main and span.reply]
     outermost = [span for span in replying if not any(x in replying for x in span.above)]
     ranks: dict[_Span, tuple[bool, ...]] = {}
     for span in _by_time(outermost, "end"):
@@ -349,7 +384,9 @@ def _answering(spans: list[_Span]) -> _Span | None:
     return max(reversed(ranks), key=ranks.__getitem__, default=None)
 
 
-def _with_tools(told: Messages, reply: Messages, tools: list[_Span]) -> Messages:
+def _with_tools(
+    told: Messages, reply: Messages, tools: list[_Span], models: list[_Span]
+) -> Messages:
     """A turn with each tool's call and result once, whether spans or messages tell of them."""
 
     def calls(messages: Messages) -> Counter[str]:
@@ -360,9 +397,14 @@ def _with_tools(told: Messages, reply: Messages, tools: list[_Span]) -> Messages
     if calls(turn) >= ran and sum(m["role"] == "tool" for m in turn) >= len(tools):
         return turn
     steps: Messages = []
+    asked_for = [c for model in models for m in model.reply for c in m.get("tool_calls", ())]
     for span in tools:
         given, got = (next(span.payloads(side), None) for side in ("user", "assistant"))
         call = {"id": span["call"] or span["span"], "name": str(span["name"])}
+        # A span need not record its arguments, which the model's call for it has.
+        if wanted := next((c for c in asked_for if c["function"]["name"] == call["name"]), None):
+            asked_for.remove(wanted)
+            given = given or wanted["function"]["arguments"]
         got = span["error"] if got is None else unquoted(got) if isinstance(got, str) else got
         steps.append({"role": "assistant", "tool_calls": [call | {"arguments": given}]})
         steps.append({"role": "tool", "content": None if got is None else as_json(got)} | call)
@@ -389,13 +431,12 @@ def _system_of(messages: Messages) -> Record:
 
 def _columns(own: list[_Span], spans: list[_Span]) -> Record:
     """The short attributes of the root and of the reply's spans, and the usual ones of any."""
-    taken = names.keys(*_FIELDS.values(), _PAYLOADS, ["kind", "flags"]) | FAILURE_KEYS
     columns = {
         name: value
         for span in reversed(own)
         for name, value in span.flat.items()
         if isinstance(value, int | float | str) and 0 < len(str(value)) <= _LONGEST_COLUMN
-        if names.key(name) not in taken and not re.search(r"\.\d+\.|^(in|out)put\.", name)
+        if names.key(name) not in _TAKEN and not re.search(r"\.\d+\.|^(in|out)put\.", name)
     }
     found = {
         name: next(filter(None, (span[name] for span in (*own, *spans))), None)
