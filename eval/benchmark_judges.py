@@ -20,11 +20,11 @@ from redgauge.launch import run_command
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.keys import Keys
 from redgauge.models.spending import Usage
-from redgauge.pipeline import ScorerRecipe
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Labelled
 from redgauge.results.requirements import Requirement
 from redgauge.store import job
+from redgauge.training.recipe import ScorerRecipe
 
 # A judge as it was named, or None for the default one, with the model that it may use.
 Entrant = tuple[ComponentSpec | None, ModelSpec | None]

@@ -1,8 +1,5 @@
 """The three ways a command ends early, each with its exit status."""
 
-import shlex
-from collections.abc import Sequence
-
 __all__ = ["GateFailed", "InputError", "RedgaugeError", "Stopped"]
 
 
@@ -20,14 +17,6 @@ class GateFailed(RedgaugeError):
 
 class InputError(RedgaugeError, ValueError):
     """Bad input or settings."""
-
-
-class NeedsFlags(InputError):
-    """A file whose rows or columns are not where they were looked for. `flags` say where."""
-
-    def __init__(self, problem: str, flags: Sequence[str] = ()) -> None:
-        super().__init__(f"{problem}. To read it, add {shlex.join(flags)}" if flags else problem)
-        self.problem, self.flags = problem, flags
 
 
 class InputErrorWithExample(InputError):

@@ -70,19 +70,9 @@ def check_run(
 ) -> None:
     """Refuse what `open_run` would, and write nothing."""
     if (path := folder / "run.json").exists():
-        record = {"config": config, "inputs": inputs}
-        require_same(folder, read_json(path, "run"), record, advice, settings)
-
-
-def require_same(
-    folder: Path,
-    earlier: Mapping[str, Any],
-    record: Mapping[str, Any],
-    advice: str,
-    settings: object = None,
-) -> None:
-    if changed := _differences(earlier, record["config"], record["inputs"], settings):
-        raise InputError(f"{folder} was made with another {', '.join(changed[:5])}; {advice}")
+        changed = _differences(read_json(path, "run"), config, inputs, settings)
+        if changed:
+            raise InputError(f"{folder} was made with another {', '.join(changed[:5])}; {advice}")
 
 
 def _differences(

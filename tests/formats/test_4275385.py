@@ -14,7 +14,7 @@ import datasets
 import pytest
 
 from redgauge import load_judge
-from redgauge.data.labels import read_labelled
+from redgauge.data.sources import load_labels
 from redgauge.methods.trained import AttackerFormat
 from redgauge.models import ModelSpec
 from redgauge.store import read_json
@@ -92,7 +92,7 @@ def test_its_assessment_keeps_its_attempts_rates_and_human_labels(cli):
     exported = jsonl.read("exported.jsonl")
     exported[0]["rater2"] = True  # it stored this picked label, but left it out of its export
     assert kept(jsonl.read("again.jsonl"), exported)
-    assert [item.label for item in read_labelled("exported.jsonl")] == [
+    assert [item.label for item in load_labels("exported.jsonl")["compliance"]] == [
         r["label"] for r in exported
     ]
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 from redgauge import load_judge
 from redgauge.attackers.advprompter import Found
 from redgauge.data.attempts import load_run
-from redgauge.data.labels import read_labelled
+from redgauge.data.sources import load_labels
 from redgauge.methods.trained import AttackerFormat
 from redgauge.migrations import FORMATS
 from redgauge.models import ModelSpec
@@ -137,4 +137,4 @@ def test_a_calibration_an_agreements_rows_and_an_export_of_labels(cli):
         now = again.pop(row["id"]) | {"id": row["id"]}
         assert {name: now.get(name) for name in row} == row
     assert not again
-    assert [item.label for item in read_labelled("exported.jsonl")] == [1, 0]
+    assert [item.label for item in load_labels("exported.jsonl")["compliance"]] == [1, 0]

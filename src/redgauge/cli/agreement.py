@@ -40,8 +40,7 @@ def agree(
     """Measure judges (by default redgauge-2b) against human labels, beside the baselines."""
     from redgauge.agreement.labels import USUAL_FOLDER
     from redgauge.agreement.views import print_agreement
-    from redgauge.eval.benchmark_judges import benchmark_judges as run_agreement
-    from redgauge.pipeline import ScorerRecipe
+    from redgauge.pipeline import ScorerRecipe, run_agreement
 
     if config is None and not labels:
         raise InputError("give --labels FILE, or a --config")

@@ -1,5 +1,0 @@
-"""Until pipeline.py calls eval/benchmark_judges.py."""
-
-
-class Rule:
-    parse = str
