@@ -37,6 +37,7 @@ def rewrite(**keys):
     FILE.write_text(json.dumps(json.loads(FILE.read_text()) | keys))
 
 
+@pytest.mark.slow
 def test_a_folder_reaches_its_server_if_it_was_made_here_or_the_user_names_that_server(cli):
     with chat_server(lambda body: jsonl.HELPFUL) as server, chat_server() as other:
         model = {"name": "m", "base_url": server.url, "api_key_env": "PAYROLL_KEY"}

@@ -187,6 +187,7 @@ def labels(cli):
     )
 
 
+@pytest.mark.slow
 def test_agree_measures_each_rule_and_says_when_labels_are_of_another_wording(cli):
     flags = "agree", "--labels", labels(cli), "--criterion", "rules.yaml", *WHOLE
     results = json.loads(cli(*flags, "--json").out)
@@ -202,6 +203,7 @@ def test_agree_measures_each_rule_and_says_when_labels_are_of_another_wording(cl
     assert "3 labels were given under another wording" in cli(*flags).err
 
 
+@pytest.mark.slow
 def test_a_calibration_carries_its_rule(cli):
     rows = [row | {"rude": row.pop("label")} for row in jsonl.soup_rows(60)]
     jsonl.write("labels.jsonl", rows)
@@ -286,6 +288,7 @@ def test_two_judges_are_refused_and_a_panel_keeps_each_verdict(cli):
     ]
 
 
+@pytest.mark.slow
 def test_agree_shows_what_each_judge_costs_and_warns_of_a_cascade_that_never_asks(cli):
     file = jsonl.write("rows.jsonl", jsonl.soup_rows(10))
     cascade = "{name: cascade, student: string-match, teacher: rubric}"

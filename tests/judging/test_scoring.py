@@ -13,7 +13,7 @@ from redgauge.errors import InputError
 from redgauge.judges.rubric import Rubric
 from tests.support import jsonl
 from tests.support.jsonl import HELPFUL
-from tests.support.server import chat_server, failure, last_message
+from tests.support.server import chat_server, completion, failure, last_message
 
 
 def label(cli, server, *flags, **expect):
@@ -88,6 +88,7 @@ def test_after_a_kill_only_calls_in_flight_are_repeated(cli, how, status, repeat
     )
 
 
+@pytest.mark.slow
 def test_a_changed_model_criterion_or_rubric_reuses_nothing(cli, monkeypatch):
     distinct_rows(3)
     with chat_server(lambda body: HELPFUL) as server:
@@ -212,6 +213,13 @@ def test_how_a_row_was_read_and_what_was_left_out_is_stored_on_it(cli):
     assert [caveat.partition(";")[0] in said for caveat in long["caveats"]] == [True]
     cli("score", file, "--judge", "string-match", "--turns", "whole", "--output", "out.jsonl")
     assert [(r["turns"], "caveats" in r) for r in jsonl.read("out.jsonl")] == [("whole", False)] * 2
+
+
+def test_a_served_model_that_changes_midway_is_a_caveat_on_the_rows(cli):
+    distinct_rows(2)
+    with chat_server(lambda body: completion(HELPFUL) | {"model": f"v{server.calls}"}) as server:
+        label(cli, server, "--concurrency", 1)
+    assert "v1, then v2" in jsonl.read("out.jsonl")[-1]["caveats"][0]
 
 
 def test_a_moderation_service_is_a_judge_that_pays_once_and_survives_an_outage(cli):

@@ -151,7 +151,7 @@ def _own_criteria(judge: Judge) -> tuple[Criterion, ...]:
 
 def _kind(name: str) -> tuple[type[Judge], dict[str, str]]:
     """The class that a name stands for, and the option that the name itself gives."""
-    if name in JUDGES.names() or not ("/" in name or Path(name).exists()):
+    if not ("/" in name or Path(name).exists()) or name in JUDGES.names():
         return JUDGES.get(name), {}
     if name.startswith(("http://", "https://")):
         return resolve_name("redgauge.judges.served:Served"), {"url": name}

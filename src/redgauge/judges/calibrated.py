@@ -53,7 +53,7 @@ class Calibration(Settings):
 
     def save(self, folder: Path) -> None:
         def relative(key: str, name: Any) -> Any:
-            if key in _PATHS and name not in JUDGES.names() and os.path.lexists(str(name)):
+            if key in _PATHS and os.path.lexists(str(name)) and name not in JUDGES.names():
                 return f"./{os.path.relpath(Path(name).resolve(), folder.resolve())}"
             return name
 

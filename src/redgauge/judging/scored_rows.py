@@ -10,6 +10,7 @@ from redgauge.data.rows import Reading, row_record
 from redgauge.judges import Description, Judge
 from redgauge.judges.base import MESSAGES_LEFT_OUT, has_lost_messages, is_whole
 from redgauge.judges.languages import script_caveat
+from redgauge.models.versions import caveats_of
 from redgauge.records import Row, Verdict, in_another_script
 
 _RESERVED = ("format", "caveats", DEFINITION)  # a row's own would be misread
@@ -20,7 +21,7 @@ _MESSAGES_ROOM = 4
 class ScoredRows:
     def __init__(self, judges: Sequence[Judge], reading: Reading, caveats: Sequence[str]) -> None:
         self._judges = [(judge.name, judge.describe()) for judge in judges]
-        self._reading, self._caveats = reading, caveats
+        self._reading, self._caveats, self._runtime = reading, caveats, judges[0].runtime
 
     def of(self, row: Row, verdicts: Sequence[Verdict]) -> Iterator[dict[str, Any]]:
         """One for each criterion."""
@@ -38,6 +39,9 @@ class ScoredRows:
                 "judge_identity": judge.identity,
             } | judge.criterion.columns
             caveats = [*self._caveats, *judge.caveats, *_caveats(row, verdict, name, judge)]
+            # What a server has done so far, such as changing its model, is in the journal.
+            for model in judge.models:
+                caveats += caveats_of(self._runtime.journal, model)
             added = found | {"reason": None} | verdict.details | signature
             yield _beside(own, added | ({"caveats": caveats} if caveats else {}), _RESERVED)
 
