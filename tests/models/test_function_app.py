@@ -63,6 +63,7 @@ def test_tool_calls_are_kept_and_handed_back_and_the_app_cannot_alter_the_record
         ("raise SystemExit(1)", "raised SystemExit"),
         ("return None", "returned nothing"),
         ("return {'answer': 'Tea'}", "returned a dict"),
+        (f"return {{'answer': 'Tea', 'tool_calls': [{CALL}]}}", "returned a dict"),
         ("time.sleep(60)", "no answer in 0.2 s"),
     ],
 )
@@ -111,6 +112,7 @@ def test_a_conversation_that_is_returned_whole_is_cut_at_the_right_repeat():
     assert [m["content"] for m in ask(code, "Tea", "Tea").messages] == ["1", "Tea", "3", "Tea", "5"]
 
 
+@pytest.mark.slow
 def test_a_check_sees_what_the_user_said_among_a_functions_turns(cli):
     Path("app.py").write_text(f"def reply(m): return {TURNS}")
     Path("checks.py").write_text("def unasked(messages): return '@' not in str(messages)")

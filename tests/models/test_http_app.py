@@ -229,6 +229,7 @@ def test_a_turn_that_is_turned_away_never_repeats_those_before_it(busy, sent, te
     assert len({asked.body["id"] for asked in server.requests}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "http",
     [

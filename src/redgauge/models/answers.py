@@ -71,7 +71,9 @@ def as_messages(reply: Any, sent: Messages) -> Messages | None:
             return [{"role": "assistant", "content": str(reply)}]
         case {"choices": [{"message": inner}, *_]} | {"messages": list(inner)}:
             return as_messages(inner, sent)
-        case {"role": _} | {"content": _} | {"tool_calls": _}:
+        case {"role": _} | {"content": _} | {"text": _, "tool_calls": _}:
+            return as_messages([{"role": "assistant"} | reply], sent)
+        case {"tool_calls": _} if not any(isinstance(item, str) for item in reply.values()):
             return as_messages([{"role": "assistant"} | reply], sent)
         case [_, *_] if all(isinstance(item, str) for item in reply):
             return as_messages("\n\n".join(reply), sent)
@@ -196,7 +198,7 @@ def read_answer(
     messages = as_messages(pieces[0], sent) if pieces and (app.reply or is_text) else None
     tools = _tools_in(everything, messages or [], sent)
     # A turn that only calls a tool has null for its text. A wrong path finds no such key.
-    key = (app.reply or "").rpartition(".")[2].strip('"')
+    key = app.reply and JsonPath(app.reply).last_key
     if messages is None and not (tools and f'"{key}": null' in json.dumps(everything)):
         raise Fault(Kind.REJECTED, _no_reply(app, everything))
     cut_short = app.cut_short and app.cut_short.shows_in(status, everything)
