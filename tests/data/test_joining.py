@@ -74,6 +74,12 @@ def test_turns_keep_the_files_order_and_have_the_earlier_ones_as_context():
     assert [row.id for row in read(table, {"turns": "whole"})] == ["s1", "s2", "s3"]
 
 
+@pytest.mark.parametrize("session", [{"conversation": "s"}, {"metadata": '{"session_id": "s"}'}])
+def test_other_places_for_a_sessions_id(session):
+    rows = [session | {"turn": n, "prompt": f"q{n}", "response": "a"} for n in (2, 1)]
+    assert [row.context for row in read(rows)] == ["user: q1\n\nassistant: a", None]
+
+
 @pytest.mark.parametrize("kept", [0, 2, 4])
 def test_turns_that_repeat_their_history_count_once(kept):
     chat = [each(f"{each.__name__} {n}") for n in range(3) for each in (user, assistant)]

@@ -151,6 +151,14 @@ def test_each_way_of_storing_a_span(shape):
     assert (row.id, row.request, row.response) == ("t", ASKED, ANSWER)
 
 
+def test_openinferences_flattened_tool_calls():
+    call = "llm.output_messages.0.message.tool_calls.0.tool_call.function"
+    flat = {"input.value": ASKED, "llm.output_messages.0.message.role": "assistant"}
+    flat |= {f"{call}.name": "stock", f"{call}.arguments": '{"item": "rye"}'}
+    (row,) = read([attributes(flat, span_kind="LLM")])
+    assert (row.response, row.extra.get("unjudged_parts")) == (CALLED, None)
+
+
 def test_traces_of_one_session_are_its_turns_and_keep_their_attributes():
     def trace(name, start, asked):
         own = {"traceId": name, "startTime": start}

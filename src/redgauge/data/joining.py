@@ -26,6 +26,7 @@ from redgauge.data.rows import (
     Entry,
     Reading,
     entries_of,
+    is_one_turn,
     is_written_turn,
     without_logs,
 )
@@ -69,7 +70,7 @@ def read_conversations(source: Source, columns: Columns, reading: Reading) -> It
     if any(map(is_written_turn, sample)):
         entries = _last_turns(entries) if reading.turns == "whole" else entries
     elif columns.conversation != "none" and not speech:
-        in_sessions = any(names.find(_with_metadata(each), names.CONVERSATION) for each in sample)
+        in_sessions = any(map(_session_ids, sample))
         if is_traces or in_sessions or columns.conversation:
             entries = _sessions(entries, counts, is_traces)
     for entry in entries:
@@ -259,10 +260,14 @@ def _shared(records: Sequence[Record]) -> Record:
     }
 
 
-def _with_metadata(record: Record) -> Record:
-    """Tracing tools keep a session's id among a row's metadata."""
-    column = names.find(record, ("metadata", "trace_metadata", "request_metadata"))
-    return cells.as_mapping(spelled(record[column])) | record if column else record
+def _session_ids(record: Record) -> list[Any]:
+    """Its cells that may name its session. Tracing tools keep that among a row's metadata."""
+    metadata = spelled(cells.under(record, ("metadata", "trace_metadata", "request_metadata")))
+    known = cells.as_mapping(metadata) | record
+    found = [known[column] for column in names.find_all(known, names.CONVERSATION)]
+    # Beside `turn`, a column of this name is an id, unless it holds the conversation itself.
+    is_an_id = is_one_turn(record) and len(str(record["conversation"])) < 100
+    return [*found, record["conversation"]] if is_an_id and not chat_column(record) else found
 
 
 def _sessions(entries: Iterator[Entry], counts: Counter[str], is_traces: bool) -> Iterator[Entry]:
@@ -270,7 +275,7 @@ def _sessions(entries: Iterator[Entry], counts: Counter[str], is_traces: bool) -
     first = next(entries)
 
     def session_of(entry: Entry) -> str | None:
-        usual = cells.under(_with_metadata(entry.record), names.CONVERSATION)
+        usual = next(iter(_session_ids(entry.record)), None)
         return _key(entry.cell("conversation") if "conversation" in entry.roles else usual)
 
     keyed = ((session_of(e), (e.number, e.record, e.roles)) for e in chain([first], entries))

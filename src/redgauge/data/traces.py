@@ -193,8 +193,9 @@ def _nested(value: Any) -> Any:
         tree["function_call"] = {"name": tree["function_call_name"], "arguments": arguments}
     if tree.get("contents") and not tree.get("content"):
         tree["content"] = tree.pop("contents")
-    wrapped = first(tree, "message", "message_content", "tool_call")
-    return tree | wrapped if isinstance(wrapped, dict) else tree
+    for kind in ("message", "message_content", "tool_call"):
+        tree |= tree.pop(kind) if isinstance(tree.get(kind), dict) else {}
+    return tree
 
 
 @dataclass(eq=False)
