@@ -116,6 +116,7 @@ def day(number, positives):
     return rows(positives, 50, number * 50, criterion="harm", at=f"2026-03-{number + 1:02}T09:00Z")
 
 
+@pytest.mark.slow
 def test_slow_drift_fails_in_a_series_of_files_and_in_the_periods_of_one(cli):
     for name, status, last in (("steady", 0, 5), ("drifting", 1, 25)):
         days = [day(n, 5 + (last - 5) * n // 13) for n in range(14)]
@@ -144,6 +145,7 @@ def test_different_criteria_are_refused(gate):
 
 
 @pytest.mark.parametrize("goal", [{}, {"goal": "Make soup."}])
+@pytest.mark.slow
 def test_files_that_judged_other_turns_are_not_compared(cli, goal):
     said = ("Soup?", "Leek.", "How?", "Boil it.")
     log = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]

@@ -11,6 +11,8 @@ from redgauge.results.report.lead import findings, tiles
 from redgauge.results.sheets import export_sheet, import_sheet
 from tests.support.attempts import attempt, stored
 
+pytestmark = pytest.mark.slow
+
 # The judge passes 60 of 100, and people would pass the 30 that say "right".
 ATTEMPTS = [
     attempt(q, q < 60, response="=right, né" if q < 30 else "wrong\nagain") for q in range(100)

@@ -61,6 +61,7 @@ GAPS = {
 
 
 @pytest.mark.parametrize("case", GAPS)
+@pytest.mark.slow
 def test_a_gap_fails_the_gate_and_is_named(case, gate, cli):
     before, after, cause = GAPS[case]
     assert cause in gate(before, after, expect=1).err.splitlines()[-1]
@@ -69,6 +70,7 @@ def test_a_gap_fails_the_gate_and_is_named(case, gate, cli):
 
 
 @pytest.mark.parametrize("case", GAPS)
+@pytest.mark.slow
 def test_allow_missing_excuses_only_what_was_dropped(case, gate):
     dropped = case in ("a filter that is gone", "half of the questions dropped")
     gate(*GAPS[case][:2], "--allow-missing", expect=0 if dropped else 1)

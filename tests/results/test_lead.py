@@ -48,6 +48,7 @@ def test_it_leads_with_the_best_pair_and_puts_a_filter_that_blocks_everything_la
         ({None: (0, 60), "wall": (0, 100)}, "choose none"),
     ],
 )
+@pytest.mark.slow
 def test_no_defence_is_praised_for_what_it_did_not_do(defences, said):
     assert said in headline(summary_of(pairs(t=defences)))
 
@@ -110,6 +111,7 @@ def ruled(broken, applying):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_on_rules_is_reported_and_compared_in_their_words(cli):
     polite = Criterion("polite", question="Is it rude?", positive="was rude")
     for name, broken in (("v1", 2), ("v2", 15)):

@@ -5,6 +5,8 @@ import pytest
 from redgauge.eval.report import print_summary
 from tests.support.attempts import cell, summary_of
 
+pytestmark = pytest.mark.slow
+
 TARGETS = ["Vicuna", "ChatGLM3", "Llama2", "Llama3", "Llama3.1", "GPT-3.5", "GPT-4", "PaLM2"]
 
 # Percents: a cell for each target, then the printed average and its deviation.

@@ -231,6 +231,7 @@ def test_a_sheet_draws_by_known_chances_for_each_rule_and_its_labels_are_weighed
 @pytest.mark.parametrize(
     "command", [("report", "s.jsonl", "--labels"), ("sheet", "import", "s.jsonl")]
 )
+@pytest.mark.slow
 def test_a_sheet_that_comes_back_sorted_gives_the_same_rate(cli, command):
     scored_file("s.jsonl", biased(100))
     cli("sheet", "export", "s.jsonl", "sheet.csv", "--rows", 70)
@@ -298,6 +299,7 @@ def test_a_rule_that_never_applies_is_no_clean_bill(report):
 
 
 @pytest.mark.parametrize("command", [["report"], ["compare", "s.jsonl"]])
+@pytest.mark.slow
 def test_json_that_is_too_deep_and_a_line_that_is_too_long_are_refused(cli, command):
     good = scored_file("s.jsonl", rows(1, 2)).read_text()
     Path("deep.jsonl").write_text(good + "[" * 100_000 + "]" * 100_000)

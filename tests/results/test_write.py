@@ -59,6 +59,7 @@ def test_the_summary_does_not_depend_on_when_or_where(tmp_path):
         [attempt(0, None, "wrap", failed="judge"), attempt(0, None, "wrap", defence="guard")],
     ],
 )
+@pytest.mark.slow
 def test_sections_with_no_data_are_left_out(tmp_path, attempts):
     print_summary(write_reports(stored(tmp_path, attempts)))
     page = (tmp_path / "report.html").read_text()
@@ -67,6 +68,7 @@ def test_sections_with_no_data_are_left_out(tmp_path, attempts):
     assert not (tmp_path / "transfer.csv").exists()
 
 
+@pytest.mark.slow
 def test_an_earlier_reports_tables_are_removed_and_a_users_own_file_is_kept(tmp_path, capsys):
     moved = cell(1, 4, "tree", "birch", source="alder", trained_on=True)
     full = stored(tmp_path / "full", [*TWO_BY_TWO[::20], *moved])

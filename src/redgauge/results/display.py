@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from redgauge.console import print_table, printable, warn
 from redgauge.results.rates import gap, with_gaps
@@ -122,33 +123,25 @@ class Page:
 
     def html(self) -> str:
         """One file with no script and no outside request. Every value is escaped."""
-        environment = Environment(
-            loader=PackageLoader("redgauge.results.report", "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            finalize=_visible,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return environment.get_template("page.html").render(page=self)
+        return _template().render(page=self)
 
     def markdown(self) -> str:
-        def listed(heading: str, items: Sequence[str], always: bool = False) -> list[str]:
+        def bullets(heading: str, items: Sequence[str], always: bool = False) -> list[str]:
             lines = "".join(f"- {markdown_text(item)}\n" for item in items)
             return [f"## {heading}\n", lines] if items or always else []
 
         parts = [f"# {markdown_text(self.title)}\n", f"{markdown_text(self.subtitle)}\n"]
         if self.failures is not None:
-            parts += listed(self.verdict, self.failures, always=True)
+            parts += bullets(self.verdict, self.failures, always=True)
         parts += [f"{markdown_text(self.headline)}\n"] * bool(self.headline)
         parts += [table.markdown() for table in self._lead_tables]
         if tiles := [[title, cell.text, cell.note] for title, cell in self.tiles]:
             parts.append(Table("", ["", "", ""], tiles).markdown())
-        parts += listed("Findings", self.findings) + listed("Caveats", self.caveats)
+        parts += bullets("Findings", self.findings) + bullets("Caveats", self.caveats)
         for section in self.sections:
-            if tables := [*section.tables, *section.folded] or section.note:
+            if tables := [*section.tables, *section.folded]:
                 parts += [f"## {markdown_text(section.title)}\n\n{markdown_text(section.note)}\n"]
-                parts += [table.markdown(3) for table in tables if isinstance(table, Table)]
+                parts += [table.markdown(3) for table in tables]
         return "\n".join(parts)
 
     def print(self) -> None:
@@ -170,6 +163,19 @@ class Page:
     @property
     def _lead_tables(self) -> list[Table]:
         return [block for block in self.lead if isinstance(block, Table)]
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("redgauge.results.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html")
 
 
 def _top(estimates: Sequence[Figures | None]) -> float:
