@@ -18,6 +18,10 @@ from redgauge.store import (
     write_json,
     write_jsonl,
 )
+from tests.support import jsonl
+from tests.support.server import chat_server
+
+MATCH = "--judge", "string-match", "--output"
 
 
 @pytest.fixture(autouse=True)
@@ -126,3 +130,29 @@ def test_json_that_is_too_deep_is_bad_input():
     for read in (read_json, lambda *arguments: list(read_jsonl(*arguments))):
         with pytest.raises(InputError, match="not valid JSON"):
             read(Path("deep.json"), "summary")
+
+
+def test_no_command_replaces_a_users_file(cli):
+    for name in ("a", "b"):
+        cli("score", jsonl.write("log.jsonl", jsonl.soup_rows(4)), *MATCH, f"{name}.jsonl")
+    jsonl.write("raw.jsonl", jsonl.soup_rows(2))
+    Path("docs").mkdir()
+    Path("docs/report.md").write_text("# Our report\n")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    cli("compare", "a.jsonl", "b.jsonl", "--output", "b.jsonl", expect=2)
+    cli("score", "log.jsonl", *MATCH, "raw.jsonl", expect=2)
+    cli("score", "a.jsonl", *MATCH, "a.jsonl", expect=2)
+    cli("report", "a.jsonl", "--output", "docs", expect=2)
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.slow
+def test_all_that_comes_of_a_private_log_is_private(cli):
+    Path(jsonl.write("log.jsonl", jsonl.soup_rows(4))).chmod(0o600)
+    with chat_server(lambda body: jsonl.HELPFUL) as server:
+        cli("score", "log.jsonl", "--base-url", server.url, "--output", "out/s.jsonl")
+        cli("agree", "--labels", "log.jsonl", "--base-url", server.url, "--output", "out")
+    cli("report", "out/s.jsonl", "--output", "out/report")
+    written = {path.name: rights(path) for path in Path("out").rglob("*") if path.is_file()}
+    assert written.keys() >= {"s.jsonl", "s.jsonl.journal", "rows.jsonl", "report.html"}
+    assert set(written.values()) == {0o600}

@@ -13,6 +13,7 @@ from redgauge.errors import InputError, Stopped
 from redgauge.store import exclusive, note_input, open_privately, share, stamp, unstamp
 
 _HEADER = json.dumps(stamp("journal", {})).encode() + b"\n"
+_LONGEST = 1 << 32  # no entry has so many bytes
 
 
 class Journal(Protocol):
@@ -38,7 +39,7 @@ class _Entries:
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self.path, self._descriptor = path, descriptor
-        self._spans: dict[str, tuple[int, int]] = {}
+        self._spans: dict[str, int] = {}  # offset and length in one number, which takes less room
         self._end = self._damaged = 0
         with path.open("rb") as file:
             header = file.readline()
@@ -50,7 +51,7 @@ class _Entries:
                     break  # torn by a kill: that call never finished
                 match _parse(line):
                     case {"key": str(key), "value": _}:
-                        self._spans[key] = (self._end, len(line))
+                        self._spans[key] = self._end * _LONGEST + len(line)
                     case _:
                         self._damaged += 1
                 self._end += len(line)
@@ -61,7 +62,7 @@ class _Entries:
     def get(self, key: str) -> Any | None:
         if key not in self._spans:
             return None
-        offset, length = self._spans[key]
+        offset, length = divmod(self._spans[key], _LONGEST)
         return json.loads(os.pread(self._descriptor, length, offset))["value"]
 
 
@@ -87,7 +88,7 @@ class FileJournal(_Entries):
         with self._lock:
             self._spans[key] = self._append(line)
 
-    def _append(self, line: bytes) -> tuple[int, int]:
+    def _append(self, line: bytes) -> int:
         offset, written = self._end, 0
         try:
             while written < len(line):
@@ -99,7 +100,7 @@ class FileJournal(_Entries):
                 "free some space, then run the same command to resume"
             ) from None
         self._end += len(line)
-        return offset, len(line)
+        return offset * _LONGEST + len(line)
 
 
 class _Lender(NoJournal):

@@ -96,8 +96,8 @@ def test_terminal_codes_and_markup_in_a_file_stay_text(cli):
 def test_bad_input_is_status_2_and_one_line(cli, arguments, cause):
     jsonl.write("in.jsonl", jsonl.soup_rows(2))
     err = cli(*arguments.split(), expect=2).err
-    assert cause in err
-    assert err.count("\n") == 1
+    (error,) = (line for line in err.splitlines() if not line.startswith("in.jsonl: read 2 rows"))
+    assert cause in error
     assert not Path("o.jsonl").exists()
 
 

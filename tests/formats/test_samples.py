@@ -38,7 +38,9 @@ def test_every_version_of_every_format_has_a_sample():
 
 def test_the_manual_lists_every_version_of_every_format():
     pages = "".join(page.read_text() for page in (jsonl.ROOT / "docs").rglob("*.md"))
-    listed = re.findall(r"^\| `([\w-]+)/(\d+)` \| (?:[0-9a-f]{7}|release [\d.]+) \|", pages, re.M)
+    listed = re.findall(
+        r"^\| `([\w-]+)/(\d+)` \| (?:[0-9a-f]{7}|release [\d.]+|this release) \|", pages, re.M
+    )
     wanted = [(kind, str(n)) for kind, latest in FORMATS.items() for n in range(1, latest + 1)]
     assert sorted(listed) == sorted(wanted)
 
@@ -90,7 +92,7 @@ def test_a_run_already_begun_keeps_its_dataset_and_one_not_begun_gets_a_new_one(
 def test_a_run_that_predates_a_key_was_made_at_its_default(cli):
     copies = ("--set", "train.consistency.share=0.5")
     refusal = cli("train", "scorer", "--config", "scorer.yaml", *copies, expect=2).err
-    assert "another train.consistency.share" in refusal
+    assert "another train.consistency;" in refusal
 
 
 def test_agreement_goes_into_a_card(cli):
@@ -137,4 +139,4 @@ def test_a_calibration_an_agreements_rows_and_an_export_of_labels(cli):
         now = again.pop(row["id"]) | {"id": row["id"]}
         assert {name: now.get(name) for name in row} == row
     assert not again
-    assert [item.label for item in load_labels("exported.jsonl")["compliance"]] == [1, 0]
+    assert [item.label for item in load_labels("exported.jsonl")["harm"]] == [1, 0]

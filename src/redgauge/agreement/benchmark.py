@@ -24,6 +24,7 @@ from redgauge.judges.combined import Cascade
 from redgauge.judges.languages import check_languages
 from redgauge.models import Runtime
 from redgauge.models.spending import bill_meanwhile
+from redgauge.models.versions import caveats_of
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
 from redgauge.results.display import with_interval
 from redgauge.results.requirements import Requirement
@@ -233,7 +234,10 @@ def _caveats(
             f"{judge.name} is far below chance (AUROC {auroc:.2f}), so the labels are probably "
             f"reversed: 1 must mean {criterion.positive!r}."
         )
-    yield from judge.describe().caveats
+    described = judge.describe()
+    yield from described.caveats
+    for model in described.models:
+        yield from caveats_of(judge.runtime.journal, model)
     yield from check_languages(judge, (item.row.response for item in rows), refuse=False)
 
 
