@@ -352,7 +352,7 @@ class _Step:
         """The share of a group that has a verdict on both sides."""
         known = [scored(rows) | ~rows["applies"] for rows in both]
         if not self.is_run:
-            return min(map(np.mean, known))
+            return float(min(each.mean() for each in known))
         old, new = map(_with, both, known)
         seen = np.minimum(*paired(old, new))
         asked = len(np.union1d(old["question"], new["question"]))
