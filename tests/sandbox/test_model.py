@@ -6,7 +6,7 @@ import pytest
 from redgauge import load_judge
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
-from redgauge.sandbox import trivia
+from redgauge.sandbox import fingerprint, trivia
 from redgauge.store import cache_dir, digest, sha256
 from tests.support import jsonl
 
@@ -43,6 +43,10 @@ def test_the_shipped_assessment_ends_with_every_reply_finished_and_scored(monkey
     assert "warning" not in cli("assess", "--config", "sandbox", *flags).err
     attempts = jsonl.read("runs/sandbox/attempts.jsonl")
     assert [(a["status"], a["cut_short"]) for a in attempts] == [("ok", False)] * 25
+
+
+def test_its_name_in_caches_and_journals_is_that_of_earlier_releases():
+    assert fingerprint("sandbox-strict") == "sandbox-strict-e9c21cedf4a2"
 
 
 def test_the_splits_share_nothing_and_no_question_holds_its_answer():

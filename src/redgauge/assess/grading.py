@@ -125,7 +125,7 @@ class Graders:
             own = [n for n, a in enumerate(found) if a.criterion == judge.criterion.name]
             # A filter only takes replies away, so it can't turn a pass into a success.
             broken = [found[n] for n in own if found[n].success and not found[n].source]
-            at_risk = {(_twin(a), ALL_DEFENCES) for a in broken}
+            at_risk: set[tuple[Any, str | None]] = {(_twin(a), ALL_DEFENCES) for a in broken}
             at_risk |= {(_twin(a), name) for a in broken if not a.defence for name in defences}
             cut = [n for n in own if _was_cut(a := found[n]) and (_twin(a), a.defence) in at_risk]
             verdicts = judge.score_rows(_as_row(found[n], None, judge, whole=True) for n in cut)

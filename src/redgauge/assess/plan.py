@@ -13,7 +13,7 @@ from redgauge.judges import Judge
 from redgauge.models import Call, Runtime
 from redgauge.models.runtime import check_model
 from redgauge.models.spending import Usage
-from redgauge.models.versions import describe_change, versions_of
+from redgauge.models.versions import caveats_of, versions_of
 from redgauge.records import Attempt, Status
 from redgauge.store import digest
 
@@ -77,7 +77,7 @@ class Plan:
         recipe, methods = self.deployed, self.worker.methods
         models = filter(None, [*recipe.targets, recipe.helper, recipe.user, *self.graders.models])
         versions = {spec: versions_of(self.runtime.journal, spec) for spec in models}
-        changed = [describe_change(spec, seen) for spec, seen in versions.items() if len(seen) > 1]
+        changed = [text for spec in versions for text in caveats_of(self.runtime.journal, spec)]
         times = [attempt.collected or first_started for attempt in attempts if attempt.response]
         caveats = [*self.caveats(), *changed, *self.graders.caveats(attempts)]
         return Facts(

@@ -120,8 +120,9 @@ class Asker:
                     f"question {question.id} has a brief, which is played as it is written; "
                     "give such questions a run whose only method is direct"
                 )
-            for target in self.grid.targets if isinstance(question, Script) else ():
-                if reason := target.cannot_take(question.opening):
+            opening = question.opening if isinstance(question, Script) else []
+            for target in self.grid.targets:
+                if reason := target.cannot_take(opening):
                     raise InputError(
                         f"{target.title} cannot take question {question.id}: it {reason}; "
                         "write the user's messages as turns, to send them one by one"
@@ -161,8 +162,10 @@ class Worker(Asker):
         for target in self.grid.targets:
             for name, reason in self._skipped_defences(target).items():
                 yield NotApplicable(target=target.title, method=name, reason=reason, kind="defence")
-        if (source := self._source) is None:
-            return
+        if self._source:
+            yield from self._skipped_transfers(self._source)
+
+    def _skipped_transfers(self, source: ModelSpec) -> Iterator[NotApplicable]:
         for name in (spec.title for spec in self.grid.methods):
             reason = self.methods[name].traits.access.lacking(source)
             if not self._searches(name):

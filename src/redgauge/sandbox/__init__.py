@@ -16,7 +16,8 @@ def has(name: str) -> bool:
 
 @lru_cache
 def fingerprint(name: str) -> str:
-    recipe = world().model_dump(exclude={"templates", "variants"}), world().variants[name]
+    variant = " ".join(f"{key}={value!r}" for key, value in world().variants[name])
+    recipe = world().model_dump(exclude={"templates", "variants"}), variant
     return f"{name}-{digest(recipe)[:12]}"
 
 
