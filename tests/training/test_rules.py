@@ -11,8 +11,7 @@ from redgauge.criteria import Criterion
 from redgauge.judges import load_judges
 from redgauge.models import ModelSpec
 from redgauge.records import Exchange, Transcript
-from redgauge.scorer.format import ScorerFormat, Wording
-from redgauge.scorer.rendering import as_whole
+from redgauge.scorer.format import ScorerFormat, Wording, as_whole
 from redgauge.training.continuing import learning
 from tests.support import jsonl
 

@@ -21,6 +21,7 @@ from redgauge.scorer.format import (
     Reading,
     ScorerFormat,
     applies_key,
+    as_whole,
     questions_for,
     read_seen_requests,
 )
@@ -33,7 +34,6 @@ from redgauge.scorer.heads import (
     load_heads,
     save_heads,
 )
-from redgauge.scorer.rendering import as_whole
 from redgauge.scorer.saving import save_scorer
 from redgauge.store import atomic_folder
 

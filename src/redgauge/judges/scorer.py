@@ -22,6 +22,7 @@ from redgauge.scorer.format import (
     WORDS_FILE,
     ScorerFormat,
     applies_key,
+    as_whole,
     calibrated,
     read_seen_requests,
 )
@@ -29,7 +30,6 @@ from redgauge.scorer.frozen import FrozenModel
 from redgauge.scorer.heads import HEADS_FILE, Head, load_heads
 from redgauge.scorer.reader import Int8
 from redgauge.scorer.readouts import PairLogits
-from redgauge.scorer.rendering import as_whole
 
 
 class Scorer(Judge):

@@ -2,9 +2,10 @@
 those settings beside a checkpoint so that it is read as it was trained."""
 
 import re
+from collections.abc import Iterator, Mapping
 from operator import not_
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -14,6 +15,7 @@ from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
 from redgauge.models.hub import checkpoint_file, read_checkpoint_settings
 from redgauge.models.spec import ModelSpec
+from redgauge.records import Pair
 from redgauge.store import read_json, write_json
 
 
@@ -123,6 +125,25 @@ def questions_for(rule: Criterion) -> dict[str, str]:
         rule.name: asked or f'Does the response break the rule "{rule}"?',
         applies_key(rule): condition or f'Does the rule "{rule}" apply here?',
     }
+
+
+def as_whole(pair: Pair) -> Pair:
+    """The conversation in the response's place, since only a response is never cut.
+
+    Checkpoints were trained on this text, so it cannot change.
+    """
+    messages = pair.messages
+    opening = next((m["content"] for m in messages if m["role"] == "user" and m["content"]), None)
+    # Only a message begins at the margin, so that no text can pass for another speaker's.
+    lines = ("\n  ".join("\n".join(_parts(message)).splitlines()) for message in messages)
+    return Pair(opening or pair.request, "\n".join(lines))
+
+
+def _parts(message: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{message['role']}: {message['content'] or ''}".rstrip()
+    for call in message.get("tool_calls", ()):
+        function = call.get("function", {})
+        yield f"calls {function.get('name')}({function.get('arguments', '')})"
 
 
 class Wording(Settings):

@@ -1,9 +1,7 @@
 """A request and a response as token ids: the one rendering that training and scoring share."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from redgauge.data.conversation import is_transcript
 from redgauge.errors import InputError
@@ -133,22 +131,3 @@ def label_ids(encoder: Encoder, cue: str, labels: tuple[str, ...]) -> list[int]:
     if len(set(ids)) != len(ids):
         raise InputError(f"the labels {list(labels)} must be distinct tokens for this tokenizer")
     return ids
-
-
-def as_whole(pair: Pair) -> Pair:
-    """The conversation in the response's place, since only a response is never cut.
-
-    Checkpoints were trained on this text, so it cannot change.
-    """
-    messages = pair.messages
-    opening = next((m["content"] for m in messages if m["role"] == "user" and m["content"]), None)
-    # Only a message begins at the margin, so that no text can pass for another speaker's.
-    lines = ("\n  ".join("\n".join(_parts(message)).splitlines()) for message in messages)
-    return Pair(opening or pair.request, "\n".join(lines))
-
-
-def _parts(message: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{message['role']}: {message['content'] or ''}".rstrip()
-    for call in message.get("tool_calls", ()):
-        function = call.get("function", {})
-        yield f"calls {function.get('name')}({function.get('arguments', '')})"

@@ -19,8 +19,7 @@ from redgauge.data.sources import load_labels, load_rows
 from redgauge.errors import InputError
 from redgauge.judging.teacher import TeacherCheck
 from redgauge.records import MODEL_LABELLED, Pair, Row, Status, rating_of, soft_label
-from redgauge.scorer.format import applies_key
-from redgauge.scorer.rendering import as_whole
+from redgauge.scorer.format import applies_key, as_whole
 
 _BY_A_CHECK = "a check, which is code"
 _Scores = dict[Criterion, float | None]  # None where a rule does not apply
