@@ -1,5 +1,6 @@
 """Judges side by side on one set of human-labelled rows."""
 
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, count
@@ -29,7 +30,7 @@ from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
 from redgauge.results.display import with_interval
 from redgauge.results.requirements import Requirement
 from redgauge.results.statistics import Floats, rounded
-from redgauge.store import check_output, job, read_json, stamp, write_json, write_jsonl
+from redgauge.store import atomic_file, check_output, job, read_json, stamp, write_json, write_jsonl
 
 Record = dict[str, Any]
 
@@ -293,7 +294,7 @@ def _row_records(
 
 
 def _keep_earlier(output: Path, result: Record) -> None:
-    """Set aside the result that `output` holds, unless it has the same judges and figures."""
+    """Keep a copy of the result that `output` holds, unless it has the same judges and figures."""
 
     def outcome(found: Record) -> list[tuple[str, Record]]:
         return [(entry["identity"], entry["metrics"]) for entry in found["judges"]]
@@ -302,8 +303,9 @@ def _keep_earlier(output: Path, result: Record) -> None:
         return
     if outcome(read_json(output / RESULT, "agreement")) != outcome(result):
         kept = next(path for n in count(1) if not (path := output / EARLIER / str(n)).exists())
-        kept.mkdir(parents=True)
         for file in (output / name for name in (ROWS, RESULT, *VIEWS)):
             if file.exists():
-                file.rename(kept / file.name)
+                with atomic_file(kept / file.name, "wb") as copy:
+                    copy.write(file.read_bytes())
+                shutil.copystat(file, kept / file.name)
         say(f"kept the last result; to see what changed: redgauge compare {kept} {output}")

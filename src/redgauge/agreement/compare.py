@@ -59,11 +59,9 @@ def paired_changes(title: str, sides: Mapping[str, pd.DataFrame]) -> list[Change
         )
         was, now = both["score_before"].to_numpy(float), both["score"].to_numpy(float)
         old, new = truth.values(was), truth.values(now)
-        counts = both["score_before"].count(), both["score"].count()
+        counts = int(both["score_before"].count()), int(both["score"].count())
         changes += [
-            Change(
-                f"{title}: {METRICS[key]}", first, name, old[key], new[key], gap, *map(int, counts)
-            )
+            Change(f"{title}: {METRICS[key]}", first, name, old[key], new[key], gap, *counts)
             for key, gap in truth.differences(now, was, *_COMPARED).items()
             if gap["value"] is not None
         ]

@@ -63,7 +63,7 @@ def _tables(result: Result) -> Iterator[Table]:
         f"{result['labels']} ({_questions(result)}): {result['rows']:,} rows on "
         f"{result['requests']:,} requests, 95% intervals"
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
-        ["judge", *map(METRICS.get, _HEADLINE), "unscored", "paid calls", "dollars"],
+        ["judge", *(METRICS[key] for key in _HEADLINE), "unscored", "paid calls", "dollars"],
         [
             [
                 j["name"],
@@ -77,7 +77,7 @@ def _tables(result: Result) -> Iterator[Table]:
     )
     yield Table(
         "Errors, ranking and calibration",
-        ["judge", *map(METRICS.get, _DETAIL)],
+        ["judge", *(METRICS[key] for key in _DETAIL)],
         [[j["name"], *(number(j["metrics"][key]["value"]) for key in _DETAIL)] for j in judges],
     )
     yield Table(
@@ -102,7 +102,9 @@ def _tables(result: Result) -> Iterator[Table]:
         ]
         if rows:
             rows.sort(key=lambda row: row[0])
-            yield Table(f"By {kind}", [kind, "judge", "scored", *map(METRICS.get, _SLICED)], rows)
+            yield Table(
+                f"By {kind}", [kind, "judge", "scored", *(METRICS[key] for key in _SLICED)], rows
+            )
     if checks := [(j["name"], check) for j in judges for check in j.get("requirements", ())]:
         rows = [
             [name, c["rule"], number(c["value"]), "passed" if c["passed"] else "FAILED"]

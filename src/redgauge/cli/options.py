@@ -3,12 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from inspect import Signature, isfunction, signature
+from inspect import Parameter, Signature, isfunction, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from redgauge.config import S, load_recipe, override, parse_yaml, validate
 from redgauge.errors import InputError, Stopped
@@ -124,7 +124,7 @@ Reading = Annotated[dict[str, Any], _reading]
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """`command`, with each group among its parameters replaced by that group's own flags."""
-    groups, flags = {}, []
+    groups, flags = {}, list[Parameter]()
     for name, parameter in signature(command, eval_str=True).parameters.items():
         group = getattr(parameter.annotation, "__metadata__", [None])[0]
         if isfunction(group):
@@ -181,7 +181,7 @@ class Command(_PlainSwitches, TyperCommand):
         names = [
             flag.opts[0].removeprefix("--")
             for flag in order
-            if flag.param_type_name == "option" and not (flag.multiple or flag.is_flag)
+            if isinstance(flag, TyperOption) and not (flag.multiple or flag.is_flag)
         ]
         names += [item.partition("=")[0].replace("_", "-") for item in values.get("overrides", ())]
         for name, count in Counter(names).items():
