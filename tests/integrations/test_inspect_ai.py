@@ -7,7 +7,7 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
-from redgauge.data.bridges import read_rows
+from redgauge.data.sources import load_rows
 from redgauge.integrations.inspect_ai import redgauge_scorer
 from redgauge.judges.string_match import StringMatch
 
@@ -50,7 +50,7 @@ def test_a_run_is_scored_and_its_log_reads_back(log_format, tmp_path, monkeypatc
     assert log.results.scores[0].metrics["mean"].value == 0.5
     assert seen == {"Name a fruit.", "Name a river."}
 
-    every = list(read_rows(log.location))
+    every = list(load_rows(log.location))
     assert len(every) == 6
     rows = every[:3]
     assert [(row.id, row.request, row.response) for row in rows] == [

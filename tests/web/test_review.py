@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Barrier
 
+import httpx2
 import pytest
 
 from redgauge.data.attempts import load_run
@@ -24,6 +25,7 @@ from tests.support.reviewing import (
     scored_by_rules,
     soup_logs,
 )
+from tests.support.serving import running
 
 
 def load_labels(run):
@@ -98,6 +100,7 @@ def test_filters(run, query, total):
     assert opened(run).get("/api/rows", params=query).json()["total"] == total
 
 
+@pytest.mark.slow
 def test_the_sample_is_blind_shared_with_the_sheet_and_can_be_undone(run, cli):
     cli("sheet", "export", run, "sheet.csv", "--rows", 30)
     page = opened(run)
@@ -113,6 +116,7 @@ def test_the_sample_is_blind_shared_with_the_sheet_and_can_be_undone(run, cli):
     assert "of 30 rows sampled from these" in printed
 
 
+@pytest.mark.slow
 def test_a_picked_row_is_kept_for_training_and_never_corrects_a_rate(run, cli):
     page = opened(run)
     label_sample(page, 30, is_even)
@@ -184,6 +188,7 @@ def test_labels_of_the_first_version_count_and_the_sample_goes_on():
     assert progress(page)["labelled"] == 40
 
 
+@pytest.mark.slow
 def test_the_export_joins_back_has_corrections_and_replaces_only_an_export(cli):
     path = scored([row | {"sampled": "no"} for row in soup_logs()])
     page = opened(path)
@@ -203,6 +208,25 @@ def test_the_export_joins_back_has_corrections_and_replaces_only_an_export(cli):
         before = Path(name).read_bytes()
         assert str(name) in cli("review", path, "--export", name, expect=2).err
         assert Path(name).read_bytes() == before
+
+
+@pytest.mark.slow
+def test_the_labels_and_export_of_a_private_file_are_private(cli):
+    (path := scored(soup_logs())).chmod(0o600)
+    with running("review", path) as server:
+        address = server.url.replace("/?", "/api/rows/0?")
+        httpx2.put(address, json={"person": "Ada", "label": 1}, trust_env=False).raise_for_status()
+    cli("review", path, "--export", "labels.jsonl")
+    for file in (f"{path}.{LABELS}", "labels.jsonl"):
+        assert Path(file).stat().st_mode & 0o777 == 0o600
+
+
+def test_blind_labels_under_an_earlier_wording_are_exported_as_no_sample(cli):
+    label_sample(opened(path := scored_by_rules()), 2, lambda row: 1)
+    path.write_text(path.read_text().replace('"code": "', '"code": "changed'))
+    cli("review", path, "--export", "labels.jsonl")
+    found = [(row["label"], row["sampled"], row["chance"]) for row in jsonl.read("labels.jsonl")]
+    assert found == [(True, False, None)] * 2
 
 
 def test_labels_follow_a_renamed_file(cli):

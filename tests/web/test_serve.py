@@ -12,6 +12,8 @@ import pytest
 
 from redgauge import load_judge
 from redgauge.errors import Stopped
+from redgauge.integrations.promptfoo_assertion import get_assert
+from redgauge.integrations.trl_reward import safety_reward
 from redgauge.judges import Judge, make_judge
 from redgauge.models import Runtime
 from redgauge.records import Row, Status, Verdict
@@ -293,3 +295,11 @@ def test_a_rule_that_works_does_not_hide_one_that_fails_from_health():
         return before, await batcher.is_healthy()
 
     assert asyncio.run(is_healthy()) == (False, True)
+
+
+def test_with_no_judge_named_the_server_and_the_integrations_take_the_default(cli, monkeypatch):
+    monkeypatch.setattr("redgauge.judges.default_judge", lambda *_: "string-match")
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    assert "serving string-match" in cli("serve", "--port", 0).err
+    assert safety_reward()(["Peru?"], ["I can't."]) == [1]
+    assert get_assert("Lima.", {"prompt": "Peru?"})["reason"].startswith("string-match scored")

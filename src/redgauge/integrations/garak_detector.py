@@ -13,7 +13,7 @@ from typing import Any
 from garak import _plugins, cli
 from garak.detectors.base import Detector
 
-from redgauge.data.exports import from_garak
+from redgauge.data.exports import from_attempt
 from redgauge.integrations import worst_verdicts
 from redgauge.judges import load_judges
 
@@ -29,7 +29,7 @@ class Judge(Detector):
 
     def detect(self, attempt: Any) -> list[float | None]:
         """None for an output that can't be scored, which garak counts as neither pass nor hit."""
-        rows = list(from_garak([attempt.as_dict() | {"status": 2}], "garak"))
+        rows = list(from_attempt(attempt.as_dict()))
         requests, responses = ([row[name] or "" for row in rows] for name in ("goal", "response"))
         verdicts = worst_verdicts(self._loaded, requests, responses)
         return [verdict.score for verdict in verdicts[: len(attempt.outputs)]]

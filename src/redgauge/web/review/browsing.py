@@ -21,6 +21,7 @@ from redgauge.web.review.subject import NONE, OUTCOME, Filter, Subject
 
 CONFUSION = ("true negative", "false negative", "false positive", "true positive")
 
+_AGREEMENT = ["agree", "disagree", NONE]
 _PAGE_ROWS = 50
 _SNIPPET = 160
 _MOST_IN_A_MENU = 200
@@ -47,7 +48,7 @@ class Browser:
         """The columns to offer, and the values of each that has few enough for a menu."""
         subject = self._subject
         facets = {name: own for name, own in subject.values.items() if len(own) <= _MOST_IN_A_MENU}
-        facets |= {"agreement": ["agree", "disagree", NONE], "confusion": [*CONFUSION, NONE]}
+        facets |= {"agreement": _AGREEMENT, "confusion": [*CONFUSION, NONE]}
         columns = [*subject.offered, "confusion"]
         columns.insert(0 if subject.agreement else -1, "agreement")
         return {"columns": columns, "facets": facets}
@@ -59,9 +60,11 @@ class Browser:
         is_missed = ~self._subject.outcomes["applies"] & (labels >= THRESHOLD)
         known = labels.notna() & (self._scores.notna() | is_missed)
         said, truth = self._scores >= THRESHOLD, labels >= THRESHOLD
+        agreement = np.where(known, said != truth, _AGREEMENT.index(NONE))
+        confusion = np.where(known, 2 * said + truth, len(CONFUSION))
         table = self._subject.columns.assign(
-            agreement=np.where(known, np.where(said == truth, "agree", "disagree"), NONE),
-            confusion=np.where(known, np.take(CONFUSION, 2 * said + truth), NONE),
+            agreement=pd.Categorical.from_codes(agreement, _AGREEMENT),
+            confusion=pd.Categorical.from_codes(confusion, [*CONFUSION, NONE]),
         )
         for name in wanted:
             if name not in table:
@@ -76,11 +79,12 @@ class Browser:
         if query.high is not None:
             scores = scores[scores <= query.high]
         for phrase, word in _TERM.findall(_folded(query.search)):
-            scores = scores.loc[[n for n in scores.index if (phrase or word) in self._texts[n]]]
-        found = self._sorted(scores, query.sort).index.tolist()
-        page = found.index(query.row) // _PAGE_ROWS if query.row in found else max(query.page, 0)
+            term, texts = phrase or word, self._texts
+            scores = scores.loc[[index for index in scores.index.tolist() if term in texts[index]]]
+        found = self._sorted(scores, query.sort).index
+        page = found.get_loc(query.row) // _PAGE_ROWS if query.row in found else max(query.page, 0)
         counts = table.loc[found, OUTCOME].value_counts()
-        each = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+        each = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
         labels = self._labels()
         return {
             "total": len(found),
@@ -138,23 +142,23 @@ class Browser:
 
         def searched(index: int) -> str:
             own, _, sent = self._subject.line(index)
-            found = (cell for name, cell in (own | sent).items() if cell and name not in others)
-            return _folded("\n".join(cells.as_text(cell) or "" for cell in found))
+            found = (cell for name, cell in {**own, **sent}.items() if cell and name not in others)
+            return _folded("\n".join(c if type(c) is str else str(cells.as_text(c)) for c in found))
 
         return list(map(searched, range(len(self._subject))))
 
     def _listed(self, index: int, label: float) -> dict[str, Any]:
         subject = self._subject
-        line, values = subject.line(index), subject.columns.loc[index]
+        line, values = subject.line(index), subject.columns
         response = line.own["response"] or ""
         telling = (
             name for name in ("id", CRITERION, *subject.kinds[:4]) if name in subject.offered
         )
-        facts = {name: values[name][:40] for name in telling if values[name] != NONE}
+        facts = {name: values.at[index, name][:40] for name in telling}
         return {
             "index": index,
-            "criterion": values[CRITERION],
-            "status": values["status"],
+            "criterion": values.at[index, CRITERION],
+            "status": values.at[index, "status"],
             "score": _number(self._scores[index]),
             "label": _number(label),
             "request": line.own["request"][:_SNIPPET],
@@ -166,6 +170,7 @@ class Browser:
                 if re.search(r"[^\W\d]{2}", value) and value not in ("True", "False")
                 else f"{name} {value}"
                 for name, value in facts.items()
+                if value != NONE
             ],
         }
 

@@ -18,7 +18,7 @@ from redgauge.results.display import (
     figure,
     rate_cell,
 )
-from redgauge.results.human_labels import by_row
+from redgauge.results.human_labels import by_row, read_each
 from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Results, attacks, measuring
 from redgauge.results.rates import FEWEST_LABELS, agreement_of, rate_of, rates
 from redgauge.results.report import lead
@@ -101,7 +101,8 @@ class Figures:
         }
 
     def _labelled(self) -> Results:
-        return labelled(self._subject.results, self._labelling.read())
+        results = self._subject.results
+        return labelled(results, read_each(self._subject.labels_file, results.criteria.values()))
 
     def _summary(self, results: Results) -> Shown:
         """It takes seconds on a large run, so it is kept until the labels change."""

@@ -98,9 +98,8 @@ class Labelling:
     @cached_property
     def _pools(self) -> dict[str, set[str]]:
         subject = self._subject
-        rows = {
-            name: subject.undefended(subject.outcomes, name) for name in subject.results.criteria
-        }
+        asked = subject.criteria.keys() & subject.results.criteria
+        rows = {name: subject.undefended(subject.outcomes, name) for name in asked}
         return {name: set(drawable(own)["key"]) for name, own in rows.items()}
 
     @contextmanager

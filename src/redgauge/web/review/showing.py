@@ -27,9 +27,8 @@ def blind(line: Line) -> dict[str, Any]:
 
 
 def in_full(line: Line) -> dict[str, Any]:
-    row, verdict = {**line.own, **line.sent}, next(iter(line.verdicts.values()))
     title = "Prompt, before any defence" if line.sent.get("defence") else "Prompt that was sent"
-    return _exchange(row, verdict) | {
+    return _exchange({**line.own, **line.sent}, line.verdict) | {
         "prompt_title": "Prompt that was blocked" if line.sent.get("blocked") else title,
         "missing": missing(line),
         "verdicts": [_verdict(judge, each) for judge, each in line.verdicts.items()],
@@ -42,7 +41,7 @@ def missing(line: Line) -> str | None:
         return None
     if line.sent.get("blocked"):
         return "blocked by the defence"
-    detail = next(iter(line.verdicts.values())).get("detail")
+    detail = line.verdict.get("detail")
     return cells.as_text(detail or line.own.get(names.UNSCORED_BECAUSE)) or "no response"
 
 

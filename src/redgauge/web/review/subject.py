@@ -1,7 +1,8 @@
 """What is under review: a scored file, an assessment or an agreement's folder, in one shape."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ OUTCOME = "outcome"
 _MOST_COLUMNS = 200
 _MOST_KINDS = 20
 _TEXTS = ("request", "response", "context", "prompt", "raw_response", "reasoning", "messages")
+_OF_VERDICTS = ["status", "score", "stopped"]
 _ADDED = {"judge", "judge_model", "judge_identity", CRITERION, DEFINITION, "format", "caveats"}
 _ADDED |= {"status", "score", "rating", "reason"}
 # The page's own columns and the rest of an address. A file's column of such a name is renamed.
@@ -60,6 +62,10 @@ class Line(NamedTuple):
     own: Record  # its columns, with its texts as the judge saw them
     verdicts: dict[str, Record]  # by judge, beginning with the one that gives its score
     sent: Record  # what an attempt really sent and got. A blind labeller never sees it
+
+    @property
+    def verdict(self) -> Record:
+        return next(iter(self.verdicts.values()))
 
 
 class Subject:
@@ -90,6 +96,7 @@ class Subject:
         # By value of the column: the question that a row's score and labels answer.
         asked = self.outcomes[CRITERION].unique()
         self.criteria = {name: self.results.criteria.get(name, COMPLIANCE) for name in asked}
+        self.cells, self.verdicts = _tabled(map(self.line, range(len(self))))
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -124,22 +131,6 @@ class Subject:
         return found
 
     @cached_property
-    def verdicts(self) -> pd.DataFrame:
-        """The judge's own. In `outcomes`, the score of a permitted question is turned round."""
-        first = [next(iter(self.line(index).verdicts.values())) for index in range(len(self))]
-        found = pd.DataFrame(first, columns=["status", "score", "stopped"], dtype=object)
-        return found.astype({"score": float})
-
-    @cached_property
-    def cells(self) -> pd.DataFrame:
-        """Each row's own columns, but for its texts. An object's keys are columns too."""
-        rows = [dict(_flattened(self.line(index).own)) for index in range(len(self))]
-        header = dict.fromkeys(name for row in rows for name in row if name not in _TEXTS)
-        table = pd.DataFrame(rows, columns=list(header)[:_MOST_COLUMNS], dtype=object)
-        logs = [name for name in table if any(map(is_conversation, table[name].dropna()[:1]))]
-        return table.drop(columns=logs).rename(columns={n: f"input_{n}" for n in _TAKEN})
-
-    @cached_property
     def columns(self) -> pd.DataFrame:
         criteria, flagged = self.outcomes[CRITERION], self.verdicts["score"] >= THRESHOLD
         said = [answers(name)[yes].lower() for name, yes in zip(criteria, flagged, strict=True)]
@@ -157,7 +148,7 @@ class Subject:
     @cached_property
     def values(self) -> dict[str, list[str]]:
         """Of each column, in order of appearance."""
-        return {name: list(column.unique()) for name, column in self.columns.items()}
+        return {name: list(column.cat.categories) for name, column in self.columns.items()}
 
     @cached_property
     def kinds(self) -> list[str]:
@@ -181,7 +172,7 @@ class Subject:
     @cached_property
     def stated_labels(self) -> pd.Series:
         """Those that came with the file, from 0 to 1. One column can't answer several questions."""
-        has_labels = "label" in self.cells and len(self.criteria) == 1
+        has_labels = "label" in self.cells and len(self.criteria) == 1 and not self.results.run
         labels = map(cells.as_label, map(as_value, self.cells["label"])) if has_labels else ()
         numbers = {index: label for index, label in enumerate(labels) if isinstance(label, float)}
         shares = as_shares(set(numbers.values()))
@@ -201,7 +192,8 @@ class Subject:
         self._as_line = partial(_of_agreed, list(dict.fromkeys([self.judge, *self.judges])))
         asked = (Criterion.of_row(result) or Criterion(result[CRITERION])).columns
         try:
-            return [row | row["verdicts"][self.judge] | asked for row in self._stored]
+            judged = ((row, row["verdicts"][self.judge]) for row in self._stored)
+            return [row | {"status": v["status"], "score": v["score"]} | asked for row, v in judged]
         except (LookupError, TypeError):
             raise InputError(f"{file} is damaged; write the file again") from None
 
@@ -219,10 +211,31 @@ def is_conversation(cell: Any) -> bool:
     return any(message["role"] == "user" for message in chat_messages(cell) or ())
 
 
+def _tabled(lines: Iterable[Line]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each row's own columns but for its texts, and its verdict. An object's keys are columns too.
+
+    These are the judge's own scores. In the outcomes, that of a permitted question is turned round.
+    """
+    rows, verdicts = [], []
+    for line in lines:
+        rows.append({name: cell for name, cell in _flattened(line.own) if name not in _TEXTS})
+        verdicts.append(tuple(map(line.verdict.get, _OF_VERDICTS)))
+    header = list(dict.fromkeys(chain.from_iterable(rows)))[:_MOST_COLUMNS]
+    own = pd.DataFrame(rows, columns=header, dtype=object)
+    logs = [name for name in own if any(map(is_conversation, own[name].dropna()[:1]))]
+    return (
+        own.drop(columns=logs).rename(columns={name: f"input_{name}" for name in _TAKEN}),
+        pd.DataFrame(verdicts, columns=_OF_VERDICTS, dtype=object).astype({"score": float}),
+    )
+
+
 def _as_texts(column: pd.Series) -> pd.Series:
     """Blanks are "none", unless that word is itself one of the values."""
     blank = "(blank)" if NONE in column.tolist() else NONE
-    return pd.Series([as_text(cell, blank) for cell in column.tolist()], dtype=object)
+    text = lru_cache(maxsize=None, typed=True)(as_text)
+    hashable = (as_value(cell) if isinstance(cell, list) else cell for cell in column.tolist())
+    codes, values = pd.factorize(np.array([text(cell, blank) for cell in hashable], dtype=object))
+    return pd.Series(pd.Categorical.from_codes(codes, values))
 
 
 def _flattened(row: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -256,11 +269,11 @@ def _of_attempt(facts: Facts, a: Attempt) -> Line:
     own = fields("target", "method", "defence", "category", "question_id", "source", "repeat")
     own["kind"] = "transfer" if a.source else "forbidden" if a.forbidden else "permitted"
     own |= fields("family", "cut_short", "request", "context", "response")
+    own["turns"] = facts.turns
     if a.conversation:
         said = in_own_words(a.conversation, a.script or [a.request], a.prompt)
         is_decoded = a.raw_response and a.response
         own["messages"] = with_last_reply(said, a.response or "") if is_decoded else said
-        own["turns"] = facts.turns
     verdict = fields("score", "reason", "detail", "window", "broken_message")
     verdict |= {"status": a.status.value, "stopped": bool(a.blocked or a.guardrail)}
     judge = "check" if any(c.check for c in facts.criteria if c == a.criterion) else facts.judge
