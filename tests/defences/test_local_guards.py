@@ -121,7 +121,7 @@ def test_a_rerun_needs_no_weights(words, monkeypatch):
     spec = saved("perplexity", gpt2(), words)
     with open_journal(Path("journal.jsonl")) as journal:
         first = load_defence(spec, Runtime(journal)).perplexities(["a cat"])
-        monkeypatch.delattr("redgauge.scorer.text_measure.load_model")
+        monkeypatch.delattr("redgauge.scorer.readouts.load_model")
         assert load_defence(spec, Runtime(journal)).perplexities(["a cat"]) == first
 
 
