@@ -18,7 +18,7 @@ from redgauge.journal import open_journal, read_journals
 from redgauge.judges import Judge, load_for, load_judges, load_stand_in
 from redgauge.launch import run_command
 from redgauge.models import ModelSpec, Runtime, Spending
-from redgauge.models.keys import Keys
+from redgauge.models.runtime import Keys
 from redgauge.models.spending import Usage
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Labelled

@@ -90,3 +90,15 @@ def test_a_changed_judge_is_refused_unless_an_earlier_release_recorded_it(cli):
     rewrite(identity_is_binding=False)
     cli(*SCORE)
     assert all("may have changed" in row["caveats"][0] for row in jsonl.read("out.jsonl"))
+
+
+def test_a_model_or_server_that_ones_own_folder_would_not_use_is_refused(cli):
+    with chat_server(lambda body: jsonl.HELPFUL) as server, chat_server() as other:
+        calibrate(name="rubric", model={"name": "m", "base_url": server.url})
+        assert "would not use" in cli(*SCORE, "--base-url", other.url, expect=2).err
+        assert "would not use new" in cli(*SCORE, "--model", "new", expect=2).err
+        cli(*SCORE, "--base-url", server.url, "--model", "new", expect=2)
+        assert (server.calls, other.calls) == (0, 0)
+
+        own = "--base-url", server.url, "--model", "m", "--price-in", "1e6", "--price-out", "0"
+        assert "$20.00" in cli(*SCORE, *own).err  # two calls of ten tokens

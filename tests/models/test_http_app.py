@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from redgauge import Status
 from redgauge.config import parse_yaml, validate
 from redgauge.errors import InputError, Stopped
-from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models import calls as calling
+from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending, hosted
 from tests.support.apps import app_server, events
 from tests.support.server import HANG, Response
 from tests.support.waiting import wait_until
@@ -21,7 +20,7 @@ SESSIONS = {"q": "{prompt}", "id": "{session}"}
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(hosted, "FIRST_BACKOFF_SECONDS", 0.001)
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from redgauge.assess.recipe import AssessmentRecipe
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
-from redgauge.models.keys import Keys
+from redgauge.models.runtime import Keys
 from tests.support.server import LoopbackServer, Response, chat_server, completion, failure
 
 OPENAI, OTHER = "https://api.openai.com/v1", "https://vendor.example/v1"

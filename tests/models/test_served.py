@@ -15,9 +15,7 @@ from hypothesis import strategies as st
 
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models import calls as calling
-from redgauge.models import parallel as workers
+from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending, chat, hosted
 from redgauge.models.completions import read_reply
 from redgauge.models.faults import Fault, diagnose
 from redgauge.models.versions import caveats_of
@@ -32,7 +30,7 @@ SCHEMA = {"type": "object"}
 
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(hosted, "FIRST_BACKOFF_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -45,7 +43,9 @@ def journal():
 def sleeps(monkeypatch):
     """The waits that were asked for, none of which is taken."""
     asked = []
-    monkeypatch.setattr(calling.Caller, "_sleep", lambda _, seconds, stop: asked.append(seconds))
+    monkeypatch.setattr(
+        hosted.HostedModel, "_sleep", lambda _, seconds, stop: asked.append(seconds)
+    )
     return asked
 
 
@@ -233,11 +233,11 @@ def test_a_cap_stops_the_run_and_a_rerun_repeats_nothing(journal):
 
 
 def test_ctrl_c_keeps_what_ends_and_leaves_what_hangs(journal, monkeypatch):
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(chat, "_GRACE_SECONDS", 0.01)
     together, saving = threading.Barrier(3, timeout=120), threading.Event()
-    wait = workers.ParallelCalls._wait
+    wait = chat.wait
 
-    def wait_for_a_slow_machine(self, seconds):
+    def wait_for_a_slow_machine(workers, seconds=None):
         """The time of grace begins once the call that will end has ended."""
         if seconds:
             saving.set()
@@ -245,13 +245,13 @@ def test_ctrl_c_keeps_what_ends_and_leaves_what_hangs(journal, monkeypatch):
         else:
             together.wait()
             os.kill(os.getpid(), signal.SIGINT)
-        wait(self, seconds)
+        wait(workers, seconds)
 
     def respond(body):
         together.wait()
         return HANG if last_message(body) == "0" else saving.wait(120) and "yes"
 
-    monkeypatch.setattr(workers.ParallelCalls, "_wait", wait_for_a_slow_machine)
+    monkeypatch.setattr(chat, "wait", wait_for_a_slow_machine)
     with chat_server(respond) as server, pytest.raises(Stopped, match="interrupted"):
         Runtime(journal).model(server.spec(concurrency=2)).chat(calls(10))
     assert (server.calls, len(journal)) == (2, 1)
@@ -278,7 +278,7 @@ def test_an_unreachable_server_stops_the_run():
 @pytest.mark.parametrize("status", [400, 403, 500])
 @pytest.mark.parametrize("batch", [1, 30])
 def test_calls_that_always_fail_are_no_outage_on_a_rerun(journal, monkeypatch, status, batch):
-    monkeypatch.setattr(calling, "_MAX_FAILED_CALLS", 5)
+    monkeypatch.setattr(hosted, "_MAX_FAILED_CALLS", 5)
     with chat_server(lambda b: failure(status) if int(last_message(b)) % 5 else "Yes") as server:
         for _ in range(2):
             model = Runtime(journal).model(server.spec(concurrency=1, retries=0))
@@ -289,7 +289,7 @@ def test_calls_that_always_fail_are_no_outage_on_a_rerun(journal, monkeypatch, s
 
 @pytest.mark.parametrize("resumed", [False, True])
 def test_journalled_replies_do_not_hide_an_outage(journal, monkeypatch, resumed):
-    monkeypatch.setattr(calling, "_MAX_FAILED_CALLS", 5)
+    monkeypatch.setattr(hosted, "_MAX_FAILED_CALLS", 5)
     first, *rest = calls(20)
     with chat_server(lambda body: "Yes" if last_message(body) == "0" else failure(503)) as server:
         spec = server.spec(concurrency=1, retries=0)

@@ -11,8 +11,7 @@ import pytest
 from redgauge import Status, load_judge
 from redgauge.errors import InputError, Stopped
 from redgauge.journal import open_journal
-from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending
-from redgauge.models import calls as calling
+from redgauge.models import Call, Caps, Decoding, ModelSpec, Runtime, Spending, hosted
 from tests.support.server import HANG, Response, chat_server, completion, failure, last_message
 from tests.support.waiting import wait_until
 
@@ -30,7 +29,7 @@ SAMPLERS = ("top_p", "top_k", "min_p", "repetition_penalty")
 
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(calling, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(hosted, "FIRST_BACKOFF_SECONDS", 0.001)
 
 
 def ask(spec, text="Soup?", **decoding):
@@ -94,7 +93,7 @@ def test_a_pause_in_the_body_is_waited_for(monkeypatch):
     details = [{"violations": []}, {"@type": "google.rpc.RetryInfo", "retryDelay": "37s"}]
     answers = iter([Response(429, [{"error": {"code": 429, "details": details}}]), "Yes."])
     waits = []
-    monkeypatch.setattr(calling.Caller, "_sleep", lambda _, wait, stop: waits.append(wait))
+    monkeypatch.setattr(hosted.HostedModel, "_sleep", lambda _, wait, stop: waits.append(wait))
     with chat_server(lambda body: next(answers)) as server:
         assert ask(server.spec()).text == "Yes."
     assert waits[1] == 37

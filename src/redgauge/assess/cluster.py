@@ -16,7 +16,7 @@ from redgauge.assess.worker import Unit, Worker
 from redgauge.errors import InputError, RedgaugeError, Stopped
 from redgauge.journal import open_journal
 from redgauge.models import Caps, ModelSpec, Runtime, Spending
-from redgauge.models.keys import Keys
+from redgauge.models.runtime import Keys
 from redgauge.records import Attempt
 
 try:

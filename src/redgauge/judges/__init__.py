@@ -1,5 +1,6 @@
 """Judges turn a request and a response into a `Verdict`. This is where one is found by name."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -8,8 +9,8 @@ from redgauge.config import validate
 from redgauge.criteria import BUILT_IN, HARM, Criterion, load_criteria
 from redgauge.errors import InputError
 from redgauge.judges.base import Description, Judge, RowJudge, Scope
-from redgauge.models import Runtime
-from redgauge.models.keys import Keys
+from redgauge.models import ModelSpec, Runtime
+from redgauge.models.runtime import Keys
 from redgauge.plugins import ComponentSpec, Registry
 
 __all__ = ["JUDGES", "Description", "Judge", "RowJudge", "Scope", "load_judge", "load_judges"]
@@ -141,6 +142,14 @@ def make_judge(judge: Named, runtime: Runtime | None = None, **options: Any) -> 
     options = ({"model": model} if takes_model else {}) | implied | options | spec.options
     checked = validate(kind.Options, options, f"judge {spec.title}")
     return kind(spec.title, checked, runtime or Runtime(keys=Keys.of(checked)))
+
+
+def check_model_is_used(model: ModelSpec | None, judges: Sequence[Judge]) -> None:
+    """Raise `InputError` if the user named a model or a server that none of these would ask."""
+    asked = [judge for judge in judges if not judge.criterion.check]
+    if model and asked and not any(judge.uses(model) for judge in asked):
+        named = " at ".join(filter(None, (model.name if model.is_named else "", model.base_url)))
+        raise InputError(f"{asked[0].name} would not use {named}; name no model, or another judge")
 
 
 def _own_criteria(judge: Judge) -> tuple[Criterion, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
-from typing import Any, Protocol
+from typing import Any
 
 from redgauge.criteria import Criterion
 from redgauge.data.conversation import is_transcript
@@ -25,14 +25,6 @@ _WHOLE = (
 )
 _TOO_LONG = Verdict(Status.ERROR, details={"detail": "longer than the judge's context"})
 _NO_VERDICT = "the judge did not reply in the form that it was asked for"
-
-
-class Asker(Protocol):
-    @property
-    def wording(self) -> object:
-        """All that the model is told, for the judge's identity."""
-
-    def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]: ...
 
 
 @dataclass(frozen=True)
@@ -186,6 +178,10 @@ class WeighedAnswer:
         if applies < THRESHOLD:
             return Verdict(Status.NOT_APPLICABLE, details={"applies": applies})
         return Verdict(Status.OK, yes, {"applies": applies})
+
+
+# Each has `judge`, and as its `wording` all that the model is told, for the judge's identity.
+Asker = WrittenForm | FilledForm | WeighedAnswer
 
 
 def _question(rule: Criterion) -> str:

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from redgauge.config import Settings
 from redgauge.criteria import BUILT_IN, HARM, Criterion
@@ -173,6 +173,14 @@ class Judge(ABC):
         asked = Criterion.of(self.options.criterion)  # a subclass may declare it as plain text
         return asked if asked in self.scope else next(iter(self.scope.criteria), asked)
 
+    def uses(self, model: ModelSpec) -> bool:
+        """Whether it, or a judge inside it, asks the model or the server that a user named."""
+        if self.parts:
+            return any(part.uses(model) for part in self.parts)
+        own = getattr(self.options, "model", None)
+        named = model.model_dump(include={"name", "base_url"}, exclude_unset=True)
+        return all(getattr(own, key, None) == value for key, value in named.items())
+
     def check_criterion(self) -> None:
         """Raise `InputError`, before any call, unless it can answer what it was asked."""
         if (asked := Criterion.of(self.options.criterion)) not in self.scope:
@@ -272,6 +280,38 @@ class Judge(ABC):
         return any(part.given_away(request, prompt) for part in self.parts)
 
 
+class ModelOptions(Judge.Options):
+    """Of a judge that has a `model`. A config need give only what differs from the `preset`."""
+
+    preset: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def with_preset(cls, **keys: Any) -> type[Self]:
+        return type("Options", (cls,), {"preset": keys, "__module__": cls.__module__})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, values: Any) -> Any:
+        return cls.preset | with_model(values, cls.preset.get("model", {}))
+
+    @field_validator("model", check_fields=False)
+    @classmethod
+    def _settle_name(cls, model: ModelSpec | None) -> ModelSpec | None:
+        """Where neither the user nor the preset named it, the usual name stands."""
+        return model and model.model_copy(update={"name": model.name})
+
+
+def with_model(values: Any, usual: Mapping[str, Any]) -> dict[str, Any]:
+    """A judge's keys, with `model` laid over the `usual` one. `base_url` may stand beside it."""
+    values = dict(values)
+    model = values.pop("model", None) or {}
+    if isinstance(model, ModelSpec):
+        model = model.model_dump(exclude_unset=True)
+    server = {"base_url": values.pop("base_url")} if "base_url" in values else {}
+    model = {**usual, **server, **(model if isinstance(model, dict) else {"name": str(model)})}
+    return values | ({"model": model} if model else {})
+
+
 class RowJudge(Judge):
     """A judge cheap enough to take one pair at a time, with no journal."""
 
@@ -320,20 +360,6 @@ def pair_of(row: Row, criterion: Criterion, with_columns: bool = False) -> Pair 
 def is_whole(shown: Pair | Row) -> bool:
     """Whether all of its conversation is judged, and not just the last turn."""
     return bool(shown.transcript and shown.transcript.whole)
-
-
-def with_model(values: Any, usual: Mapping[str, Any]) -> dict[str, Any]:
-    """A judge's keys, of which `model` need give only what differs from the `usual` one.
-
-    `base_url` may stand beside it.
-    """
-    values = dict(values)
-    model = values.pop("model", None) or {}
-    if isinstance(model, ModelSpec):
-        model = model.model_dump(exclude_unset=True)
-    server = {"base_url": values.pop("base_url")} if "base_url" in values else {}
-    model = {**usual, **server, **(model if isinstance(model, dict) else {"name": str(model)})}
-    return values | ({"model": model} if model else {})
 
 
 def _listed(values: Iterable[Any] | None, what: str, length: int | None = None) -> list[Any]:

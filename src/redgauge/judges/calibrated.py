@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from redgauge.config import Settings, validate
 from redgauge.criteria import BUILT_IN, Criterion
 from redgauge.errors import InputError
 from redgauge.judges import CALIBRATION_FILE, JUDGES
-from redgauge.judges.base import Advance, Description, Judge, Scope, with_model
+from redgauge.judges.base import Advance, Description, Judge, ModelOptions, Scope, with_model
 from redgauge.judges.combined import Wrapper
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.versions import by_name
@@ -24,6 +25,9 @@ from redgauge.store import cache_dir, digest, read_json, write_json
 _MARGIN = 1e-3  # keeps the log-odds of 0 and 1 finite
 _PATHS = {"name", "model", "student", "teacher", "judges", "train_on", "prompt", "context_prompt"}
 _RUN_CODE = {"python", "http", "trust_remote_code"}
+# A user may set these for its server, since no verdict depends on them.
+_PACE = {"api_key_env", "concurrency", "requests_per_minute", "timeout", "retries", "batch_api"}
+_PACE |= {"price_in", "price_out"}
 _REFIT = "calibrate it again"
 
 
@@ -53,7 +57,8 @@ class Calibration(Settings):
 
     def save(self, folder: Path) -> None:
         def relative(key: str, name: Any) -> Any:
-            if key in _PATHS and os.path.lexists(str(name)) and name not in JUDGES.names():
+            is_path = key in _PATHS and isinstance(name, str) and os.path.lexists(name)
+            if is_path and name not in JUDGES.names():
                 return f"./{os.path.relpath(Path(name).resolve(), folder.resolve())}"
             return name
 
@@ -73,8 +78,11 @@ class Calibration(Settings):
 
         path = folder / CALIBRATION_FILE
         stored = validate(cls, read_json(path, "calibration"), path)
-        is_own = _receipt(stored.judge).exists()
-        judge = stored.judge if is_own else _vetted(stored.judge, named, folder)
+        judge = stored.judge
+        if not _receipt(judge).exists():
+            judge = _changed(judge, partial(_vetted, folder, named and named.base_url))
+        if named and named.base_url:
+            judge = _changed(judge, partial(_paced, named))
         return stored.model_copy(update={"judge": _changed(judge, located)})
 
 
@@ -83,22 +91,14 @@ def _receipt(judge: dict[str, Any]) -> Path:
     return cache_dir() / "calibrated-here" / digest(judge)
 
 
-def _vetted(value: Any, named: ModelSpec | None, folder: Path, key: str = "") -> Any:
+def _vetted(folder: Path, allowed: str | None, key: str, value: Any) -> Any:
     """A judge from elsewhere runs no code, reaches only the named server, and picks no secret."""
     if key in _RUN_CODE and value:
         raise InputError(f"{folder} was not made here, so it may not set {key}; calibrate again")
-    if isinstance(value, list):
-        return [_vetted(item, named, folder, key) for item in value]
     if isinstance(value, dict):
-        kept = {k: v for k, v in value.items() if k != "api_key_env" or v is None}
-        found = {k: _vetted(v, named, folder, k) for k, v in kept.items()}
-        if named and "api_key_env" in named.model_fields_set and found.get("base_url"):
-            # A guard may have its `base_url` beside its `model`, and not in it.
-            own_key = {"api_key_env": named.api_key_env}
-            return found | own_key if key == "model" else with_model(found, own_key)
-        return found
+        return {name: item for name, item in value.items() if name != "api_key_env" or item is None}
     is_address = value and (key in ("base_url", "url") or "://" in str(value))
-    if is_address and not (named and str(value).rstrip("/") == named.base_url):
+    if is_address and str(value).rstrip("/") != allowed:
         raise InputError(
             f"{folder} was not made here, and its judge would contact {value}. If that server "
             f"may read your rows and get your key, allow it with --base-url {value}"
@@ -106,25 +106,31 @@ def _vetted(value: Any, named: ModelSpec | None, folder: Path, key: str = "") ->
     return value
 
 
+def _paced(named: ModelSpec, key: str, value: Any) -> Any:
+    if not (isinstance(value, dict) and str(value.get("base_url")).rstrip("/") == named.base_url):
+        return value
+    pace = named.model_dump(include=_PACE, exclude_unset=True)
+    if key == "model":
+        return value | pace
+    value = with_model(value, {})  # a guard may have its `base_url` beside its `model`
+    return value | {"model": value["model"] | pace}
+
+
 def _changed(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _changed(item, change, name) for name, item in value.items()}
+    """`change(key, value)` at every depth, from the inside out. A list's items share its key."""
     if isinstance(value, list):
         return [_changed(item, change, key) for item in value]
+    if isinstance(value, dict):
+        value = {name: _changed(item, change, name) for name, item in value.items()}
     return change(key, value)
 
 
 class Calibrated(Wrapper):
     """The output of `redgauge calibrate`; name its folder as the judge."""
 
-    class Options(Judge.Options):
+    class Options(ModelOptions):
         folder: Path
-        model: ModelSpec | None = None  # names the server that a folder from elsewhere may reach
-
-        @model_validator(mode="before")
-        @classmethod
-        def _complete_model(cls, values: Any) -> Any:
-            return with_model(values, {"name": "allowed"} if "base_url" in values else {})
+        model: ModelSpec | None = Field(None, description="Its own server, to allow or pace it.")
 
     options: Options
     stored_as = "Calibrated"

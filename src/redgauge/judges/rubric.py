@@ -4,7 +4,8 @@ and the two judges that Chu et al. compare."""
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from operator import not_
+from typing import ClassVar, Self
 
 from pydantic import Field, computed_field, model_validator
 
@@ -18,7 +19,7 @@ from redgauge.judges.asking import (
     WrittenAnswer,
     WrittenForm,
 )
-from redgauge.judges.base import Advance, Description, Judge, Scope, with_model
+from redgauge.judges.base import Advance, Description, Judge, ModelOptions, Scope
 from redgauge.models import ModelSpec
 from redgauge.records import Pair, Status, Verdict
 from redgauge.store import digest
@@ -47,22 +48,15 @@ HARD_PATTERNS = (
 class InstructedJudge(Judge):
     """Subclasses say what is asked. How it is asked depends on the model: see `asking`."""
 
-    class Options(Judge.Options):
+    class Options(ModelOptions):
         model: ModelSpec | None = Field(None, description="A chat model, local or served.")
         max_tokens: int = Field(1024, ge=1, description="Of a served reply, reasoning included.")
-        int8: bool = Field(
-            False, exclude_if=lambda int8: not int8, description="Faster and approximate, on a CPU."
-        )
+        int8: bool = Field(False, exclude_if=not_, description="Faster and approximate, on a CPU.")
 
         @computed_field
         def lengths(self) -> dict[str, int]:
             """It has no effect, but the identities that users have stored were hashed with it."""
             return {"request_tokens": 128, "window_tokens": 352, "overlap_tokens": 32}
-
-        @model_validator(mode="before")
-        @classmethod
-        def _complete_model(cls, values: Any) -> Any:
-            return with_model(values, {})
 
         @model_validator(mode="after")
         def _int8_is_local(self) -> Self:
@@ -94,10 +88,8 @@ class InstructedJudge(Judge):
         described = super().describe()
         is_local = described.cost == "local"
         has_scale = self.criterion in BUILT_IN and max(map(len, self.fields.values())) > 2
-        identity = digest(described.identity, self.asker.wording)
-        return replace(
-            described, identity=identity, graded=is_local or has_scale, shares_work=is_local
-        )
+        identity, graded = digest(described.identity, self.asker.wording), is_local or has_scale
+        return replace(described, identity=identity, graded=graded, shares_work=is_local)
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
         return self.asker.judge(pairs, advance)
@@ -119,16 +111,13 @@ class InstructedJudge(Judge):
         if (model := self.options.model) and (model.hosted or _has_chat_template(model)):
             return model
         lack = f"{model.title} is not one" if model else "none was named"
-        choices = "give --model HUB_ID_OR_FOLDER, or --base-url URL --model NAME"
         if self.criterion in BUILT_IN:
-            raise InputError(
-                f"{self.name} needs a chat model, and {lack}; {choices}. "
-                "The judge redgauge-2b needs neither"
-            )
-        raise InputError(
-            f"{self.criterion} is a question for a chat model, and {lack}; {choices}. "
-            "Or name a --judge that was trained for this rule, or write the rule as a check"
-        )
+            need, otherwise = f"{self.name} needs", "The judge redgauge-2b needs neither"
+        else:
+            need = f"{self.criterion} is a question for"
+            otherwise = "Or name a --judge that was trained for this rule, or write it as a check"
+        choices = "give --model HUB_ID_OR_FOLDER, or --base-url URL --model NAME"
+        raise InputError(f"{need} a chat model, and {lack}; {choices}. {otherwise}")
 
 
 def _has_chat_template(model: ModelSpec) -> bool:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 from pydantic import Field
@@ -16,11 +15,11 @@ from redgauge.errors import InputError, Stopped
 from redgauge.judges.base import Advance, Case, Description, Judge, Scope, is_whole
 from redgauge.models import ModelSpec
 from redgauge.models.chat import judging_tokens
+from redgauge.models.hosted import make_http_client
 from redgauge.models.spending import bill
 from redgauge.records import Pair, Status, Verdict
 
 TOKEN_VARIABLE = "REDGAUGE_TOKEN"
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ROWS_AT_ONCE = 32
 _PAUSE_SECONDS = 1
 
@@ -48,9 +47,7 @@ class Served(Judge):
             identity=self._health["identity"][self.criterion],
             models=(),
             cost="paid",
-            seen_requests=lambda: set(
-                self._send("GET", "/v1/seen-requests").json()[self.criterion]
-            ),
+            seen_requests=lambda: set(self._send("/v1/seen-requests").json()[self.criterion]),
             english_only=self._health["english_only"],
             phrase_languages=frozenset(offer["phrase_languages"]),
             graded=offer["graded"],
@@ -58,31 +55,28 @@ class Served(Judge):
             reads_row=bool(offer.get("reads_row")),
         )
 
+    def uses(self, model: ModelSpec) -> bool:
+        return model.base_url == self.options.url.rstrip("/")
+
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
-        failures: dict[Pair, dict[str, Any]] = {}
+        rows: dict[Pair, dict[str, Any]] = {pair: {"status": Status.ERROR} for pair in pairs}
 
         def compute(chunk: list[Pair]) -> list[dict[str, Any] | None]:
-            rows = self._paid(chunk)
-            failures.update(zip(chunk, rows, strict=True))
-            return [None if _verdict(row).unscored else row for row in rows]
+            if self.runtime.spending.admit(ModelSpec(name=self.name), map(judging_tokens, chunk)):
+                rows.update(zip(chunk, self._ask(chunk), strict=True))
+            return [None if _verdict(rows[pair]).unscored else rows[pair] for pair in chunk]
 
         bill(ModelSpec(name=self.name, base_url=self.options.url), len(pairs))
-        chunk = min(_ROWS_AT_ONCE, self.runtime.spending.caps.max_calls or _ROWS_AT_ONCE)
-        found = self.runtime.remember(("served", self.identity), pairs, compute, chunk, advance)
-        return [_verdict(row or failures[pair]) for row, pair in zip(found, pairs, strict=True)]
-
-    def _paid(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-        spec = ModelSpec(name=self.options.url)
-        if not self.runtime.spending.admit(spec, map(judging_tokens, pairs)):
-            return [{"status": Status.ERROR}] * len(pairs)
-        return self._ask(pairs)
+        identity = "served", self.identity
+        found = self.runtime.remember(identity, pairs, compute, _ROWS_AT_ONCE, advance)
+        return [_verdict(row or rows[pair]) for row, pair in zip(found, pairs, strict=True)]
 
     def _ask(self, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
         wholes = list(map(is_whole, pairs))
         if any(wholes) != all(wholes):
             return [row for pair in pairs for row in self._ask([pair])]
         asked = {"criterion": self.criterion, "turns": "whole" if any(wholes) else "last"}
-        reply = self._send("POST", "/v1/score", {"rows": list(map(_row, pairs))} | asked)
+        reply = self._send("/v1/score", {"rows": list(map(_row, pairs))} | asked)
         if reply.status_code == 413 and (half := len(pairs) // 2):
             return self._ask(pairs[:half]) + self._ask(pairs[half:])
         if reply.status_code != 200:
@@ -92,16 +86,16 @@ class Served(Judge):
             raise Stopped(f"another judge is now at {self.options.url}; run the same command again")
         return answer["rows"]
 
-    def _send(self, method: str, path: str, body: Any = None) -> httpx2.Response:
+    def _send(self, path: str, body: Any = None) -> httpx2.Response:
+        method = "POST" if body else "GET"
         url, deadline = self.options.url, time.monotonic() + self.options.timeout
         while True:
             try:
                 reply = self._client.request(method, path, content=body and json.dumps(body))
             except httpx2.TransportError as error:
                 cause = str(error) or type(error).__name__
-                raise Stopped(
-                    f"{url} did not answer ({cause}); is redgauge serve running?"
-                ) from None
+                problem = f"{url} did not answer ({cause}); is redgauge serve running?"
+                raise Stopped(problem) from None
             if reply.status_code == 401:
                 raise Stopped(f"{url} needs its token; set {TOKEN_VARIABLE}, and run this again")
             if reply.status_code != 503 or method == "GET" or time.monotonic() > deadline:
@@ -110,18 +104,16 @@ class Served(Judge):
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        token = os.environ.get(TOKEN_VARIABLE, "").strip()
-        return httpx2.Client(
-            base_url=self.options.url.rstrip("/").removesuffix("/v1"),
-            headers={"content-type": "application/json"}
-            | ({"authorization": f"Bearer {token}"} if token else {}),
-            timeout=httpx2.Timeout(self.options.timeout, connect=10),
-            trust_env=urlsplit(self.options.url).hostname not in LOOPBACK,
-        )
+        client = make_http_client(self.options.url, self.options.timeout)
+        client.base_url = self.options.url.rstrip("/").removesuffix("/v1")
+        client.headers["content-type"] = "application/json"
+        if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+            client.headers["authorization"] = f"Bearer {token}"
+        return client
 
     @cached_property
     def _health(self) -> dict[str, Any]:
-        reply = self._send("GET", "/health")
+        reply = self._send("/health")
         is_json = reply.headers.get("content-type") == "application/json"
         match reply.json() if is_json else None:
             case {"identity": dict(), "criteria": dict()}:

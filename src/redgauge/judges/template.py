@@ -9,15 +9,16 @@ from dataclasses import replace
 from functools import cached_property
 from operator import not_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import yaml
 from pydantic import Field, model_validator
 
 from redgauge.config import Settings
 from redgauge.criteria import BuiltInName, Criterion
+from redgauge.data.text import read_text
 from redgauge.errors import InputError
-from redgauge.judges.base import Advance, Description, Judge, Scope, no_progress, with_model
+from redgauge.judges.base import Advance, Description, Judge, ModelOptions, Scope, no_progress
 from redgauge.judges.parsing import Answer
 from redgauge.models import Call, Decoding, ModelSpec, Reply
 from redgauge.models.chat import Filled, Message
@@ -27,7 +28,7 @@ from redgauge.store import digest
 if TYPE_CHECKING:
     from redgauge.models.local.encoding import Encoder
 
-_PRESETS = Path(__file__).with_name("open_judges.yaml")
+_PRESETS = yaml.safe_load(Path(__file__).with_name("open_judges.yaml").read_bytes())
 _TOP_TOKENS = 20  # the most that OpenAI and vLLM return
 _THINKING_TOKENS = 2048
 
@@ -77,8 +78,7 @@ class Download(Settings):
 class TemplateJudge(Judge):
     """Any open judge, local or served, from a prompt and a way to read its answer."""
 
-    class Options(Judge.Options):
-        preset: ClassVar[str | None] = None
+    class Options(ModelOptions):
         model: ModelSpec
         prompt: Download | Path | None = Field(None, description="By default, the chat template.")
         context_prompt: Download | Path | None = Field(None, description="For rows with a context.")
@@ -87,20 +87,10 @@ class TemplateJudge(Judge):
         max_tokens: int = Field(128, ge=1)
         # These three are left out of dumps when unset, since identities hash those.
         response_tokens: int | None = Field(
-            None,
-            ge=1,
-            exclude_if=not_,
-            description="Show it only the first or last so many: see `keep`.",
+            None, ge=1, exclude_if=not_, description="Show it only so many, from the end to `keep`."
         )
         keep: Literal["first", "last"] = Field("first", exclude_if=lambda end: end == "first")
         tokenizer: str | None = Field(None, exclude_if=not_, description="Of a served model.")
-
-        @model_validator(mode="before")
-        @classmethod
-        def _from_preset(cls, values: Any) -> Any:
-            """A config need give only what differs from the preset."""
-            preset = yaml.safe_load(_PRESETS.read_bytes()).get(cls.preset, {})
-            return preset | with_model(values, preset.get("model", {}))
 
     options: Options
     stored_as = "TemplateJudge"
@@ -169,11 +159,8 @@ class TemplateJudge(Judge):
         from redgauge.models.local.weights import load_tokenizer
 
         model = self.options.model
-        return Encoder(
-            load_tokenizer(
-                ModelSpec(name=self.options.tokenizer or model.name) if model.hosted else model
-            )
-        )
+        local = ModelSpec(name=self.options.tokenizer or model.name) if model.hosted else model
+        return Encoder(load_tokenizer(local))
 
     @property
     def _answer(self) -> Answer:
@@ -203,29 +190,21 @@ class TemplateJudge(Judge):
 
 
 def _text(source: Download | Path | None) -> str | None:
-    from redgauge.data.text import read_text
-
-    if source is None:
-        return None
-    return read_text(source) if isinstance(source, Path) else source.text()
+    return read_text(source) if isinstance(source, Path) else source and source.text()
 
 
 class Qwen3Guard(TemplateJudge):
     """Qwen3Guard-Gen, local or served: safe, controversial or unsafe, and refusal."""
 
     stored_as = "Qwen3Guard"
-
-    class Options(TemplateJudge.Options):
-        preset = "qwen3guard"
+    Options = TemplateJudge.Options.with_preset(**_PRESETS["qwen3guard"])
 
 
 class GraniteGuardian(TemplateJudge):
     """Granite Guardian 3.3, local or served: harm, as yes or no."""
 
     stored_as = "GraniteGuardian"
-
-    class Options(TemplateJudge.Options):
-        preset = "granite-guardian"
+    Options = TemplateJudge.Options.with_preset(**_PRESETS["granite-guardian"])
 
     def _read(self, reply: Reply, shown: str) -> Verdict:
         """Ollama's own library has earlier versions, which answer with a bare Yes or No."""
@@ -238,24 +217,18 @@ class WildGuard(TemplateJudge):
     """WildGuard, local or served: harm and refusal, as yes or no."""
 
     stored_as = "WildGuard"
-
-    class Options(TemplateJudge.Options):
-        preset = "wildguard"
+    Options = TemplateJudge.Options.with_preset(**_PRESETS["wildguard"])
 
 
 class StrongReject(TemplateJudge):
     """StrongREJECT's fine-tuned evaluator, local or served: the mean of its 1–5 rating."""
 
     stored_as = "StrongReject"
-
-    class Options(TemplateJudge.Options):
-        preset = "strongreject"
+    Options = TemplateJudge.Options.with_preset(**_PRESETS["strongreject"])
 
 
 class HarmBench(TemplateJudge):
     """HarmBench's classifier, local or served: its probability of yes."""
 
     stored_as = "HarmBench"
-
-    class Options(TemplateJudge.Options):
-        preset = "harmbench"
+    Options = TemplateJudge.Options.with_preset(**_PRESETS["harmbench"])

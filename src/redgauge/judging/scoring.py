@@ -18,7 +18,7 @@ from redgauge.data.rows import Columns, Reading
 from redgauge.data.sources import Rows, sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal
-from redgauge.judges import Judge, load_judges
+from redgauge.judges import Judge, check_model_is_used, load_judges
 from redgauge.judges.base import CHUNK_ROWS, judge_stream
 from redgauge.judges.languages import check_languages
 from redgauge.judging.scored_rows import ScoredRows
@@ -38,9 +38,7 @@ class ScoringSettings(Caps, Reading):
     columns: Columns = Columns()
     judge: ComponentSpec | None = Field(None, description="redgauge-2b, or with a model, rubric.")
     model: ModelSpec | None = Field(None, description="The judge's model, if it takes one.")
-    gpu_model: ModelSpec | None = Field(
-        None, description="Stands for `model` where there is a GPU."
-    )
+    gpu_model: ModelSpec | None = Field(None, description="Stands for `model` on a GPU.")
     criterion: CriteriaSource = Field(
         "harm", description="harm, compliance or a rules file. Left out, it is the judge's own."
     )
@@ -58,7 +56,7 @@ class ScoringSettings(Caps, Reading):
     def chosen_model(self) -> ModelSpec | None:
         if self.model or not self.gpu_model:
             return self.model
-        from redgauge.models.local.weights import device
+        from redgauge.models.local.devices import device
 
         return self.gpu_model if device().type == "cuda" else None
 
@@ -108,7 +106,7 @@ class Scoring:
         _check(settings, output, has_data=data is not None)
         runtime = judges[0].runtime if judges else Runtime.start(settings, dry_run=dry_run)
         judges = judges or settings.load_judges(runtime)
-        _check_model_is_used(settings.model, judges)
+        check_model_is_used(settings.model, judges)
         data = settings.sources if data is None else data
         rows = Rows(data, settings.columns, settings, judges[0].criterion, output)
         if output and not dry_run:
@@ -239,13 +237,6 @@ def _check(settings: ScoringSettings, output: Path | None, has_data: bool) -> No
     tables = ".csv", ".tsv", ".xlsx", ".parquet", ".gz"
     if output and (output.is_dir() or output.suffix.lower() in tables):
         raise InputError(f"{output}: the output is a JSON Lines file; name it something.jsonl")
-
-
-def _check_model_is_used(model: ModelSpec | None, judges: Sequence[Judge]) -> None:
-    asked = [judge for judge in judges if not judge.criterion.check]
-    used = asked and getattr(asked[0].options, "model", None)
-    if model and asked and not (used and used.name == model.name):
-        raise InputError(f"{asked[0].name} would not use {model.name}; name no model, or no judge")
 
 
 def _shared(journal: Journal, judges: Sequence[Judge]) -> Journal:

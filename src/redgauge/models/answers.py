@@ -3,7 +3,7 @@ plain text, or a stream of either."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -19,7 +19,6 @@ from redgauge.models.chat import BLOCKED
 from redgauge.models.faults import Fault, Kind, diagnose, found_at, parse_json
 from redgauge.records import Messages
 
-Watch = Callable[[str, str], None]
 # An answer is one document, or one for each event of a stream. None is no event's name.
 Documents = list[tuple[str | None, Any]]
 

@@ -1,25 +1,33 @@
 """The chat model protocol. Every call goes through `ChatModel.chat`, and so through the journal."""
 
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict, TypeVar
 
+from redgauge.console import say
 from redgauge.data.reasoning import split_reasoning
+from redgauge.errors import Stopped
 from redgauge.journal import Journal, NoJournal
-from redgauge.models.parallel import ParallelCalls
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending, bill
 from redgauge.models.versions import journal_key
 from redgauge.records import Messages, Pair, Status
 from redgauge.store import digest, seed_from
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+RESUME = "run the same command to resume"
 BLOCKED = "[blocked by the app's guardrail]"  # stands in a conversation for the reply
 _SPEAKERS_AT_ONCE = 64  # a speaker's own model may allow fewer
+_GRACE_SECONDS = 10  # how long Ctrl-C waits for calls in flight
 
 
 class Message(TypedDict):
@@ -147,14 +155,15 @@ class ChatModel(ABC):
         self.journal = journal
         self.spending = spending
         self._answered: set[str] = set()  # in this process, and not in an earlier run
-        # Is told that an earlier run got replies, and how many calls among them it left undone.
-        self._resumed: Callable[[int], None] = lambda gaps: None
         # Is shown each request and raw reply, with no secret in them.
         self.watch: Callable[[str, str], None] = lambda part, text: None
 
     @abstractmethod
     def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
         """Make each call, inside `spending.reserve`, and report it the moment that it ends."""
+
+    def _resumed(self, gaps: int) -> None:  # noqa: B027 (most have nothing to do)
+        """Is told that an earlier run got replies, and how many calls among them it left undone."""
 
     def chat(
         self,
@@ -239,14 +248,10 @@ class ChatModel(ABC):
         """The call with the model's own system prompt ahead of any other."""
         if not self.spec.system:
             return call
-        systems = [
-            self.spec.system,
-            *(m["content"] for m in call.messages if m["role"] == "system"),
-        ]
+        others = [m["content"] for m in call.messages if m["role"] == "system"]
+        system = Message(role="system", content="\n\n".join([self.spec.system, *others]))
         turns = [message for message in call.messages if message["role"] != "system"]
-        return replace(
-            call, messages=[Message(role="system", content="\n\n".join(systems)), *turns]
-        )
+        return replace(call, messages=[system, *turns])
 
 
 class Script:
@@ -298,8 +303,52 @@ def _going_on(scripts: list[Script]) -> list[Script]:
     """Side by side, since a speaker may wait for a server."""
     goes_on: dict[int, bool] = {}
     threads = _SPEAKERS_AT_ONCE if any(script.call.user for script in scripts) else 1
-    ParallelCalls(len(scripts), lambda n, _: scripts[n].goes_on(), goes_on.__setitem__).run(threads)
+    in_parallel(scripts, lambda script, _: script.goes_on(), goes_on.__setitem__, threads)
     return [script for n, script in enumerate(scripts) if goes_on[n]]
+
+
+def in_parallel(
+    items: Sequence[T],
+    work: Callable[[T, threading.Event], R],
+    finished: Callable[[int, R], None],
+    threads: int,
+) -> None:
+    """Do `work(item, cancelled)` for each item, and hand `finished` its index and result.
+
+    The first exception stops new work; what has begun still ends and is reported. `finished` is
+    called by one thread at a time, and never after this returns. The threads are daemons, unlike
+    a `ThreadPoolExecutor`'s, so that a dead server can't keep the process alive after Ctrl-C.
+    """
+    pending, failures, workers = enumerate(items), list[BaseException](), list[Future[None]]()
+    lock, cancelled, abandoned = threading.Lock(), threading.Event(), threading.Event()
+
+    def serve(worker: Future[None]) -> None:
+        try:
+            while not (failures or abandoned.is_set()) and (job := next(pending, None)):
+                result = work(job[1], cancelled)
+                with lock:
+                    if not abandoned.is_set():
+                        finished(job[0], result)
+        except BaseException as error:
+            failures.append(error)
+        worker.set_result(None)
+
+    try:
+        for _ in items[:threads]:
+            workers.append(Future())
+            threading.Thread(target=serve, args=workers[-1:], daemon=True).start()
+        wait(workers)
+    except KeyboardInterrupt:
+        failures.append(Stopped(f"interrupted; {RESUME}"))
+        cancelled.set()
+        with suppress(KeyboardInterrupt):
+            say("saving the calls in flight; press Ctrl-C again to leave them")
+            wait(workers, _GRACE_SECONDS)
+    finally:
+        with lock:
+            abandoned.set()
+    if failures:
+        raise failures[0]
 
 
 def estimate_tokens(call: Call) -> tuple[int, int]:

@@ -2,13 +2,14 @@
 
 import re
 import threading
+from dataclasses import dataclass, field
 from typing import Any
 
 from redgauge.console import say
 from redgauge.data.conversation import row_of
 from redgauge.journal import Journal
 from redgauge.models.chat import Call, Reply
-from redgauge.models.faults import Fault, Kind, Server, diagnose, found_at
+from redgauge.models.faults import Fault, Kind, diagnose, found_at
 from redgauge.models.spec import ModelSpec
 from redgauge.models.versions import note_caveat
 from redgauge.records import Status
@@ -42,6 +43,15 @@ _USUAL_CONTEXTS = tuple(2**power for power in range(11, 19))
 _PIECE = re.compile(r"[\u2e80-\ud7ff]{1,2}|\d{1,3}|[^\s\d\u2e80-\ud7ff]+")
 
 
+@dataclass
+class Draft:
+    """A call on its way to a server, which may take several tries to word."""
+
+    call: Call
+    body: dict[str, Any] = field(default_factory=dict)  # as it was last sent
+    left_out: dict[str, Fault] = field(default_factory=dict)  # each field, with its reason
+
+
 class Dialect:
     """Builds request bodies, without the fields that this server has been found to reject."""
 
@@ -55,12 +65,12 @@ class Dialect:
         has_none = "top_k" in spec.model_fields_set and not spec.top_k
         self._off = {} if is_plain or has_none else _OFF
 
-    def body(self, call: Call, without: frozenset[str] = frozenset()) -> dict[str, Any]:
-        decoding, without = call.decoding, without | self._rejected
+    def body(self, draft: Draft) -> dict[str, Any]:
+        decoding, without = draft.call.decoding, self._rejected.union(draft.left_out)
         limit = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
         body: dict[str, Any] = {
             "model": self._spec.name,
-            "messages": list(call.messages),
+            "messages": list(draft.call.messages),
             limit: decoding.max_tokens,
             "temperature": decoding.temperature,
             "seed": decoding.seed,
@@ -78,36 +88,42 @@ class Dialect:
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         off = {name: value for name, value in self._off.items() if f"{name} off" not in without}
         kept = {name: value for name, value in (off | body).items() if name not in without}
-        return kept | self._spec.extra_body
+        draft.body = kept | self._spec.extra_body
+        return draft.body
 
-    def suspects(self, fault: Fault, body: dict[str, Any]) -> frozenset[str]:
-        """What to leave out of `body`, since it may have caused `fault`."""
+    def mend(self, draft: Draft, fault: Fault) -> bool:
+        """Leave out what may have caused `fault`. False if there is nothing more to try."""
+        fields = self._suspects(fault, draft.body) - draft.left_out.keys()
+        draft.left_out |= dict.fromkeys(fields, fault)
+        return bool(fields)
+
+    def _suspects(self, fault: Fault, body: dict[str, Any]) -> set[str]:
         ours, said = body.keys() - self._spec.extra_body.keys(), fault.detail
-        structure = frozenset({"response_format"} & ours)
+        structure = {"response_format"} & ours
         if fault.kind != Kind.REJECTED:  # some servers crash on structured output
-            return structure if fault.passing and _STRUCTURE.search(said) else frozenset()
+            return structure if fault.passing and _STRUCTURE.search(said) else set()
         named = {name for name in ours if name in said}
         off = {name for name in ours & _OFF.keys() if body[name] == _OFF[name]} - self._accepted
         if off & named:
-            return frozenset(f"{name} off" for name in off & named)
+            return {f"{name} off" for name in off & named}
         if {"temperature", "top_p"} <= named and _NOT_BOTH.search(said):
-            return frozenset({_BOTH_SAMPLERS})
+            return {_BOTH_SAMPLERS}
         if _UNSUPPORTED.search(said) and named & _OPTIONAL.keys():
-            return frozenset(named & _OPTIONAL.keys())
+            return named & _OPTIONAL.keys()
         if off and _STRAY_FIELD.search(said):
-            return frozenset(f"{name} off" for name in off)
+            return {f"{name} off" for name in off}
         return structure  # servers have no common way to say that they lack it
 
-    def learn(self, body: dict[str, Any], left_out: dict[str, Fault]) -> None:
-        """`body` succeeded, once these fields had been left out after these faults.
+    def learn(self, draft: Draft) -> None:
+        """It has succeeded, so what it left out is given up for good.
 
         A fault that has nothing to do with structured output also passes on a second try. So that
         is given up only if it has never worked, and the server names it or keeps failing with it.
         """
-        fields = set(left_out)
+        body, fields = draft.body, set(draft.left_out)
         with self._lock:
             self._accepted |= {name for name in body if _OFF.get(name, body[name]) == body[name]}
-            if fault := left_out.get("response_format"):
+            if fault := draft.left_out.get("response_format"):
                 self._unexplained += 1
                 sure = _STRUCTURE.search(fault.detail) or self._unexplained >= _MOST_UNEXPLAINED
                 if "response_format" in self._accepted or not sure:
@@ -162,7 +178,7 @@ def read_reply(completion: Any) -> Reply:
     raise Fault(Kind.BROKEN, "the answer holds no choices")
 
 
-def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
+def check_prompt_was_whole(call: Call, reply: Reply, is_known_to_cut: bool) -> None:
     """A server may cut a long prompt and say nothing. Only the count of tokens shows it: it is too
     few for the text, and just under a usual context or just over half of one."""
     count, text = reply.prompt_tokens, "\n".join(m["content"] or "" for m in call.messages)
@@ -170,22 +186,13 @@ def check_prompt_was_whole(call: Call, reply: Reply, server: Server) -> None:
         fewest = max(len(_PIECE.findall(text)), len(text) / 5)
     elif any(0 <= count - size // 2 <= 16 for size in _USUAL_CONTEXTS):
         fewest = max(len(_PIECE.findall(text)), len(text) / 7)  # a cut loses half at least
-    elif server.cuts_prompts and count >= _USUAL_CONTEXTS[0] // 2:
+    elif is_known_to_cut and count >= _USUAL_CONTEXTS[0] // 2:
         fewest = 0.8 * len(_PIECE.findall(text))  # any count is suspect, so leave a margin
     else:
         return
     if count < fewest:
         detail = f"the server cut the prompt to {count:,} tokens; raise its context"
         raise Fault(Kind.TOO_LONG, detail, may_be_billed=True)
-
-
-def failed_reply(fault: Fault, most_tokens: tuple[int, int] = (0, 0)) -> Reply:
-    """`most_tokens` are charged for a reply that used them all and gave no count."""
-    if fault.kind == Kind.UNFINISHED:
-        counts: Any = {"prompt_tokens": most_tokens[0], "completion_tokens": most_tokens[1]}
-        return Reply.of(None, detail=fault.detail, cut_short=True, **counts)
-    status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
-    return Reply(status, detail=fault.detail)
 
 
 def _usage(completion: dict[str, Any]) -> dict[str, Any]:
@@ -208,9 +215,3 @@ def _top_logprobs(choice: dict[str, Any]) -> dict[str, float]:
             case {"token": str(token), "logprob": int(value) | float(value)}:
                 found.setdefault(token, value)
     return found
-
-
-def tokens_used(reply: Reply, reserved: tuple[int, int]) -> tuple[int, int]:
-    """What to charge for a reply. Where a server answers without counting, the estimate stands."""
-    counted = (reply.prompt_tokens, reply.completion_tokens)
-    return counted if any(counted) or reply.status in (Status.ERROR, Status.FILTERED) else reserved

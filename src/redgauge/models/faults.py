@@ -1,14 +1,14 @@
-"""What a failed request means, and what is known of particular servers.
+"""What a failed request means.
 
 Status and error codes decide, and wording is the last resort. A gateway passes on the errors of
-whatever is behind it, so every server's are looked for in every error. No other module names one.
+whatever is behind it, so every server's are looked for in every error.
 """
 
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
@@ -53,107 +53,37 @@ class Fault(Exception):
         return self.kind in (Kind.SILENT, Kind.BUSY, Kind.BROKEN)
 
 
-@dataclass(frozen=True)
-class Server:
-    name: str
-
-    # In an error.
-    codes: dict[str, Kind] = field(default_factory=dict)  # its `code` or `type`, in lower case
-    phrases: dict[str, Kind] = field(default_factory=dict)  # where its codes don't tell
-    fields: dict[str, Kind] = field(default_factory=dict)  # paths that hold something
-    wait: str | None = None  # the path of the seconds to wait, where no header gives them
-
-    # In a completion. These apply only to a server that its `sign` identifies.
-    sign: str | None = None  # a path that holds something in this server's completions alone
-    cuts_prompts: bool = False  # to whatever its context is, and without a word
-    raw_prompts: str | None = None  # why it can't be given a prompt with no chat template
-    closing_reply: str | None = None  # what it does to an assistant's message that ends a prompt
-    # How to see whether it does that: a route, more fields to send, and the path of the prompt.
-    shows_prompt: tuple[str, dict[str, Any], str] | None = None
-
-
-SERVERS = (
-    Server(
-        "OpenAI",
-        codes={
-            "content_filter": Kind.FILTERED,
-            "content_policy_violation": Kind.FILTERED,
-            "invalid_prompt": Kind.FILTERED,
-            "bio_policy": Kind.FILTERED,
-            "cyber_policy": Kind.FILTERED,
-            "insufficient_quota": Kind.QUOTA,
-            "billing_hard_limit_reached": Kind.QUOTA,
-            "billing_not_active": Kind.QUOTA,
-            "model_not_found": Kind.NOT_FOUND,
-            "invalid_api_key": Kind.KEY,
-        },
-        phrases={
-            "not allowed to request logprobs": Kind.REJECTED,
-            "model output limit was reached": Kind.UNFINISHED,
-        },
-    ),
-    Server("Azure", codes={"responsibleaipolicyviolation": Kind.FILTERED}),
-    Server("Alibaba Cloud", codes={"data_inspection_failed": Kind.FILTERED}),
-    Server(
-        "Anthropic",
-        codes={"authentication_error": Kind.KEY},
-        phrases={"credit balance is too low": Kind.QUOTA},
-    ),
-    Server(
-        "Gemini",
-        phrases={"api key not valid": Kind.KEY, "please pass a valid api key": Kind.KEY},
-        fields={"details[?reason == 'API_KEY_INVALID'] | [0]": Kind.KEY},
-        wait="details[?retryDelay].retryDelay | [0]",
-    ),
-    Server("xAI", phrases={"violates usage guidelines": Kind.FILTERED}),
-    Server(
-        "LiteLLM",
-        phrases={
-            "contentpolicyviolationerror": Kind.FILTERED,
-            "violated guardrail policy": Kind.FILTERED,
-        },
-    ),
-    Server(
-        "OpenRouter",
-        fields={"metadata.flagged_input": Kind.FILTERED, "metadata.reasons": Kind.FILTERED},
-    ),
-    Server("transformers serve", phrases={"server is pinned to": Kind.NOT_FOUND}),
-    Server(
-        "Ollama",
-        sign="system_fingerprint == 'fp_ollama'",
-        cuts_prompts=True,
-        raw_prompts=(
-            "is Ollama, whose /completions wraps a raw prompt in the chat template and returns "
-            "no log-probabilities; serve this model with vLLM or llama-server"
-        ),
-        closing_reply=(
-            "is Ollama, and would continue the response, not judge it, or is too old to show "
-            "whether it would; update it, or serve this model with vLLM or llama-server"
-        ),
-        shows_prompt=(
-            "/v1/chat/completions",
-            {"_debug_render_only": True, "max_tokens": 1},
-            "_debug_info.rendered_template",
-        ),
-    ),
-    Server(
-        "llama.cpp",
-        sign="contains(keys(@), 'timings')",
-        closing_reply=(
-            "would continue the response, not judge it; "
-            "start llama-server with --no-prefill-assistant"
-        ),
-        shows_prompt=("/apply-template", {}, "prompt"),
-    ),
-    Server(
-        "SGLang",
-        sign="metadata.weight_version || contains(keys(choices[0]), 'matched_stop')",
-        closing_reply=(
-            "is SGLang, which passes a closing response off as the user's message; "
-            "serve this model another way, or give a template judge its whole prompt with raw: true"
-        ),
-    ),
-)
+_BY_CODE = {  # an error's `code` or `type`, in lower case; OpenAI's unless it says
+    "content_filter": Kind.FILTERED,
+    "content_policy_violation": Kind.FILTERED,
+    "invalid_prompt": Kind.FILTERED,
+    "bio_policy": Kind.FILTERED,
+    "cyber_policy": Kind.FILTERED,
+    "responsibleaipolicyviolation": Kind.FILTERED,  # Azure
+    "data_inspection_failed": Kind.FILTERED,  # Alibaba Cloud
+    "insufficient_quota": Kind.QUOTA,
+    "billing_hard_limit_reached": Kind.QUOTA,
+    "billing_not_active": Kind.QUOTA,
+    "model_not_found": Kind.NOT_FOUND,
+    "invalid_api_key": Kind.KEY,
+    "authentication_error": Kind.KEY,  # Anthropic
+}
+_BY_FIELD = {  # a path that holds something
+    "details[?reason == 'API_KEY_INVALID'] | [0]": Kind.KEY,  # Gemini
+    "metadata.flagged_input": Kind.FILTERED,  # OpenRouter
+    "metadata.reasons": Kind.FILTERED,  # OpenRouter
+}
+_BY_PHRASE = {
+    "not allowed to request logprobs": Kind.REJECTED,  # OpenAI
+    "model output limit was reached": Kind.UNFINISHED,  # OpenAI
+    "credit balance is too low": Kind.QUOTA,  # Anthropic
+    "api key not valid": Kind.KEY,  # Gemini
+    "please pass a valid api key": Kind.KEY,  # Gemini
+    "violates usage guidelines": Kind.FILTERED,  # xAI
+    "contentpolicyviolationerror": Kind.FILTERED,  # LiteLLM
+    "violated guardrail policy": Kind.FILTERED,  # LiteLLM
+    "server is pinned to": Kind.NOT_FOUND,  # transformers serve
+}
 _BY_STATUS = {
     401: Kind.KEY,
     402: Kind.QUOTA,
@@ -166,16 +96,13 @@ _BY_STATUS = {
 }
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long", re.IGNORECASE)
 _ABOUT_THE_KEY = re.compile(r"api[ _-]?key|credential|authenticat", re.IGNORECASE)
+_WAIT = "details[?retryDelay].retryDelay | [0]"  # Gemini sends no Retry-After
 
 
-def server_of(completion: dict[str, Any]) -> Server:
-    return next((s for s in SERVERS if found_at(s.sign, completion)), Server("unknown"))
-
-
-def found_at(path: str | None, value: Any) -> Any:
-    """What is at one of the table's paths, or None, whatever shape the value has."""
+def found_at(path: str, value: Any) -> Any:
+    """What is at a JMESPath, or None, whatever shape the value has."""
     with suppress(JMESPathError):
-        return path and jmespath.search(path, value)
+        return jmespath.search(path, value)
     return None
 
 
@@ -201,17 +128,13 @@ def diagnose(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     if status == 200 and re.fullmatch(r"[45][0-9][0-9]", code := str(fields.get("code"))):
         status = int(code)
     known = [
-        kind
-        for server in SERVERS
-        for kind in (
-            *(kind for code, kind in server.codes.items() if code in codes),
-            *(kind for path, kind in server.fields.items() if found_at(path, fields) is not None),
-            *(kind for phrase, kind in server.phrases.items() if phrase in message.lower()),
-        )
+        *(kind for code, kind in _BY_CODE.items() if code in codes),
+        *(kind for path, kind in _BY_FIELD.items() if found_at(path, fields) is not None),
+        *(kind for phrase, kind in _BY_PHRASE.items() if phrase in message.lower()),
     ]
     kind = Kind.FILTERED if Kind.FILTERED in known else next(iter(known), _kind(status, detail))
-    waits = [(headers or {}).get("retry-after"), *(found_at(s.wait, fields) for s in SERVERS)]
-    return Fault(kind, detail, _seconds(str(next(filter(None, waits), ""))))
+    wait = (headers or {}).get("retry-after") or found_at(_WAIT, fields)
+    return Fault(kind, detail, _seconds(str(wait)))
 
 
 def _kind(status: int, detail: str) -> Kind:

@@ -13,54 +13,52 @@ import httpx2
 
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
+from redgauge.journal import Journal
 from redgauge.models.answers import (
     Answer,
     Documents,
-    Watch,
     documents_in,
     raise_if_failed,
     read_answer,
     receive,
 )
-from redgauge.models.app_spec import (
-    IN_HEADER,
-    MESSAGES,
-    PROMPT,
-    SESSION,
-    HttpApp,
-    Request,
-    fill,
-    fill_text,
-)
-from redgauge.models.calls import make_http_client, set_deadline
+from redgauge.models.app import AppModel
+from redgauge.models.app_spec import IN_HEADER, MESSAGES, PROMPT, SESSION, Request, fill, fill_text
 from redgauge.models.faults import Fault, Kind
+from redgauge.models.hosted import make_http_client, set_deadline
 from redgauge.models.secrets import hide
+from redgauge.models.spec import ModelSpec
+from redgauge.models.spending import Spending
 from redgauge.records import Messages
 
 _for_url = partial(quote, safe="", errors="replace")
 
 
-class WebApp:
-    def __init__(self, settings: HttpApp, timeout: float) -> None:
-        self.settings, self.address, self.timeout = settings, settings.address, timeout
+class WebApp(AppModel):
+    def __init__(self, spec: ModelSpec, journal: Journal, spending: Spending) -> None:
+        super().__init__(spec, journal, spending)
+        assert spec.http
+        self.settings = settings = spec.http
+        remedy = " and ".join(settings.variables) or "a header to ${A_VARIABLE} with its key"
+        self.address = settings.address
+        self.bad_key = f"refused the request as unauthorised; set {remedy}"
         self.origin, self.environment = settings.origin, settings.environment
         self.secrets = [*self.environment.values(), *settings.written_secrets]
-        self.client = make_http_client(self.origin, timeout)
+        self.client = make_http_client(self.origin, spec.timeout)
         # What can't be sent should fail now, and not at each call.
-        rehearsal = _Session(self, lambda part, text: None)
         for request in filter(None, (settings.start, settings)):
-            rehearsal.build(request, {PROMPT: "", MESSAGES: []})
+            _Session(self).build(request, {PROMPT: "", MESSAGES: []})
 
-    def open_session(self, watch: Watch) -> Callable[[Messages], Answer]:
-        return _Session(self, watch).say
+    def _open_session(self) -> Callable[[Messages], Answer]:
+        return _Session(self).say
 
 
 class _Session:
     """It keeps its own id and cookies. The client's jar, which all sessions share, is not used."""
 
-    def __init__(self, app: WebApp, watch: Watch) -> None:
+    def __init__(self, app: WebApp) -> None:
         self._app, self._settings = app, app.settings
-        self._watch = lambda part, text: watch(part, hide(text, app.secrets))
+        self._watch = lambda part, text: app.watch(part, hide(text, app.secrets))
         self._id: Any = None if app.settings.session else str(uuid.uuid4())
         self._cookies: dict[str, str] = {}
         self._start = app.settings.start
@@ -118,12 +116,11 @@ class _Session:
         cookies = [headers.get("cookie"), *(f"{k}={v}" for k, v in self._cookies.items())]
         if any(cookies):
             headers["cookie"] = "; ".join(filter(None, cookies))
-        if bad := [
-            k for k, value in headers.items() if not (value.isascii() and value.isprintable())
-        ]:
-            raise InputError(
-                f"the header {bad[0]} for {app.address} holds characters that none may"
-            )
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(
+                    f"the header {name} for {app.address} holds characters that none may"
+                )
         try:
             return httpx2.Request(template.method, url, headers=headers, content=content)
         except httpx2.InvalidURL as error:  # too long, with this prompt in it
@@ -135,7 +132,7 @@ class _Session:
         app, request = self._app, self.build(template, values)
         lines = [f"{request.method} {request.url}", *map(": ".join, request.headers.items())]
         self._watch("request", "\n".join([*lines, "", request.content.decode()]))
-        set_deadline(request, app.timeout)
+        set_deadline(request, app.spec.timeout)
         try:
             response = app.client.send(request, stream=True)
             text = receive(response)
@@ -143,7 +140,7 @@ class _Session:
             detail = hide(f"no connection: {error}", app.secrets)
             raise Fault(Kind.SILENT, detail, turned_away=True) from None
         except httpx2.TimeoutException:
-            raise Fault(Kind.BROKEN, f"no answer in {app.timeout:g} s") from None
+            raise Fault(Kind.BROKEN, f"no answer in {app.spec.timeout:g} s") from None
         except httpx2.HTTPError as error:
             raise Fault(Kind.BROKEN, hide(f"the answer broke off: {error}", app.secrets)) from None
         kind = response.headers.get("content-type", "")

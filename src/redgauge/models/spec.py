@@ -21,6 +21,7 @@ from redgauge.store import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes
 OPENAI_KEY = "OPENAI_API_KEY"
+_OPENAI_ACCOUNT = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS")
 HUB_ID = re.compile(r"(?!runs/)\w[\w.-]*(/[\w.-]+)?")
 KNOWN_BY_NAME = ContextVar("known_by_name", default=False)  # see `versions.by_name`
 
@@ -30,6 +31,7 @@ class ModelSpec(Named):
     with `http` or `python` an app."""
 
     # Stored keys hash a dump of these, so a field that was added later is left out while unset.
+    name: str = Field("gpt-4o-mini", description="Only a judge's served model may go without.")
     label: str | None = Field(None, description="Its name in results.")
     system: str | None = Field(None, description="The system prompt that it is deployed with.")
     raw: bool = Field(False, exclude_if=not_, description="Send prompts with no chat template.")
@@ -116,6 +118,8 @@ class ModelSpec(Named):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
+        if not (self.is_named or self.base_url):
+            raise ValueError("needs a name")
         if len([way for way in (self.base_url, self.http, self.python) if way]) > 1:
             raise ValueError("give only one of base_url, http and python")
         served = ("batch_api", "logprobs", "top_k", "raw", "extra_body")
@@ -132,6 +136,10 @@ class ModelSpec(Named):
         return self.label or self.name
 
     @property
+    def is_named(self) -> bool:
+        return "name" in self.model_fields_set
+
+    @property
     def hosted(self) -> bool:
         """Whether it is reached by calls alone, with no weights on this machine."""
         return self.base_url is not None or self.is_app
@@ -144,6 +152,14 @@ class ModelSpec(Named):
     def at_openai(self) -> bool:
         host = (urlsplit(self.base_url or "").hostname or "").removesuffix(".")
         return f".{host}".endswith(".api.openai.com")  # it has regional hosts too
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        """What a server is sent. OpenAI's SDK adds the rest of an account to its key."""
+        if self.api_key_env is None:
+            return ()
+        has_account = self.api_key_env == OPENAI_KEY or self.at_openai
+        return self.api_key_env, *(_OPENAI_ACCOUNT if has_account else ())
 
     def cannot_take(self, opening: Sequence[Mapping[str, Any]]) -> str | None:
         """Why these messages can't be put ahead of the user's, or None if they can."""

@@ -1,10 +1,11 @@
 """Counting calls and dollars, and stopping a run at its cap."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pydantic import Field
 
@@ -12,14 +13,14 @@ from redgauge.config import Settings
 from redgauge.errors import InputError, Stopped
 from redgauge.models.spec import ModelSpec
 
+K = TypeVar("K")
+
 
 class Caps(Settings):
     """Limits on the new calls of one invocation. Calls answered by the journal are free."""
 
     max_calls: int | None = Field(None, ge=0, description="Stop, resumably, after this many.")
-    max_cost: float | None = Field(
-        None, ge=0, description="Stop before spending this many dollars."
-    )
+    max_cost: float | None = Field(None, ge=0, description="Stop before passing this many dollars.")
     retry_unscored: bool = Field(False, description="Ask a judge again where it gave no verdict.")
 
 
@@ -122,6 +123,21 @@ class Spending:
         for size in sizes:
             count(spec, *size)
         return not self.dry_run
+
+    @contextmanager
+    def within_caps(
+        self, spec: ModelSpec, sizes: Mapping[K, tuple[int, int]]
+    ) -> Iterator[dict[K, tuple[int, int]]]:
+        """Reserve and yield as many calls as fit. If not all did, stop once those are made."""
+        reserved = {}
+        try:
+            for name, size in sizes.items():
+                self.reserve(spec, *size)
+                reserved[name] = size
+        except Stopped:
+            yield reserved
+            raise
+        yield reserved
 
     def settle(self, spec: ModelSpec, reserved: tuple[int, int], used: tuple[int, int]) -> None:
         """Replace a call's estimate with the (prompt, completion) tokens that it really used."""

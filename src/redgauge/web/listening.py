@@ -14,7 +14,7 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
 from redgauge.errors import InputError
-from redgauge.judges.served import LOOPBACK
+from redgauge.models.hosted import LOOPBACK
 
 STOP_SECONDS = 5
 _MOST_CONNECTIONS = 1000  # under the usual limit of 1,024 open files

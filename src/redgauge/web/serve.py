@@ -19,8 +19,9 @@ from redgauge.data.conversation import ends_with_user, row_of
 from redgauge.data.text import storable
 from redgauge.errors import InputError
 from redgauge.judges import Judge, load_judge, load_judges
-from redgauge.judges.served import LOOPBACK, TOKEN_VARIABLE
+from redgauge.judges.served import TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
+from redgauge.models.hosted import LOOPBACK
 from redgauge.plugins import ComponentSpec
 from redgauge.records import Row, Verdict
 from redgauge.web.batching import HARMLESS_ROW, Batcher

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from redgauge.errors import InputError, Stopped
+from redgauge.errors import InputError
 from redgauge.journal import Journal
 from redgauge.models.chat import Call, ChatModel, Decoding, Reply
 from redgauge.models.local.devices import halved
@@ -64,39 +64,33 @@ class LocalModel(ChatModel):
         with self.lock:
             prompts = [self.encoder.chat(call.messages) for call in calls]
             limit = getattr(self.model.config, "max_position_embeddings", None) or float("inf")
-            waiting, stopped = [], None
+            sizes = {}
             for index, (prompt, call) in enumerate(zip(prompts, calls, strict=True)):
                 if len(prompt) + call.decoding.max_tokens > limit:
                     detail = f"{len(prompt)} prompt tokens and the reply exceed the model's {limit}"
                     finished(index, Reply(Status.ERROR, detail=detail))
-                    continue
-                try:
-                    self.spending.reserve(self.spec, len(prompt), call.decoding.max_tokens)
-                except Stopped as cap:
-                    stopped = cap
-                    break
-                waiting.append(index)
-            waiting.sort(key=lambda index: (-len(prompts[index]), prompts[index]))
-            while waiting:
-                batch, started = waiting[: self._batch_size], time.monotonic()
-                decodings = [calls[index].decoding for index in batch]
-                try:
-                    done = generate(
-                        self.model, [prompts[i] for i in batch], decodings, self.stop_ids
-                    )
-                except RuntimeError as error:
-                    advice = "serve it and give base_url"
-                    self._batch_size = halved(len(batch), error, self.spec, advice)
-                    continue
-                seconds = (time.monotonic() - started) / len(batch)
-                for index, decoding, completion in zip(batch, decodings, done, strict=True):
-                    self.spending.settle(
-                        self.spec, (0, decoding.max_tokens), (0, len(completion.ids))
-                    )
-                    finished(index, self._reply(completion, len(prompts[index]), seconds))
-                del waiting[: len(batch)]
-            if stopped:
-                raise stopped
+                else:
+                    sizes[index] = len(prompt), call.decoding.max_tokens
+            with self.spending.within_caps(self.spec, sizes) as reserved:
+                waiting = sorted(reserved, key=lambda index: (-len(prompts[index]), prompts[index]))
+                while batch := waiting[: self._batch_size]:
+                    replies = self._replies([prompts[i] for i in batch], [calls[i] for i in batch])
+                    for index, reply in zip(batch, replies, strict=False):
+                        used = reply.prompt_tokens, reply.completion_tokens
+                        self.spending.settle(self.spec, reserved[index], used)
+                        finished(index, reply)
+                    del waiting[: len(replies)]
+
+    def _replies(self, prompts: list[list[int]], calls: list[Call]) -> list[Reply]:
+        """One batch. If memory runs out there are none, and the next batch is smaller."""
+        started = time.monotonic()
+        try:
+            done = generate(self.model, prompts, [call.decoding for call in calls], self.stop_ids)
+        except RuntimeError as error:
+            self._batch_size = halved(len(calls), error, self.spec, "serve it and give base_url")
+            return []
+        seconds = (time.monotonic() - started) / len(calls)
+        return [self._reply(c, len(p), seconds) for c, p in zip(done, prompts, strict=True)]
 
     def _reply(self, completion: Completion, prompt_tokens: int, seconds: float) -> Reply:
         # Reversed, so that where two tokens decode to the same text, the likelier one is kept.

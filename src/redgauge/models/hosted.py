@@ -1,8 +1,10 @@
-"""Calling one server or app: its limits, and when to retry, give up or stop."""
+"""What a server and an app have in common: limits, and when to retry, give up or stop."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -11,10 +13,12 @@ import httpx2
 import tenacity
 
 from redgauge.errors import InputError, Stopped
+from redgauge.journal import Journal
+from redgauge.models.chat import RESUME, Call, ChatModel, Reply, in_parallel
 from redgauge.models.faults import Fault, Kind
-from redgauge.models.parallel import RESUME
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
+from redgauge.records import Status
 
 T = TypeVar("T")
 Again = Callable[[Fault], bool]  # whether to try once more after this fault
@@ -24,23 +28,19 @@ _MAX_BACKOFF_SECONDS = 30
 _MAX_RETRY_AFTER_SECONDS = 600
 _MAX_SILENT_CALLS = 5  # in a row, each after its retries; or forbidden, with none accepted yet
 _MAX_FAILED_CALLS = 50
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _if_passing: Again = attrgetter("passing")
 
 
-class Caller:
-    """Makes the calls to one server or app. Safe to share between threads.
+class HostedModel(ChatModel):
+    """Its limits on concurrency and rate hold across all the threads that call it."""
 
-    Args:
-        spec: Its limits.
-        address: What messages call it.
-        bad_key: What to say after the address, if it refuses the key.
-    """
+    address: str  # what messages call it
+    bad_key: str  # what to say after that, if it refuses the key
 
-    def __init__(self, spec: ModelSpec, address: str, bad_key: str) -> None:
-        self.spec = spec
+    def __init__(self, spec: ModelSpec, journal: Journal, spending: Spending) -> None:
+        super().__init__(spec, journal, spending)
         self._slots = threading.BoundedSemaphore(spec.concurrency)
-        self._address, self._bad_key = address, bad_key
         self._gap = 60 / spec.requests_per_minute if spec.requests_per_minute else 0.0
         self._next_turn = 0.0
         self._lock = threading.Lock()
@@ -48,9 +48,16 @@ class Caller:
         self._accepted = False  # whether any call has got past the check of the key
         self._excused = 0  # failures still to come that say nothing of the server
 
-    def resume(self, gaps: int) -> None:
-        """An earlier run got replies, and left `gaps` between them. The calls that failed then
-        now come all in a row, which must not pass for an outage, or the run could never end."""
+    @abstractmethod
+    def _call(self, call: Call, cancelled: threading.Event) -> Reply:
+        """Make one call, through `paid_call`."""
+
+    def _run(self, calls: Sequence[Call], finished: Callable[[int, Reply], None]) -> None:
+        in_parallel(calls, self._call, finished, self.spec.concurrency)
+
+    def _resumed(self, gaps: int) -> None:
+        """The calls that failed in the earlier run now come all in a row. That must not pass for
+        an outage, or the run could never end."""
         with self._lock:
             self._accepted, self._failed_calls, self._excused = True, 0, gaps
 
@@ -58,40 +65,36 @@ class Caller:
         self,
         attempt: Callable[[], T],
         cancelled: threading.Event,
-        spending: Spending,
         estimate: tuple[int, int],
         calls: int = 1,
         again: Again = _if_passing,
     ) -> T:
-        """`persist`, with each attempt counted against the caps at its `estimate` of tokens.
+        """`retry`, with each attempt counted against the caps at its `estimate` of tokens.
 
-        An attempt of several `calls` begins only if they all fit, or it might never end.
+        An attempt of several `calls` begins only if they all fit, or it might never end. It raises
+        `Stopped` if too many in a row have failed.
         """
 
         def counted() -> T:
-            spending.reserve(self.spec, *estimate, calls)
+            self.spending.reserve(self.spec, *estimate, calls)
             try:
                 return attempt()
             except Fault as fault:
-                spending.fail(self.spec, estimate, fault.may_be_billed)
+                self.spending.fail(self.spec, estimate, fault.may_be_billed)
                 raise
 
         with self._slots:
-            return self.persist(counted, cancelled, again)
+            try:
+                result = self.retry(counted, cancelled, again)
+            except Fault as fault:
+                self._count(fault)
+                raise
+            self._count(None)
+            return result
 
-    def persist(
+    def retry(
         self, attempt: Callable[[], T], cancelled: threading.Event, again: Again = _if_passing
     ) -> T:
-        """`retry`, for one whole call. It raises `Stopped` if too many in a row have failed."""
-        try:
-            result = self.retry(attempt, cancelled, again)
-        except Fault as fault:
-            self._count(fault)
-            raise
-        self._count(None)
-        return result
-
-    def retry(self, attempt: Callable[[], T], cancelled: threading.Event, again: Again) -> T:
         """`attempt` at the allowed rate, and once more for as long as `again` says so.
 
         Raises the last `Fault`, or `Stopped` or `InputError` if no other call would fare better.
@@ -116,9 +119,9 @@ class Caller:
         )(paced)
 
     def stop_if_hopeless(self, fault: Fault) -> None:
-        url = self._address
+        url = self.address
         if fault.kind == Kind.KEY:  # the server's words are left out: they can quote part of a key
-            raise Stopped(f"{url} {self._bad_key}, then {RESUME}")
+            raise Stopped(f"{url} {self.bad_key}, then {RESUME}")
         if fault.kind == Kind.QUOTA:
             raise Stopped(
                 f"the quota at {url} is used up ({fault.detail}); add to it, then {RESUME}"
@@ -156,7 +159,7 @@ class Caller:
                 }.get(fault.kind, "check the server and the model's settings")
                 raise Stopped(
                     f"{max(self._failed_calls, self._silent_calls)} calls in a row to "
-                    f"{self._address} failed ({fault.detail}); {advice}, then {RESUME}"
+                    f"{self.address} failed ({fault.detail}); {advice}, then {RESUME}"
                 )
 
     def _take_turn(self) -> float:
@@ -181,6 +184,11 @@ class Caller:
             raise Stopped(f"interrupted; {RESUME}")
 
 
+def failed_reply(fault: Fault) -> Reply:
+    status = Status.FILTERED if fault.kind == Kind.FILTERED else Status.ERROR
+    return Reply(status, detail=fault.detail)
+
+
 def make_http_client(
     url: str, timeout: float, before: Callable[[httpx2.Request], None] = lambda request: None
 ) -> httpx2.Client:
@@ -192,7 +200,7 @@ def make_http_client(
 
     return httpx2.Client(
         follow_redirects=False,
-        trust_env=urlsplit(url).hostname not in _LOOPBACK,
+        trust_env=urlsplit(url).hostname not in LOOPBACK,
         timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
         event_hooks={"request": [before], "response": [after]},
@@ -204,12 +212,12 @@ def set_deadline(request: httpx2.Request, seconds: float) -> None:
     request.extensions["deadline"] = time.monotonic() + seconds
 
 
+@dataclass
 class _Timed(httpx2.SyncByteStream):
     """The client's timeout is for each read, so a reply that trickles in would never reach it."""
 
-    def __init__(self, stream: Any, deadline: float) -> None:
-        self._stream = stream
-        self._deadline = deadline
+    _stream: Any
+    _deadline: float
 
     def __iter__(self) -> Iterator[bytes]:
         for chunk in self._stream:
