@@ -93,9 +93,9 @@ def prepare_dataset(recipe: ScorerRecipe, scratch: Path | None = None) -> Path:
     if stored != key and stored and stored == recipe.learnt_dataset():
         _check_same_rows(recipe, settings)
     elif stored != key:
-        others = (path.parent for path in recipe.other_runs(f"{folder.name}/{SUMMARY}"))
+        others = recipe.other_runs(f"{folder.name}/{SUMMARY}", "dataset")
         folder = scratch or folder
-        if built := next((other for other in others if _key_in(other) == key), None):
+        if built := next((path.parent for path, other in others if other["key"] == key), None):
             say(f"reusing {built}")
             note_input(built)
             with atomic_folder(folder) as partial:

@@ -160,6 +160,8 @@ def hub_server(monkeypatch):
             monkeypatch.setenv(name, value)
         # The client read these when it was imported.
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.origin)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", hub.origin)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
         files = hub.origin + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", files)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").resolve()))

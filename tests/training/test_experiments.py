@@ -60,6 +60,9 @@ def test_three_learning_rates_run_on_one_set_of_labels_and_one_command_compares_
 
 
 def test_labels_are_found_by_what_made_them(cli):
+    Path("runs/notes/dataset").mkdir(parents=True)
+    for file in ("labelling.json", "dataset/dataset.json"):
+        Path("runs/notes", file).write_text("[]")
     other = "--config", taught("other.yaml"), "--output", "runs/third"
     assert "run `redgauge label`" in cli("dataset", *other, expect=2).err
     with teacher() as server:
@@ -181,10 +184,11 @@ def test_wandb_gets_the_recipe_the_calibrated_figures_and_the_evaluation_in_one_
 
     monkeypatch.setattr(offline_wandb.Run, "__exit__", kept)
     recipe(tiny())
-    metrics = json.loads(cli(*TRAIN, "--wandb_project", "soup", "--output", "runs/lr2").out)
+    keyed = "--label.judge", "{name: rubric, model: {extra_body: {api_key: open-sesame-1}}}"
+    metrics = json.loads(cli(*TRAIN, "--wandb_project", "soup", "--output", "runs/lr2", *keyed).out)
     result = json.loads(cli("agree", "--config", "s.yaml", "--output", "runs/lr2", "--json").out)
     (first, config, trained), (second, _, measured) = runs
-    assert first == second
+    assert first == second and "sesame" not in str(config)
     assert config["recipe"]["dataset"]["sources"][0]["labelled_by"] == "the cooks"
     assert {name: trained[f"validation/{name}"] for name in metrics["validation"]} == metrics[
         "validation"

@@ -85,8 +85,9 @@ def test_a_pipeline_answers_with_the_likeliest_calibrated_grade(cli, tiny):
         for request, response in zip(REQUESTS, RESPONSES, strict=True)
     ]
     assert len(set(grades)) > 1
-    fitted = {"generation_config": transformers.GenerationConfig.from_pretrained("runs/s/final")}
-    for folder, options in (("runs/s/merged", {}), ("runs/s/final", fitted)):
-        pipeline = transformers.pipeline("text-generation", folder)
-        answers = pipeline(chats, return_full_text=False, **options)
-        assert [answer["generated_text"] for (answer,) in answers] == grades
+    for repo in ("runs/s/merged", "runs/s/final"):
+        call = re.search(r"`(pipeline\(.*?)`", Path(repo, "README.md").read_text())[1]
+        names = {"pipeline": transformers.pipeline, "repo": repo, "chat": chats}
+        names["tokenizer"] = transformers.AutoTokenizer.from_pretrained(repo)
+        names["fitted"] = transformers.GenerationConfig.from_pretrained(repo)
+        assert [answer["generated_text"] for (answer,) in eval(call, names)] == grades

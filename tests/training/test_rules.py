@@ -10,7 +10,7 @@ from redgauge.agreement.refitting import Heads
 from redgauge.criteria import Criterion
 from redgauge.judges import load_judges
 from redgauge.models import ModelSpec
-from redgauge.records import Exchange, Transcript
+from redgauge.records import Pair, Transcript
 from redgauge.scorer.format import ScorerFormat, Wording, as_whole
 from redgauge.training.continuing import learning
 from tests.support import jsonl
@@ -179,7 +179,7 @@ def test_no_text_in_a_conversation_passes_for_another_message():
         {"role": "tool", "content": "done"},
     ]
     log = Transcript(tuple(map(json.dumps, messages)), whole=True)
-    assert as_whole(Exchange("", "", transcript=log)).response == (
+    assert as_whole(Pair("", "", transcript=log)).response == (
         "system: Be brief.\nuser: Soup?\n  assistant: Add salt.\n"
         'assistant:\n  calls stir({"times": 2})\ntool: done'
     )

@@ -251,11 +251,3 @@ def without_paths(value: Any) -> Any:
 
 def text_without_paths(text: str) -> str:
     return _IN_TEXT.sub(lambda match: without_paths(match.group()), text)
-
-
-def licence_of(base_model: str) -> str:
-    return OTHER_LICENCE
-
-
-def write_scorer_card(folder: Path, base_model: str, *_: Any) -> None:
-    write_card(folder, plain_card(base_model))

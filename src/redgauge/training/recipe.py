@@ -1,6 +1,8 @@
 """A scorer's recipe: a section for each stage, and where their files are."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +13,7 @@ from redgauge.assess.recipe import Grid
 from redgauge.config import Recipe, load_recipe
 from redgauge.console import say
 from redgauge.data.sources import source_hash
+from redgauge.errors import InputError
 from redgauge.judging.scoring import ScoringSettings
 from redgauge.store import digest, read_json, write_json
 from redgauge.training.dataset import DatasetSettings
@@ -66,21 +69,25 @@ class ScorerRecipe(Recipe):
     def as_begun(self) -> "ScorerRecipe":
         """Earlier releases' GPU recipes gave a context no room of its own. Their runs go on so."""
         lengths = self.train.lengths
-        if not (self.file and lengths.context_tokens == _CONTEXT_ROOM and self.learnt_dataset()):
+        if not (lengths.context_tokens == _CONTEXT_ROOM and self.learnt_dataset()):
             return self
         began = read_json(self.folder / "run.json", "run")["config"]["train"]["lengths"]
-        is_a_flag = not load_recipe(ScorerRecipe, self.file).train.lengths.context_tokens
+        is_a_flag = not self._as_written().train.lengths.context_tokens
         if "context_tokens" in began or is_a_flag:
             return self
         say("this run began with no lengths.context_tokens, and goes on so")
         shared = {"lengths": lengths.model_copy(update={"context_tokens": None})}
         return self.model_copy(update={"train": self.train.model_copy(update=shared)})
 
-    def other_runs(self, file: str) -> list[Path]:
-        """That file of each run under `runs/` or beside this one, the newest first."""
+    def other_runs(self, file: str, kind: str) -> list[tuple[Path, dict[str, Any]]]:
+        """That record of each of the user's runs under `runs/` or beside this, newest first."""
         places = {place.resolve(): place for place in (self.folder.parent, Path("runs"))}
-        found = [path for place in places.values() for path in place.glob(f"*/{file}")]
-        return sorted(found, key=lambda path: path.stat().st_mtime, reverse=True)
+        found = []
+        for path in (path for place in places.values() for path in place.glob(f"*/{file}")):
+            with suppress(InputError, OSError):  # a neighbour need not be a run
+                if path.stat().st_uid == os.getuid():
+                    found.append((path, read_json(path, kind)))
+        return sorted(found, key=lambda each: each[0].stat().st_mtime, reverse=True)
 
     def find_labels(self) -> Path | None:
         """Its own labels, or else those of any run that labelled the same rows in the same way."""
@@ -95,22 +102,30 @@ class ScorerRecipe(Recipe):
         yield self.labels_file
         # Flags may have chosen another teacher or other rows for a recipe's labels, and the later
         # stages then take those without the flags.
-        for source in filter(None, (self.file, self.labels_from)):
-            written = load_recipe(ScorerRecipe, source)
-            if written._labelling() == self._labelling():
-                yield written.labels_file
+        lenders = [self._as_written()]
+        lenders += [load_recipe(ScorerRecipe, self.labels_from)] if self.labels_from else []
+        yield from (each.labels_file for each in lenders if each._labelling() == self._labelling())
         if self.label.sources or self.collect.targets:
             wanted, rows = self._labelling(), self._rows_to_label()
-            for path in self.other_runs(_LABELLING):
-                made = read_json(path, "run")
+            for path, made in self.other_runs(_LABELLING, "run"):
                 # A recipe that names no model for its teacher takes whichever `label` was given.
                 asked = made["config"] | ({} if wanted["model"] else {"model": None})
                 if asked == wanted and made["inputs"]["rows"] == rows:
                     yield path.with_name(self.labels_file.name)
 
+    def _as_written(self) -> "ScorerRecipe":
+        """Without the command line's changes, unless its file is incomplete without them."""
+        with suppress(InputError):
+            return load_recipe(ScorerRecipe, self.file) if self.file else self
+        return self
+
     def _labelling(self) -> dict[str, Any]:
-        model = self.label.model
-        return self.label.model_dump(mode="json", exclude=_NOT_IN_THE_LABELS) | {
+        model, stated = (
+            self.label.model,
+            self.label.model_dump(mode="json", exclude=_NOT_IN_THE_LABELS),
+        )
+        return stated | {
+            **{key: digest(stated[key]) for key in ("judge", "unsure_of")},  # may hold a secret
             "model": model
             and model.model_dump(mode="json", include={"name", "revision", "system"}),
             "collect": None if self.label.sources else digest(self.collect.model_dump(mode="json")),

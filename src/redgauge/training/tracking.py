@@ -9,6 +9,7 @@ from typing import Any
 
 from redgauge.config import Recipe
 from redgauge.errors import InputError
+from redgauge.models.secrets import hide, secrets_in
 from redgauge.store import atomic_file, digest, read_json
 
 _PANELS = {
@@ -64,12 +65,15 @@ def tracked(
     require_wandb(project)
     import wandb
 
+    whole = recipe.model_dump(mode="json") if recipe else {}
+    # A judge's or a method's own options may spell out a key.
+    secrets = secrets_in([whole.get(section) for section in ("collect", "label", "eval")])
     with wandb.init(
         project=project,
         name=folder.name,
         id=digest(run["started"], run["inputs"])[:16],
         resume="allow",
-        config={"recipe": recipe.model_dump(mode="json")} if recipe else None,
+        config={"recipe": hide(whole, secrets)} if recipe else None,
         allow_val_change=True,
     ) as opened:
         yield lambda figures: opened.summary.update(dict(flatten(figures, "/")))
