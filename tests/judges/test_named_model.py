@@ -52,5 +52,12 @@ def test_what_limits_a_judges_server_is_stored_by_every_command(cli):
         cli("assess", "--config", config)
         cli("agree", "--labels", "rows.jsonl", *named, "--output", "agreed")
         cli("score", "rows.jsonl", *named, "--output", "scored.jsonl")
-    for stored in ("runs/a/run.json", "agreed/rows/agreement.json", "scored.jsonl"):
+    for stored in ("runs/a/assessment.json", "agreed/rows/agreement.json", "scored.jsonl"):
         assert "m rejects temperature" in Path(stored).read_text(), stored
+
+
+def test_a_server_that_changes_its_model_is_a_caveat_with_no_journal_too():
+    versions = iter(["v1", "v2"])
+    with chat_server(lambda body: completion(jsonl.HELPFUL) | {"model": next(versions)}) as server:
+        scored = redgauge.score(jsonl.soup_rows(2), model=server.spec(concurrency=1))
+    assert all("changed during this run (v1, then v2)" in each[0] for each in scored["caveats"])

@@ -15,8 +15,10 @@ from redgauge.data.conversation import row_of
 from redgauge.data.reasoning import without_reasoning
 from redgauge.data.rows import is_one_turn, row_record
 from redgauge.errors import InputError
+from redgauge.journal import Journal
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.spec import BATCH_API_CALLS
+from redgauge.models.versions import caveats_of
 from redgauge.records import Pair, Question, Row, Status, Verdict
 from redgauge.store import digest
 
@@ -98,6 +100,10 @@ class Description:
     @property
     def uses_batch_api(self) -> bool:
         return any(model.batch_api for model in self.models)
+
+    def caveats_after(self, journal: Journal) -> list[str]:
+        """`caveats`, and those that its servers have given cause for, such as a change of model."""
+        return [*self.caveats, *(text for m in self.models for text in caveats_of(journal, m))]
 
     @property
     def offer(self) -> dict[str, Any]:

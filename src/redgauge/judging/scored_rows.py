@@ -10,7 +10,6 @@ from redgauge.data.rows import Reading, row_record
 from redgauge.judges import Description, Judge
 from redgauge.judges.base import MESSAGES_LEFT_OUT, has_lost_messages, is_whole
 from redgauge.judges.languages import script_caveat
-from redgauge.models.versions import caveats_of
 from redgauge.records import Row, Verdict, in_another_script
 
 _RESERVED = ("format", "caveats", DEFINITION)  # a row's own would be misread
@@ -38,10 +37,8 @@ class ScoredRows:
                 "judge_model": ", ".join(model.name for model in judge.models) or None,
                 "judge_identity": judge.identity,
             } | judge.criterion.columns
-            caveats = [*self._caveats, *judge.caveats, *_caveats(row, verdict, name, judge)]
-            # What a server has done so far, such as changing its model, is in the journal.
-            for model in judge.models:
-                caveats += caveats_of(self._runtime.journal, model)
+            caveats = [*self._caveats, *judge.caveats_after(self._runtime.journal)]
+            caveats += _caveats(row, verdict, name, judge)
             added = found | {"reason": None} | verdict.details | signature
             yield _beside(own, added | ({"caveats": caveats} if caveats else {}), _RESERVED)
 

@@ -11,7 +11,7 @@ from redgauge.journal import Journal
 from redgauge.models.chat import Call, Reply
 from redgauge.models.faults import Fault, Kind, diagnose, found_at
 from redgauge.models.spec import ModelSpec
-from redgauge.models.versions import note_caveat
+from redgauge.models.versions import note
 from redgauge.records import Status
 
 _BOTH_SAMPLERS = "temperature with top_p"
@@ -131,7 +131,7 @@ class Dialect:
             for name in sorted((fields - self._rejected) & _OPTIONAL.keys()):
                 change = f"{self._spec.title} rejects {name}; {_OPTIONAL[name]}"
                 if name in ("temperature", "top_p", _BOTH_SAMPLERS):  # these can move a rate
-                    note_caveat(self._journal, self._spec, change)
+                    note(self._journal, self._spec, "caveats", change)
                 else:
                     say(change)
             self._rejected |= fields

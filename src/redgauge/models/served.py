@@ -28,7 +28,7 @@ from redgauge.models.hosted import HostedModel, failed_reply, make_http_client, 
 from redgauge.models.secrets import hide, is_ordinary, secrets_in
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
-from redgauge.models.versions import note_version
+from redgauge.models.versions import note
 from redgauge.records import Status
 
 _SHORTEST_KEY = 8  # a shorter one is a placeholder, such as "EMPTY", and may be a real word
@@ -140,7 +140,7 @@ class ServedModel(HostedModel):
             self._keeps_replies = True
         if isinstance(version := completion.get("model"), str) and version not in self._versions:
             self._versions.add(version)
-            note_version(self.journal, self.spec, version)
+            note(self.journal, self.spec, "versions", version)
         return reply
 
     def _closes_replies(self, route: str, fields: dict[str, Any], path: str) -> bool:

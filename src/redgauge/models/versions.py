@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 from redgauge.console import warn
-from redgauge.journal import Journal
+from redgauge.journal import Journal, NoJournal
 from redgauge.models.spec import KNOWN_BY_NAME, ModelSpec
 from redgauge.store import digest, read_json
 
@@ -14,41 +15,45 @@ T = TypeVar("T")
 Inputs = TypeVar("Inputs", bound=Mapping[str, str])
 
 _lock = threading.Lock()
+# Work that keeps no journal has its caveats all the same.
+_unkept: WeakKeyDictionary[NoJournal, dict[str, list[str]]] = WeakKeyDictionary()
 
 
 def versions_of(journal: Journal, spec: ModelSpec) -> list[str]:
     """What has answered for `spec`, in order: the names that a server gave, or its Hub commit."""
-    return [spec.commit] if spec.commit else journal.get(digest("versions", spec.identity)) or []
-
-
-def note_version(journal: Journal, spec: ModelSpec, version: str) -> None:
-    with _lock:
-        if version and version not in (seen := versions_of(journal, spec)):
-            journal.put(digest("versions", spec.identity), [*seen, version])
-            if seen:
-                warn(describe_change(spec, [*seen, version]))
-
-
-def note_caveat(journal: Journal, spec: ModelSpec, caveat: str) -> None:
-    warn(caveat)
-    with _lock:
-        if caveat not in (noted := journal.get(key := digest("caveats", spec.identity)) or []):
-            journal.put(key, [*noted, caveat])
+    return [spec.commit] if spec.commit else _noted(journal, digest("versions", spec.identity))
 
 
 def caveats_of(journal: Journal, spec: ModelSpec) -> list[str]:
-    """What a reader must know of the answers that this journal holds from a served model."""
+    """What a reader must know of the answers that a served model gave under this journal."""
     if not spec.base_url:
         return []
-    seen, noted = versions_of(journal, spec), journal.get(digest("caveats", spec.identity)) or []
-    return [describe_change(spec, seen), *noted] if len(seen) > 1 else noted
-
-
-def describe_change(spec: ModelSpec, versions: list[str]) -> str:
-    return (
-        f"{spec.title} changed during this run ({', then '.join(versions)}), so its answers come "
+    seen, noted = versions_of(journal, spec), _noted(journal, digest("caveats", spec.identity))
+    change = (
+        f"{spec.title} changed during this run ({', then '.join(seen)}), so its answers come "
         "from more than one model; pin its version, and use a new output"
     )
+    return [change, *noted] if len(seen) > 1 else noted
+
+
+def note(
+    journal: Journal, spec: ModelSpec, kind: Literal["versions", "caveats"], text: str
+) -> None:
+    """Keep a fact about a server's answers, and warn of any caveat that is new with it."""
+    with _lock:
+        key, known = digest(kind, spec.identity), caveats_of(journal, spec)
+        if text and text not in (noted := _noted(journal, key)):
+            journal.put(key, [*noted, text])
+            if isinstance(journal, NoJournal):
+                _unkept.setdefault(journal, {})[key] = [*noted, text]
+        for caveat in caveats_of(journal, spec):
+            if caveat not in known:
+                warn(caveat)
+
+
+def _noted(journal: Journal, key: str) -> list[str]:
+    unkept = _unkept.get(journal, {}) if isinstance(journal, NoJournal) else {}
+    return journal.get(key) or unkept.get(key, [])
 
 
 def by_name(compute: Callable[[], T]) -> T:
