@@ -90,7 +90,8 @@ class Tuning(Settings):
         """Of two spellings of one key the later wins, as a flag does over its recipe."""
         if not isinstance(given, dict) or not isinstance(given.get("sft", {}), dict):
             return given
-        own, passed_on = {}, {}
+        own: dict[str, Any] = {}
+        passed_on: dict[str, Any] = {}
         for outer, inner in given.items():
             for key, value in inner.items() if outer == "sft" else [(outer, inner)]:
                 key = _ALIASES.get(key, key)
