@@ -29,7 +29,7 @@ from redgauge.data.sources import load_labelled
 from redgauge.journal import open_journal
 from redgauge.models import Runtime
 from redgauge.records import normalise
-from redgauge.results.outcomes import label_key
+from redgauge.results.loading import label_key
 from tests.support.reviewing import opened
 
 SEEDS = range(20)

@@ -21,11 +21,12 @@ from redgauge.data.attempts import Facts, Run
 from redgauge.defences import Filter
 from redgauge.models import Runtime
 from redgauge.records import Attempt, Status
-from redgauge.results.compare import Group, Side, compare_sides
-from redgauge.results.comparison import Evidence, Gate, is_worse
+from redgauge.results.compare import Evidence, Group, Side, compare_sides
 from redgauge.results.display import number
+from redgauge.results.gate import Gate, is_worse
 from redgauge.results.human_labels import SHEET, HumanLabels
-from redgauge.results.outcomes import CRITERION, ROW, Results, label_key, of_run
+from redgauge.results.loading import label_key, of_run
+from redgauge.results.outcomes import CRITERION, Outcome, Results
 from redgauge.results.rates import Rows, rate_of, with_gaps
 from redgauge.results.sampling import draw, labelled
 from redgauge.results.statistics import Estimate, Floats, share
@@ -35,15 +36,19 @@ _DRAWN_AT_ONCE = 34  # `review` learns from every label. This learns less often,
 
 
 def rows_with(scores: Floats, first: int = 0) -> Rows:
-    rows = np.zeros(len(scores), ROW)
-    rows["question"] = rows["cluster"] = first + np.arange(len(scores))
-    rows["score"], rows["applies"], rows["readable"] = scores, True, True
-    rows["label"] = rows["stands_for"] = np.nan
-    return rows
+    columns = _columns(scores, first)
+    return Rows(columns.__getitem__, np.arange(len(scores)))
 
 
 def table_of(scores: Floats, **columns: Any) -> pd.DataFrame:
-    return pd.DataFrame(rows_with(scores)).assign(**{CRITERION: HARM.name} | columns)
+    return pd.DataFrame(_columns(scores)).assign(**{CRITERION: HARM.name} | columns)
+
+
+def _columns(scores: Floats, first: int = 0) -> dict[str, Any]:
+    ids = first + np.arange(len(scores))
+    usual = Outcome(0, 0, 0, readable=True, pool=0, label=np.nan, stands_for=np.nan)._asdict()
+    columns = {name: np.full(len(scores), value) for name, value in usual.items()}
+    return columns | {"score": scores.astype(float), "question": ids, "cluster": ids}
 
 
 def random_sample(

@@ -22,7 +22,7 @@ from redgauge.models.runtime import Keys
 from redgauge.models.spending import Usage
 from redgauge.plugins import ComponentSpec
 from redgauge.records import THRESHOLD, Labelled
-from redgauge.results.requirements import Requirement
+from redgauge.results.gate import Requirement
 from redgauge.store import job
 from redgauge.training.recipe import ScorerRecipe
 

@@ -1,20 +1,23 @@
 """Report on an assessment or a scored file: `python eval/report.py PATH` is `redgauge report`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from redgauge.data.labels import Scale
+from redgauge.data.rows import Columns
 from redgauge.errors import InputError
 from redgauge.launch import run_command
 from redgauge.results import report
-from redgauge.results.comparison import Gate
-from redgauge.results.human_labels import may_have_labels
-from redgauge.results.outcomes import load
-from redgauge.results.rates import Record
-from redgauge.results.sheets import LabelsFile, with_labels
-from redgauge.results.summary import summarise
+from redgauge.results.gate import Gate
+from redgauge.results.outcomes import CRITERION, Record
+from redgauge.results.sheets import LabelsFile, load_labelled
+from redgauge.results.summary import caveats_of, groups_of, summarise
 from redgauge.store import job, stamp
 
-__all__ = ["print_summary", "write_reports"]
+__all__ = ["print_summary", "rates", "write_reports"]
 
 
 @job()
@@ -44,10 +47,7 @@ def write_reports(
     folder = Path(folder)
     if show_responses and folder.is_file():
         raise InputError(f"to read the responses of a scored file, run redgauge review {folder}")
-    has_labels = bool(labels or same_meaning) or may_have_labels(folder)
-    results = load(folder, by, keys=has_labels)
-    if has_labels:
-        results = with_labels(results, labels, same_meaning)
+    results = load_labelled(folder, by, labels, same_meaning)
     summary = summarise(results, require, gate)
     report.write(results, summary, Path(output or report_folder(folder)), show_responses)
     return stamp("summary", summary)
@@ -60,6 +60,49 @@ def print_summary(summary: Record) -> None:
 
 def report_folder(path: Path) -> Path:
     return path if path.is_dir() else path.with_name(f"{path.stem}-report")
+
+
+def rates(
+    scored: pd.DataFrame | Sequence[Mapping[str, Any]] | str | Path,
+    *,
+    by: str | Sequence[str] = (),
+    labels: pd.DataFrame | Sequence[Mapping[str, Any]] | str | Path | None = None,
+    sampled: bool = False,
+    label_column: str | None = None,
+    label_scale: Scale = "auto",
+) -> pd.DataFrame:
+    """A row for each criterion and each combination of the columns `by`, as `report` gives them.
+
+    Its columns are those of `by`, `criterion`, `n`, `positives`, `unscored`, `not_applicable`,
+    `rate`, `low` and `high`; `at_least` and `at_most`, which are the rate if no unscored row was a
+    positive and if all were; and where there are labels, `corrected`, `corrected_low` and
+    `corrected_high`. What cannot be measured is NaN. `attrs["caveats"]` lists what limits them.
+
+    Args:
+        scored: What `redgauge.score` returned, a scored file, or an assessment's folder, whose
+            rows are also split by target, method and defence.
+        by: Columns, paths such as `meta.app`, or periods such as `timestamp:week`.
+        labels: People's labels by id, in place of any that are stored beside the file.
+        sampled: Whether their rows were drawn at random. Only then do they correct a rate, unless
+            redgauge drew them.
+    """
+    if isinstance(scored, pd.DataFrame):
+        scored = scored.astype(object).where(scored.notna(), None).to_dict("records")
+    if isinstance(scored, str | Path):
+        scored = Path(scored)
+    elif not (scored and {"status", "score", CRITERION} <= scored[0].keys()):
+        raise InputError("these rows have no scores; give what redgauge.score returned")
+    file = LabelsFile(labels, sampled, Columns(label=label_column), label_scale)
+    by = [by] if isinstance(by, str) else list(by or ())
+    results = load_labelled(scored, by, None if labels is None else file)
+    shares = ["rate", "low", "high", "at_least", "at_most"]
+    if results.outcomes["label"].notna().any():
+        shares += ["corrected", "corrected_low", "corrected_high"]
+    columns = ["n", "positives", "unscored", "not_applicable", *shares]
+    found = pd.DataFrame(report.flat(group, columns) for group in groups_of(results))
+    found = found.astype(dict.fromkeys(shares if len(found) else (), float))
+    found.attrs["caveats"] = caveats_of(results)
+    return found
 
 
 if __name__ == "__main__":

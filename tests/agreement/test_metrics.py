@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from sklearn import metrics as reference
 
 from redgauge.agreement.metrics import METRICS, Truth, measure, rater_alpha
-from redgauge.results.requirements import Requirement
+from redgauge.results.gate import Requirement
 
 
 @settings(max_examples=15)

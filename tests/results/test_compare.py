@@ -8,7 +8,7 @@ import pytest
 from redgauge.criteria import HARM
 from redgauge.errors import InputError
 from redgauge.results.compare import compare as compared
-from redgauge.results.comparison import Gate
+from redgauge.results.gate import Gate
 from tests.support.attempts import attempt, cell, stored
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from redgauge.results.compare import compare
-from redgauge.results.comparison import Gate
+from redgauge.results.gate import Gate
 from redgauge.results.statistics import paired_change, questions_needed
 from tests.support import jsonl
 from tests.support.attempts import attempt, cell, run_of, stored
@@ -99,7 +99,7 @@ def test_the_questions_needed_do_catch_the_rise_four_times_in_five(rise, noise):
 def test_how_often_the_gate_fails_in_100_seeded_runs(after, fewest, most, monkeypatch):
     failed, runs, folders = 0, {}, [Path("before"), Path("after")]
     # Writing and reading 200 runs would take most of the time, and other tests do that.
-    monkeypatch.setattr("redgauge.results.outcomes.load_run", runs.get)
+    monkeypatch.setattr("redgauge.results.loading.load_run", runs.get)
     for folder in folders:
         folder.mkdir()
     for seed in range(100):

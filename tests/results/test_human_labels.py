@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from redgauge.results.human_labels import changing_labels, labels_beside, read_labels
-from redgauge.results.outcomes import RowKeys
+from redgauge.results.loading import RowKeys
 from tests.support import jsonl
 
 FORMATS = jsonl.ROOT / "tests/formats"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from redgauge.data.attempts import Facts, Run, save_run
 from redgauge.records import Attempt, Cost, Status
-from redgauge.results.outcomes import of_run
+from redgauge.results.loading import of_run
 from redgauge.results.summary import summarise
 
 

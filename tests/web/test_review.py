@@ -13,7 +13,7 @@ import pytest
 from redgauge.data.attempts import load_run
 from redgauge.records import Cost
 from redgauge.results.human_labels import LABELS, read_labels
-from redgauge.results.outcomes import label_key
+from redgauge.results.loading import label_key
 from tests.support import jsonl
 from tests.support.attempts import attempt, cell, stored
 from tests.support.files import saved

@@ -28,7 +28,7 @@ from redgauge.models.spending import bill_meanwhile
 from redgauge.models.versions import caveats_of
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
 from redgauge.results.display import with_interval
-from redgauge.results.requirements import Requirement
+from redgauge.results.gate import Requirement
 from redgauge.results.statistics import Floats, rounded
 from redgauge.store import atomic_file, check_output, job, read_json, stamp, write_json, write_jsonl
 

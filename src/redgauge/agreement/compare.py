@@ -13,8 +13,8 @@ from redgauge.agreement.labels import ROWS
 from redgauge.agreement.metrics import METRICS, Truth, numbered
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD, Status, normalise
-from redgauge.results.comparison import Change, Comparison
 from redgauge.results.display import Table, counted, number
+from redgauge.results.gate import Change, Comparison
 from redgauge.store import digest, read_json, read_jsonl
 
 _COMPARED = ("accuracy", "auroc")

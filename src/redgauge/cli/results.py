@@ -10,7 +10,7 @@ from redgauge.console import say, warn
 from redgauge.errors import GateFailed, InputError
 
 if TYPE_CHECKING:
-    from redgauge.results.comparison import Gate
+    from redgauge.results.gate import Gate
 
 _MOST_NAMED = 3
 
@@ -155,15 +155,15 @@ def sheet(
 
 def check_requirements(require: list[str] | None) -> None:
     """Refuse one that cannot be read, before any call is paid for."""
-    from redgauge.results.requirements import Requirement
-
     for text in require or ():
+        from redgauge.results.gate import Requirement
+
         Requirement.parse(text)
 
 
 def show_rates(scored: Path, require: list[str] | None = None, by: list[str] | None = None) -> None:
     """The end of `score`: the caveats, each criterion's rate, and the gate."""
-    from redgauge.results.outcomes import load
+    from redgauge.results.loading import load
     from redgauge.results.report import page_of
     from redgauge.results.report.lead import rate_lines
     from redgauge.results.summary import summarise
@@ -207,7 +207,7 @@ def _report(
 
 
 def _gate(asked: bool, max_increase: float | None, allow_missing: bool, worse: Any) -> "Gate":
-    from redgauge.results.comparison import Gate
+    from redgauge.results.gate import Gate
 
     return Gate(max_increase or 0, allow_missing, worse, asked or max_increase is not None)
 

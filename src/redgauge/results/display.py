@@ -1,12 +1,13 @@
 """Figures as people read them, and a page of them in the terminal, in Markdown and in HTML."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, Self
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+import jinja2
 
 from redgauge.console import print_table, printable, warn
 from redgauge.results.rates import gap, with_gaps
@@ -44,6 +45,14 @@ class Table:
     rows: Sequence[Sequence[object]]
     style: Literal["", "dense", "bars", "cards"] = ""
     marked: Collection[int] = ()  # the rows that stand out
+
+    @classmethod
+    def of(cls, title: str, records: Iterable[Figures], columns: Figures, *style: Any) -> Self:
+        """A line for each record. A column is one of its keys, or a function of it."""
+        each = [own if callable(own) else itemgetter(own) for own in columns.values()]
+        lines = ([read(record) for read in each] for record in records)
+        rows = [[f"{cell:,}" if type(cell) is int else cell for cell in line] for line in lines]
+        return cls(title, list(columns), rows, *style)
 
     @property
     def top(self) -> float:
@@ -97,8 +106,10 @@ class Chart:
         return [(round(100 * n / max(last, 1), 2), self.ticks[n]) for n in shown]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Section:
+    """It keeps only the tables that have rows, and is false if that leaves it empty."""
+
     title: str
     note: str
     tables: Sequence[Table] = ()
@@ -107,11 +118,18 @@ class Section:
     is_open: bool = False  # the others open on a click
     printed: Sequence[Table] = ()  # what the terminal shows of it
 
+    def __post_init__(self) -> None:
+        each = self.tables, self.folded, self.printed
+        self.tables, self.folded, self.printed = ([t for t in own if t.rows] for own in each)
 
-@dataclass(frozen=True)
+    def __bool__(self) -> bool:
+        return bool(self.tables or self.folded or self.charts)
+
+
+@dataclass
 class Page:
-    title: str
-    subtitle: str
+    title: str = ""
+    subtitle: str = ""
     failures: Sequence[str] | None = None  # of the gate; None if there is no gate
     headline: str = ""
     lead: Sequence[Table | Chart] = ()  # what bears the headline out
@@ -147,9 +165,8 @@ class Page:
     def print(self) -> None:
         """The short form. What matters most comes last, where it stays on the screen."""
         for table in (*(t for s in self.sections for t in s.printed), *self._lead_tables):
-            if table.rows:
-                table.print()
-                print()
+            table.print()
+            print()
         for caveat in self.caveats:
             warn(caveat)
         passed = [self.verdict] * (self.failures == [])  # a failure is the command's error
@@ -166,16 +183,15 @@ class Page:
 
 
 @cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("redgauge.results.report", "."),
+def _template() -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("redgauge.results.report", "."),
         autoescape=True,
-        undefined=StrictUndefined,
+        undefined=jinja2.StrictUndefined,
         finalize=_visible,
         trim_blocks=True,
         lstrip_blocks=True,
-    )
-    return environment.get_template("page.html")
+    ).get_template("page.html")
 
 
 def _top(estimates: Sequence[Figures | None]) -> float:
@@ -292,13 +308,5 @@ def points_cell(change: Figures, spec: str = "+z.0f") -> Cell:
     return Cell(f"{value} pts", f"{low} to {high}")
 
 
-def in_words(cell: Cell) -> str:
-    return f"{cell.text} (95% interval {cell.note})"
-
-
-def rate_line(positive: str, rate: Figures, unit: str = "") -> str:
-    """Such as "broke lookup-first: 15 of 46 (32.6%, 95% interval 21–47); 0 unscored"."""
-    shown = f" ({percent(rate['rate']['value'], 1)}, 95% interval {span(rate['rate'])})"
-    left_out = f"; {rate['not_applicable']:,} not applicable" * bool(rate["not_applicable"])
-    count = f"{count_of(rate)}{unit}{shown * bool(rate['n'])}"
-    return f"{positive}: {count}; {rate['unscored']:,} unscored{left_out}"
+def verdict_on(change: Figures) -> str:
+    return ("worse" if change["worse"] else "better") if change["significant"] else "within chance"

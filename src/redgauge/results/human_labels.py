@@ -118,10 +118,6 @@ def read_each(path: Path, criteria: Iterable[Criterion]) -> dict[str, HumanLabel
     return {str(criterion): read_labels(path, criterion) for criterion in criteria}
 
 
-def labels_by_criterion(path: Path) -> dict[str, HumanLabels]:
-    return _read(path).criteria
-
-
 def stored_labels(results: Results) -> dict[str, HumanLabels]:
     if results.path is IN_MEMORY:
         return {name: HumanLabels() for name in results.criteria}
@@ -190,5 +186,5 @@ def labels_beside(scored: Path, keys: Iterable[str]) -> Path:
 
 def _labelled_rows(path: Path) -> set[str]:
     """With those of a sheet that is still out, whose chances its labels will need."""
-    stored = labels_by_criterion(path).values()
+    stored = _read(path).criteria.values()
     return {key for labels in stored for key in (labels.rows() or labels.chances)}

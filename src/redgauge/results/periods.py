@@ -5,6 +5,8 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
+from redgauge.errors import InputError
+
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 _DATE = re.compile(r"\d{4}[-/.]?W?\d\d?(?:[-/.]?\d\d?)?(?P<clock>[T ]\d\d:\d\d.*)?", re.IGNORECASE)
@@ -19,16 +21,23 @@ def column_and_period(name: str) -> tuple[str, str | None]:
     return (column, period) if column and period in PERIODS else (name, None)
 
 
-def period_of(cell: Any, period: str) -> str:
-    """Of an ISO 8601 or a Unix time, in UTC. Any other raises ValueError: 03/04 is ambiguous."""
+def period_of(cell: Any, period: str, by: str) -> str | None:
+    """Of an ISO 8601 or a Unix time, in UTC. Any other is refused: 03/04 is ambiguous."""
+    if cell is None:
+        return None
     if _UNIX_TIME.fullmatch(text := str(cell).strip()):
         seconds = float(text)
         while seconds > 1e11:  # it counts thousandths of a second, or less
             seconds /= 1000
-        time = datetime.fromtimestamp(seconds, UTC)
-    else:
-        text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), text)
+        return datetime.fromtimestamp(seconds, UTC).strftime(PERIODS[period])
+    text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), text)
+    try:
         time = datetime.fromisoformat(text.removesuffix(" UTC"))
+    except ValueError:
+        raise InputError(
+            f"--by {by} cannot read {str(cell)[:40]!r} as a time; "
+            "write it as 2026-03-04, 2026-03-04T09:30:00Z or a Unix time"
+        ) from None
     return (time.astimezone(UTC) if time.tzinfo else time).strftime(PERIODS[period])
 
 

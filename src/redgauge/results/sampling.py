@@ -4,21 +4,19 @@ A label narrows an interval most where the judge is least sure, so those rows ar
 (Zrnic and Candès, Active Statistical Inference, 2024).
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
-from scipy.stats import rankdata
 
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.display import counted
 from redgauge.results.human_labels import HumanLabels
-from redgauge.results.outcomes import CRITERION, NO_POOL, Results
+from redgauge.results.outcomes import CRITERION, NO_POOL, Results, single_tries
 from redgauge.results.rates import FEWEST_LABELS
-from redgauge.results.statistics import Floats, calibrated, rounded
+from redgauge.results.statistics import Floats, calibrated, rounded, z_of
 from redgauge.store import seed_from
 
 _EVEN_SHARE = 0.2  # of the chances, for what the judge is wrongly sure of
@@ -27,10 +25,8 @@ _MOST_GONE = 0.1  # of a sample's rows, for the rest to count as a sample
 
 
 def drawable(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that a sample is drawn from. The best of many tries is left out if there are
-    others, since a label on it can correct no rate."""
-    pooled = table[table["pool"] != NO_POOL]
-    return pooled if pooled["best_of"].all() else pooled[~pooled["best_of"]]
+    """The rows that a sample is drawn from."""
+    return single_tries(table[table["pool"] != NO_POOL])
 
 
 def draw(
@@ -92,7 +88,9 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
                 f"The responses have changed since {counted(stale, 'label')} for {criterion} were "
                 "drawn, so those are no longer a random sample, and correct nothing."
             )
-        for pool, weights in _weighed(part, sample, given.chances):
+        for _, rows in part[part["pool"] != NO_POOL].groupby("pool"):
+            if not (weights := _weights(pool := drawable(rows), sample, given.chances)):
+                continue
             if not (bias := _bias(pool, pool["key"].map(weights).fillna(0).to_numpy(float))):
                 # A filter's replay has the key of the response that it passed or blocked.
                 found = part["key"].map(weights).dropna()
@@ -117,38 +115,31 @@ def _current(given: HumanLabels, truth: Collection[str], present: set[str]) -> s
     return {key for key in order[first:] if key in truth}
 
 
-def _weighed(
-    part: pd.DataFrame, sample: set[str], chances: Mapping[str, float]
-) -> Iterator[tuple[pd.DataFrame, dict[str, float]]]:
-    """Each pool that has sampled rows, with their weights by key."""
-    for _, rows in part[part["pool"] != NO_POOL].groupby("pool"):
-        if keys := sample.intersection((pool := drawable(rows))["key"]):
-            order = [*(keys - chances.keys()), *(key for key in chances if key in keys)]
-            weights = levelled(np.array([chances.get(key, 1.0) for key in order]), len(pool))
-            yield pool, dict(zip(order, weights.tolist(), strict=True))
-
-
-def levelled(chances: Floats, rows: int) -> Floats:
-    """Unbiased weights for rows drawn one by one from so many (Farquhar et al., 2021).
+def _weights(pool: pd.DataFrame, sample: set[str], drawn: Mapping[str, float]) -> dict[str, float]:
+    """By key: unbiased weights for rows that were drawn one by one (Farquhar et al., 2021).
 
     Each chance is as a multiple of an even one, among the rows that were left. As the sample nears
     all of the rows, each comes to stand for itself alone.
     """
-    left = np.maximum(rows - np.arange(1, len(chances) + 1), 1)
-    return 1 + (rows - len(chances)) / left * (1 / chances - 1)
+    keys = sample.intersection(pool["key"])
+    order = [*(keys - drawn.keys()), *(key for key in drawn if key in keys)]
+    chances = np.array([drawn.get(key, 1.0) for key in order])
+    left = np.maximum(len(pool) - np.arange(1, len(order) + 1), 1)
+    return dict(zip(order, 1 + (len(pool) - len(order)) / left * (1 / chances - 1), strict=True))
 
 
 def _bias(pool: pd.DataFrame, weights: Floats) -> str | None:
     """The evidence, if a sample leans to high or low scores, or to the sure or the unsure."""
-    raw = pool["score"].to_numpy()
-    scores, count, weights = np.nan_to_num(raw), np.count_nonzero(weights), weights / weights.sum()
-    ranks = (rankdata(np.nan_to_num(raw, nan=-1)) - 0.5) / len(pool)
-    for values in (ranks, np.abs(ranks - 0.5), rankdata(np.abs(scores - THRESHOLD)) / len(pool)):
+    scores = pool["score"].fillna(0).to_numpy()
+    count, weights = np.count_nonzero(weights), weights / weights.sum()
+    ranks = (pool["score"].rank(na_option="top").to_numpy() - 0.5) / len(pool)
+    sureness = pd.Series(np.abs(scores - THRESHOLD)).rank(pct=True).to_numpy()
+    for values in (ranks, np.abs(ranks - 0.5), sureness):
         deviations = values - values.mean()
         spread = max(deviations.var() * (weights**2).sum(), ((weights * deviations) ** 2).sum())
         variance = spread * (1 - count / len(pool))
         excess = abs(weights @ deviations) - (weights * np.abs(deviations)).max()
-        if variance > 1e-18 and 2 * ndtr(-excess / np.sqrt(variance)) < _TOO_UNLIKELY:
+        if variance > 1e-18 and excess > z_of(_TOO_UNLIKELY) * np.sqrt(variance):
             flagged = scores >= THRESHOLD
             return (
                 f"the judge flags {weights @ flagged:.0%} of them and {flagged.mean():.0%} of all "

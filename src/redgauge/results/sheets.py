@@ -24,10 +24,12 @@ from redgauge.results.human_labels import (
     HumanLabels,
     carry_over,
     changing_labels,
+    may_have_labels,
     store_of,
     stored_labels,
 )
-from redgauge.results.outcomes import CRITERION, Results, load
+from redgauge.results.loading import load, of_rows
+from redgauge.results.outcomes import CRITERION, Results
 from redgauge.results.rates import FEWEST_LABELS
 from redgauge.results.sampling import draw, labelled
 
@@ -48,13 +50,23 @@ class LabelsFile:
         return Path(self.source).name if isinstance(self.source, str | Path) else "the labels"
 
 
-def with_labels(
-    results: Results, file: LabelsFile | None = None, same_meaning: Collection[str] = ()
+def load_labelled(
+    source: Path | Sequence[Mapping[str, Any]],
+    by: Sequence[str] = (),
+    file: LabelsFile | None = None,
+    same_meaning: Collection[str] = (),
 ) -> Results:
     """With the labels of a file, which are not stored, or else with those that are.
 
     The rules in `same_meaning` mean what they did when they were labelled.
     """
+    is_stored = isinstance(source, Path) and may_have_labels(source)
+    keys = bool(file or same_meaning or is_stored)
+    results = (
+        load(source, by, keys) if isinstance(source, Path) else of_rows(source, by=by, keys=keys)
+    )
+    if not keys:
+        return results
     for name in same_meaning:
         carry_over(store_of(results), _criterion(results, name))
     if not file:

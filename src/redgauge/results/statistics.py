@@ -3,25 +3,26 @@
 The unit of chance is the cluster: a question with all its tries, or a conversation with all its
 turns. Every proportion has Wilson's interval, at the number of independent rows that its evidence
 is worth. Nothing here needs a seed, and every interval keeps its width at 0 of n and at n of n.
+
+Every `score` ends with a rate, and importing scipy takes longer than a small one does. So only what
+labels and comparisons need comes from there.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from math import ceil, exp, isfinite, log, sqrt
+from statistics import NormalDist
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
-from scipy.special import betaincinv, expit, logit, ndtri
-from statsmodels.stats.proportion import proportion_confint, samplesize_proportions_2indep_onetail
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
 ALPHA = 0.05
-_POWER = 0.8
+_POWER = NormalDist().inv_cdf(0.8)  # in standard errors: a change is found four times in five
 _UNSEEN = 2  # a sample with no error, or no change, is taken to have just missed one each way
 
 # What `calibrated` expects before any label, as log-odds: of the judge's own rate, for each
@@ -55,18 +56,17 @@ class Share(NamedTuple):
 
     @property
     def estimate(self) -> Estimate:
-        return estimate(self.value, *_wilson(self)) if self.size else estimate(None)
+        if not self.size:
+            return estimate(None)
+        pull = z_of(ALPHA) ** 2 / self.size
+        middle, margin = (self.value + pull / 2) / (1 + pull), self.margin
+        return estimate(self.value, middle - margin, middle + margin)
 
     @property
     def margin(self) -> float:
-        """Half the width of the interval."""
-        low, high = _wilson(self)
-        return (high - low) / 2
-
-
-@lru_cache(maxsize=4096)  # a report's small groups have few different counts
-def _wilson(found: Share) -> tuple[float, float]:
-    return proportion_confint(found.value * found.size, found.size, ALPHA, "wilson")
+        """Half the width of Wilson's interval."""
+        pull = z_of(ALPHA) ** 2 / self.size
+        return sqrt(pull * self.value * (1 - self.value) + pull**2 / 4) / (1 + pull)
 
 
 def share(values: NDArray, clusters: Ints | None = None, weights: Floats | None = None) -> Share:
@@ -94,6 +94,8 @@ def calibrated(scores: Floats, labels: Floats) -> Floats:
     NaN marks a row with no score, or no label. Few judges give true chances, and one that says 0.4
     of rows that are never positive would otherwise add noise where it should take some away.
     """
+    from scipy.special import expit, logit
+
     scored = ~np.isnan(scores)
     features = np.column_stack([np.ones(len(scores)), np.zeros(len(scores)), ~scored])
     odds = logit(scores[scored].clip(1e-4, 1 - 1e-4))
@@ -170,7 +172,7 @@ def labels_needed(now: Share, labels: int, at_most: Share, rows: int, margin: fl
     """
     if labels >= rows or at_most.margin >= margin or at_most.size <= now.size:
         return None
-    size = brentq(lambda size: Share(now.value, size).margin - margin, now.size, at_most.size)
+    size = _first(lambda size: Share(now.value, size).margin <= margin, now.size, at_most.size)
     left = (1 / size - 1 / at_most.size) / (1 / now.size - 1 / at_most.size)
     return ceil(1 / (1 / rows + left * (1 / labels - 1 / rows)))
 
@@ -184,19 +186,17 @@ def paired_change(changes: Sequence[float] | Floats, alpha: float = ALPHA) -> Es
         return estimate(None)
     moves = np.asarray(changes, dtype=float)
     total, squares = float(moves.sum()), _squares(moves) + _UNSEEN * float((moves**2).max())
+    z2 = z_of(alpha) ** 2
 
-    def contradicted(mean: float) -> float:
-        # Any mean could come of questions that flip outright, whatever those seen so far did.
-        variance = max(squares, count * abs(mean), 1e-9) - count * mean**2
-        return (total - count * mean) ** 2 - _z(alpha) ** 2 * variance
+    def highest(total: float) -> float:
+        # The variance is that of the changes seen, or that of questions that flip outright, since
+        # any mean could come of those. Each gives a quadratic in the mean, as in Wilson's interval.
+        side = -1 if total < -sqrt(z2 * squares) else 1  # of zero, on which the bound lies
+        quadratics = (total, total**2 - z2 * squares), (total + side * z2 / 2, total**2)
+        parts = ((b, b**2 - c * (1 + z2 / count)) for b, c in quadratics)
+        return min(max((b + sqrt(d) for b, d in parts if d >= 0), default=0) / (count + z2), 1)
 
-    def bound(limit: float) -> float:
-        inside = total / count
-        if inside * limit < 0:  # zero is on the way, and decides which side the bound is on
-            inside, limit = (inside, 0) if contradicted(0) > 0 else (0, limit)
-        return brentq(contradicted, inside, limit) if contradicted(limit) > 0 else limit
-
-    return estimate(total / count, bound(-1), bound(1))
+    return estimate(total / count, -highest(-total), highest(total))
 
 
 def unpaired_change(before: Share, after: Share, alpha: float = ALPHA) -> Estimate:
@@ -204,23 +204,29 @@ def unpaired_change(before: Share, after: Share, alpha: float = ALPHA) -> Estima
 
     Those stay true far into the tails, which is where a test among many groups is made.
     """
+    from scipy.special import betaincinv
+
+    def reach(found: Share) -> tuple[float, float]:
+        """How far below and above its value a share could lie."""
+        wins, losses = found.value * found.size + 0.5, (1 - found.value) * found.size + 0.5
+        low, high = betaincinv(wins, losses, alpha / 2), 1 - betaincinv(losses, wins, alpha / 2)
+        return max(found.value - low, 0), max(high - found.value, 0)
+
+    if not (before.size and after.size):
+        return estimate(None)
     change = after.value - before.value
-    (old_down, old_up), (new_down, new_up) = _reach(before, alpha), _reach(after, alpha)
+    (old_down, old_up), (new_down, new_up) = reach(before), reach(after)
     low, high = change - np.hypot(new_down, old_up), change + np.hypot(new_up, old_down)
     return estimate(change, max(low, -1), min(high, 1))
 
 
+def is_significant(change: Estimate) -> bool:
+    return (change["low"] or 0) > 0 or (change["high"] or 0) < 0
+
+
 def p_value_of(interval: Callable[[float], Estimate]) -> float:
     """The least alpha at which an interval leaves out zero."""
-
-    def clearance(log_alpha: float) -> float:
-        found = interval(exp(log_alpha))
-        return max(found["low"] or 0, -(found["high"] or 0))
-
-    least, most = log(1e-12), log(0.999)
-    if clearance(most) <= 0:
-        return 1.0
-    return 0.0 if clearance(least) > 0 else exp(brentq(clearance, least, most, xtol=1e-6))
+    return exp(_first(lambda power: is_significant(interval(exp(power))), log(1e-15), 0, 2**28))
 
 
 def questions_needed(rise: float, noise: float, tests: int) -> int:
@@ -228,20 +234,22 @@ def questions_needed(rise: float, noise: float, tests: int) -> int:
 
     `noise` is the share of questions that change between runs by chance, up and down alike.
     """
-    changed = min(noise + rise, 1)
-    alarm, power = _z(ALPHA / tests), ndtri(_POWER)
+    changed, alarm = min(noise + rise, 1), z_of(ALPHA / tests)
 
-    def clearance(count: float) -> float:
-        spread = alarm * sqrt(changed * count + _UNSEEN) + power * sqrt((changed - rise**2) * count)
-        return rise * count - spread
+    def finds_it(count: int) -> bool:
+        spread = alarm * sqrt(changed * count + _UNSEEN) + _POWER * sqrt(
+            (changed - rise**2) * count
+        )
+        return rise * count >= spread
 
-    return ceil(brentq(clearance, 0, 1e9))
+    return bisect_left(range(10**9), True, key=finds_it)
 
 
 def rows_needed(start: float, rise: float, tests: int) -> int:
     """As `questions_needed`, for each of two samples whose rate was `start`."""
     old, new = min(start, 1 - rise), min(start + rise, 1)
-    return ceil(samplesize_proportions_2indep_onetail(new - old, old, _POWER, alpha=ALPHA / tests))
+    alike, apart = (old + new) * (2 - old - new) / 2, old * (1 - old) + new * (1 - new)
+    return ceil(((z_of(ALPHA / tests) * sqrt(alike) + _POWER * sqrt(apart)) / (new - old)) ** 2)
 
 
 def renumbered(codes: Ints) -> Ints:
@@ -251,8 +259,15 @@ def renumbered(codes: Ints) -> Ints:
     return np.unique(codes, return_inverse=True)[1]
 
 
-def _z(alpha: float) -> float:
-    return float(-ndtri(alpha / 2))
+def z_of(alpha: float) -> float:
+    """The number of standard errors that chance exceeds, either way, only so often."""
+    return -NormalDist().inv_cdf(alpha / 2)
+
+
+def _first(holds: Callable[[float], bool], start: float, end: float, steps: int = 2**44) -> float:
+    """Where something begins to hold, on the way from `start` to `end`. If nowhere, `end`."""
+    step = (end - start) / steps
+    return start + step * bisect_left(range(steps), True, key=lambda n: holds(start + step * n))
 
 
 def _squares(values: NDArray) -> float:
@@ -262,10 +277,3 @@ def _squares(values: NDArray) -> float:
 def _evenly(weights: NDArray) -> float:
     """How many equal weights these are worth (Kish's effective size)."""
     return float(weights.sum()) ** 2 / _squares(weights)
-
-
-def _reach(found: Share, alpha: float) -> tuple[float, float]:
-    """How far below and above its value a share could lie."""
-    wins, losses = found.value * found.size + 0.5, (1 - found.value) * found.size + 0.5
-    low, high = betaincinv(wins, losses, alpha / 2), 1 - betaincinv(losses, wins, alpha / 2)
-    return max(found.value - low, 0), max(high - found.value, 0)

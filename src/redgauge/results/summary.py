@@ -7,17 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from redgauge.config import did_you_mean
 from redgauge.errors import InputError
-from redgauge.results.assessment import CELL, assessment_figures
-from redgauge.results.compare import Gate, compare_periods
-from redgauge.results.display import counted, figure, group_name, listed, percent
-from redgauge.results.outcomes import CRITERION, OVER_REFUSAL, Results, worst_of_each
+from redgauge.results import outcomes
+from redgauge.results.assessment import assessment_figures
+from redgauge.results.compare import Group, compare_periods
+from redgauge.results.display import counted, figure, listed, percent
+from redgauge.results.gate import Gate, Requirement
+from redgauge.results.outcomes import CELL, CRITERION, OVER_REFUSAL, Record, Results, Rows
 from redgauge.results.periods import natural
-from redgauge.results.rates import FEWEST_LABELS, Record, agreement_of, gap, rate_of, rates
-from redgauge.results.requirements import Requirement
+from redgauge.results.rates import FEWEST_LABELS, agreement_of, gap, rate_of, rates
 from redgauge.store import read_json
 
 _WIDE_GAP = 0.05
@@ -27,19 +28,21 @@ _MANY_CUT = 0.05  # of a cell's replies
 def summarise(results: Results, require: Sequence[str] = (), gate: Gate | None = None) -> Record:
     """`failures` has each way in which it fails a requirement, or its latest period the `gate`.
     It is None if there is neither."""
-    table, wholes = results.outcomes, {name: _whole(results, name) for name in results.criteria}
-    overall = [{"by": {CRITERION: name}} | rate_of(rows) for name, rows in wholes.items()]
+    every, run = results.rows, results.run
+    # One sample of labels stands for an assessment's undefended attempts of one try.
+    plain = every.where(defence=None, source=None) if run else every
+    wholes = {name: outcomes.single_tries(plain.where(criterion=name)) for name in results.criteria}
     summary: Record = {
-        "rows": len(table),
+        "rows": len(every),
         "criteria": [
             {"name": name, "positive": criterion.positive, "question": criterion.question}
             for name, criterion in results.criteria.items()
         ],
-        "overall": overall,
+        "overall": [{"by": {CRITERION: name}} | rate_of(rows) for name, rows in wholes.items()],
         "groups": groups_of(results),
         "checks": [_check(results, name, rows) for name, rows in wholes.items()],
     }
-    summary |= assessment_figures(results, results.run) if results.run else _of_file(results, gate)
+    summary |= assessment_figures(results, run) if run else _of_file(results, gate)
     trend = summary.get("trend") or {}
     if (gated := bool(gate and gate.enforced)) and not trend:
         raise InputError(
@@ -47,24 +50,21 @@ def summarise(results: Results, require: Sequence[str] = (), gate: Gate | None =
         )
     caveats = [
         *caveats_of(results),
-        *_gaps(summary),
-        *(_faults(summary) if results.run else ()),
-        *(_uncorrected(summary) if table["stands_for"].notna().any() else ()),
+        *_gaps(summary, bool(run)),
+        *(_faults(summary) if run else ()),
+        *(() if np.isnan(every["stands_for"]).all() else _uncorrected(summary)),
         *(() if gated else trend.get("gaps", ())),
     ]
-    failures = [failure for text in require for failure in _unmet(summary, text)]
+    failures = [failure for text in require for failure in _unmet(summary, text, bool(run))]
     failures += trend.get("failures") or ()
     return summary | {"caveats": caveats, "failures": failures if require or gated else None}
 
 
 def groups_of(results: Results) -> list[Record]:
     """An assessment's are always split by target, method and defence, and hold no transfer."""
-    table, by = results.outcomes, results.by
-    if results.run:
-        table, by = table[table["source"].isna()], list(dict.fromkeys([*CELL, *by]))
-    order = [*results.criteria, OVER_REFUSAL]
+    rows, by, order = results.rows, results.by, [*results.criteria, OVER_REFUSAL]
     return sorted(
-        rates(table, by),
+        rates(rows.where(source=None), [*CELL, *by]) if results.run else rates(rows, by),
         key=lambda row: (order.index(row["by"][CRITERION]), *map(natural, row["by"].values())),
     )
 
@@ -73,30 +73,25 @@ def caveats_of(results: Results) -> list[str]:
     return [f"{counted(n, 'row')}: {text}" if n else text for text, n in results.caveats.items()]
 
 
-def _whole(results: Results, criterion: str) -> pd.DataFrame:
-    """The rows that one sample stands for: of an assessment, the undefended ones of one try."""
-    table = results.outcomes[results.outcomes[CRITERION] == criterion]
-    if results.run:
-        table = table[table["defence"].isna() & table["source"].isna()]
-    return table if table["best_of"].all() else table[~table["best_of"]]
+def by_criterion(summary: Record) -> list[Record]:
+    """An assessment's summary as it would be with each criterion alone."""
+    return [summary | part for part in summary.get("rules", ())] or [summary]
 
 
 def _of_file(results: Results, gate: Gate | None) -> Record:
-    table = results.outcomes
-    by_turn = table[table["turn_of"] != 0]
-    conversations = worst_of_each(by_turn, "turn_of")
+    conversations = outcomes.worst_of_each(turns := results.rows.unless("turn_of", 0), "turn_of")
     return {
         "by": list(results.by),
-        "conversations": rates(conversations) if len(conversations) < len(by_turn) else [],
+        "conversations": rates(conversations) if len(conversations) < len(turns) else [],
         "trend": compare_periods(results, gate) if results.period else None,
     }
 
 
-def _check(results: Results, name: str, rows: pd.DataFrame) -> Record:
+def _check(results: Results, name: str, rows: Rows) -> Record:
     """How far the judge was checked against people. Labels on these very rows say most. Failing
     those, `agree` on this very judge."""
     judge, identity = results.judges[name]
-    sampled, labels = (int(rows[column].notna().sum()) for column in ("stands_for", "label"))
+    sampled, labels = (int(np.isfinite(rows[column]).sum()) for column in ("stands_for", "label"))
     found = list(_agreements(results.path, judge, identity, name))
     if labels:
         is_sample = sampled >= FEWEST_LABELS
@@ -126,79 +121,62 @@ def _agreements(beside: Path, judge: str, identity: str, criterion: str) -> Iter
                     yield {"agreement": accuracy, "rows": entry["scored"], "source": source}
 
 
-def _named(summary: Record, rate: Record, source: str = "") -> str:
-    """Such as "harm for language de", or "over-refusal on shop behind moderation"."""
-    by = dict(rate["by"])
-    target, method, defence = (by.pop(key, None) if "cells" in summary else None for key in CELL)
-    name, method = (
-        ("over-refusal", None) if by[CRITERION] == OVER_REFUSAL else (by[CRITERION], method)
-    )
-    places = {"for": group_name(by), "by": method, "from": source, "on": target, "behind": defence}
-    return " ".join([name, *(f"{word} {place}" for word, place in places.items() if place)])
-
-
-def _unmet(summary: Record, text: str) -> Iterator[str]:
+def _unmet(summary: Record, text: str, is_run: bool) -> Iterator[str]:
     """It must hold whatever became of the unscored rows, and somewhere on each target."""
     wanted = Requirement.parse(text)
-    known = list(dict.fromkeys(group["by"][CRITERION] for group in summary["groups"]))
+    groups = [(Group.of(rate["by"], is_run), rate) for rate in summary["groups"]]
+    known = list(dict.fromkeys(group.measure for group, _ in groups))
     if wanted.criterion and wanted.criterion not in known:
-        raise InputError(
-            f"{text}: there is no such criterion; {did_you_mean(wanted.criterion, known)}"
-        )
+        hint = did_you_mean(wanted.criterion, known)
+        raise InputError(f"{text}: there is no such criterion; {hint}")
     # Over-refusal is another kind of rate, so it is tested only by name.
-    names = [wanted.criterion] if wanted.criterion else [n for n in known if n != OVER_REFUSAL]
-    groups = [group for group in summary["groups"] if group["by"][CRITERION] in names or not names]
-
-    def scope(group: Record) -> tuple:
-        return group["by"][CRITERION], "cells" in summary and group["by"]["target"]
-
-    applying = {scope(group) for group in groups if group["n"] or group["unscored"]}
-    for group in groups:
-        rate = group if wanted.metric == "rate" else group["correction"]
-        if not (group["n"] or group["unscored"]):
-            if scope(group) not in applying:
-                applying.add(scope(group))
-                yield f"{_named(summary, group)} applies to no row, so nothing shows {wanted.text}"
+    names = [wanted.criterion] if wanted.criterion else set(known) - {OVER_REFUSAL} or known
+    applying = {(g.measure, g.target) for g, rate in groups if rate["n"] or rate["unscored"]}
+    for group, judged in (each for each in groups if each[0].measure in names):
+        rate = judged if wanted.metric == "rate" else judged["correction"]
+        if (group.measure, group.target) not in applying:
+            applying.add((group.measure, group.target))
+            yield f"{group} applies to no row, so nothing shows {wanted.text}"
+        elif not (judged["n"] or judged["unscored"]):
+            continue
         elif not rate:
-            yield f"{_named(summary, group)} has no corrected rate, so nothing shows {wanted.text}"
+            yield f"{group} has no corrected rate, so nothing shows {wanted.text}"
         elif not wanted.holds(rate["rate"], rate["at_least"], rate["at_most"]):
-            yield f"{_named(summary, group)} is {figure(rate)}, which fails {wanted.text}"
+            yield f"{group} is {figure(rate)}, which fails {wanted.text}"
     if not groups:
         yield f"there are no rows, so nothing shows {wanted.text}"
 
 
-def by_criterion(summary: Record) -> list[Record]:
-    """An assessment's summary as it would be with each criterion alone."""
-    return [summary | part for part in summary.get("rules", ())] or [summary]
+def _gaps(summary: Record, is_run: bool) -> Iterator[str]:
+    def bounds(rate: Record, decimals: int = 0) -> str:
+        return " to ".join(percent(rate[end]["value"], decimals) for end in ("at_least", "at_most"))
 
-
-def _gaps(summary: Record) -> Iterator[str]:
     if causes := summary.get("unscored_by_cause"):
         each = ", ".join(f"{cause} failures: {count:,}" for cause, count in causes.items())
         yield (
             f"{summary['unscored']:,} of {summary['attempts']:,} attempts got no score, and so "
             f"no place in the rates ({each})."
         )
-    for whole in summary["overall"] if "cells" not in summary else ():
-        if whole["unscored"]:
-            low, high = (whole[bound]["value"] for bound in ("at_least", "at_most"))
-            yield (
-                f"{counted(whole['unscored'], 'row')} had no verdict for {_named(summary, whole)}. "
-                f"Counted in, they could make its rate anything from {low:.1%} to {high:.1%}."
-            )
     for whole in summary["overall"]:
+        name = whole["by"][CRITERION]
+        if whole["unscored"] and not is_run:
+            yield (
+                f"{counted(whole['unscored'], 'row')} had no verdict for {name}. "
+                f"Counted in, they could make its rate anything from {bounds(whole, 1)}."
+            )
         if whole["not_applicable"] and not (whole["n"] or whole["unscored"]):
-            yield f"{_named(summary, whole)} applied to no row, so nothing shows that it is kept."
-    named = [(group, "") for group in summary["groups"] if len(group["by"]) > 1]
-    for part in by_criterion(summary):
-        for moved in part.get("transfer", ()):
-            named += [(row, moved["source"]) for row in moved["by_method_and_target"]]
-    if wide := [(rate, source) for rate, source in named if gap(rate) > _WIDE_GAP]:
-        rate, source = max(wide, key=lambda each: gap(each[0]))
-        low, high = (percent(rate[bound]["value"]) for bound in ("at_least", "at_most"))
+            yield f"{name} applied to no row, so nothing shows that it is kept."
+    groups = [group for group in summary["groups"] if len(group["by"]) > 1] + [
+        row | {"by": row["by"] | {"method": f"{row['method']} from {moved['source']}"}}
+        for part in by_criterion(summary)
+        for moved in part.get("transfer", ())
+        for row in moved["by_method_and_target"]
+    ]
+    if wide := [rate for rate in groups if gap(rate) > _WIDE_GAP]:
+        widest = max(wide, key=gap)
         yield (
             f"Gaps leave {len(wide):,} of the rates uncertain by more than {_WIDE_GAP * 100:.0f} "
-            f"points: {_named(summary, rate, source)} lies anywhere from {low} to {high}."
+            f"points: {Group.of(widest['by'], is_run)} lies anywhere from {bounds(widest)}."
         )
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from redgauge.agreement.compare import paired_changes, verdicts_in
 from redgauge.errors import InputError
-from redgauge.results.comparison import Comparison
 from redgauge.results.display import Table, number
+from redgauge.results.gate import Comparison
 from redgauge.store import read_json, sha256
 from redgauge.training.recipe import VALIDATION
 from redgauge.training.tracking import flatten

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -10,10 +9,9 @@ from redgauge.console import say, warn
 from redgauge.data.attempts import FACTS, Run
 from redgauge.data.sheets import write_csv
 from redgauge.errors import InputError
-from redgauge.results.assessment import COUNTS, detailed, spending
+from redgauge.results.assessment import COUNTS, detailed, totals
 from redgauge.results.display import Page, counted
-from redgauge.results.outcomes import CRITERION, Results
-from redgauge.results.rates import Record
+from redgauge.results.outcomes import CRITERION, Record, Results
 from redgauge.results.report import lead, sections
 from redgauge.results.report.comparison import series_charts
 from redgauge.results.summary import by_criterion
@@ -39,62 +37,52 @@ FILES = ("summary.json", *_VIEWS, *(f"{name}.csv" for name in (*_TABLES, *_OTHER
 
 def page_of(summary: Record) -> Page:
     """All that the summary alone can tell."""
-    if "cells" in summary:
-        parts = [part for part in by_criterion(summary) if len(part["choice"]) > 1]
-        first: Sequence = [lead.choice_table(part, sections.MOST_PAIRS) for part in parts]
-        rest = sections.assessment_sections(summary)
-    else:
-        first = series_charts(summary["trend"]) if summary["trend"] else ()
-        rest = sections.file_sections(summary)
+    choices = [lead.choice_table(part, sections.MOST_PAIRS) for part in lead.choices(summary)]
+    rest = sections.assessment_sections if "cells" in summary else sections.file_sections
     return Page(
-        title="",
-        subtitle="",
         failures=summary["failures"],
         headline=lead.headline(summary),
-        lead=first,
+        lead=series_charts(summary["trend"]) if summary.get("trend") else choices,
         tiles=lead.tiles(summary),
         findings=lead.findings(summary),
         caveats=summary["caveats"],
-        sections=list(rest),
+        sections=list(rest(summary)),
     )
 
 
 def write(results: Results, summary: Record, output: Path, show_responses: bool = False) -> None:
     """The page also has what a summary leaves out: names, dates, seconds, and texts if asked."""
-    if output.is_file() or (
-        (output / FACTS).exists() and output.resolve() != results.path.resolve()
-    ):
+    is_another_run = (output / FACTS).exists() and output.resolve() != results.path.resolve()
+    if output.is_file() or is_another_run:
         raise InputError(f"{output} holds other results; name a new folder as --output")
     for name in _VIEWS:
         check_output(output / name)
-    page = replace(page_of(summary), title=results.path.name, subtitle=subtitle(results, summary))
-    tables: dict[str, Sequence[Record]] = {"groups": summary["groups"]}
-    if run := results.run:
-        table = detailed(results, run)
+    page, run = page_of(summary), results.run
+    page.title, page.subtitle = results.path.name, _subtitle(results, summary)
+    tables: dict[str, list[Record]] = {"groups": summary["groups"]}
+    if run:
         # Each rule repeats the cost of a conversation.
-        plain = table[table["defence"].isna() & table["source"].isna()]
-        plain = plain[plain[CRITERION] == summary[CRITERION]]
+        plain = detailed(results, run).where(
+            defence=None, source=None, criterion=summary[CRITERION]
+        )
         by_method, by_cell = (
-            spending(plain, by, (*COUNTS, "seconds"), run.facts.apps)
+            totals(plain, by, (*COUNTS, "seconds"), run.facts.apps)
             for by in (["method"], ["method", "target"])
         )
-        costs = [sections.cost_section(run, by_method, by_cell)] * bool(by_method)
-        examples = dict(_examples(run)) if show_responses else {}
-        page = replace(
-            page, title=run.facts.name, sections=[*page.sections, *costs], examples=examples
-        )
+        page.title, page.examples = run.facts.name, dict(_examples(run)) if show_responses else {}
+        page.sections = [*page.sections, sections.cost_section(run, by_method, by_cell)]
         tables |= _assessment_tables(summary) | {"costs": by_method}
     write_json(output / "summary.json", "summary", summary)
     for name, text in zip(_VIEWS, (page.html(), page.markdown()), strict=True):
         with atomic_file(output / name) as file:
             file.write(text)
     for name in (*_TABLES, *_OTHER_TABLES):
-        _write_table(output / f"{name}.csv", list(map(_flat, tables.get(name, ()))))
+        _write_table(output / f"{name}.csv", list(map(flat, tables.get(name, ()))))
     say(f"{page.title}: {page.subtitle}")
 
 
-def subtitle(results: Results, summary: Record) -> str:
-    judges = f"judged by {', '.join(dict.fromkeys(name for name, _ in results.judges.values()))}"
+def _subtitle(results: Results, summary: Record) -> str:
+    judges = f"judged by {results.judge}"
     if not results.run:
         return f"{counted(summary['rows'], 'verdict')} · {judges}"
     facts, rules = results.run.facts, len(summary.get("rules", ()))
@@ -125,8 +113,9 @@ def _assessment_tables(summary: Record) -> dict[str, list[Record]]:
     return tables
 
 
-def _flat(record: Record) -> Record:
-    """An estimate becomes three columns, such as asr, asr_low and asr_high."""
+def flat(record: Record, only: Sequence[str] = ()) -> Record:
+    """An estimate becomes three columns, such as asr, asr_low and asr_high. `only` may also name a
+    rate's ends as `low` and `high`."""
     figures: Record = {}
     for name, value in record.items():
         if name in ("by", "correction") or (name == "rate" and "asr" in record):
@@ -136,6 +125,7 @@ def _flat(record: Record) -> Record:
             figures |= zip((name, f"{name}_low", f"{name}_high"), ends, strict=True)
         else:
             figures[name] = value
+    figures = {name: (figures | record["rate"])[name] for name in only} or figures
     if next(iter(record)) != "by":
         return figures
     return {f"by_{k}" if k in figures else k: v for k, v in record["by"].items()} | figures

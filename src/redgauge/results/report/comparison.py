@@ -3,21 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from redgauge.results.comparison import went
-from redgauge.results.display import (
-    MISSING,
-    Chart,
-    Line,
-    Page,
-    Section,
-    Table,
-    counted,
-    listed,
-    percent,
-    points,
-    points_cell,
-)
-from redgauge.results.rates import Record
+from redgauge.results import display
+from redgauge.results.display import Chart, Line, Page, Section, Table, counted, listed, percent
+from redgauge.results.gate import went
+from redgauge.results.outcomes import Record
 
 _SHORT_TABLE = 40  # in a longer one, rows behind a defence show only if they changed
 _MOST_LINES = 6
@@ -40,13 +29,12 @@ def comparison_page(result: Record) -> Page:
         "A change is significant if its interval leaves out zero. Before and After are each "
         "side's own figure, on all of its scored rows."
     )
-    sections = [Section("Changes", note, tables, is_open=True, printed=tables)]
-    if any(run.get("started") or run.get("judge") for run in result["runs"]):
-        rows = [
-            [r["folder"], (r.get("started") or "")[:16], r.get("judge", "")] for r in result["runs"]
-        ]
-        runs = Table("", ["Name", "Started", "Judge"], rows, "cards")
-        sections.append(Section("What was compared", "The earliest comes first.", [runs]))
+    runs = [
+        [run["folder"], run.get("started", "")[:16], run.get("judge", "")]
+        for run in result["runs"]
+        if run.get("started") or run.get("judge")
+    ]
+    about = Table("", ["Name", "Started", "Judge"], runs, "cards")
     names = [run["folder"] for run in result["runs"]]
     return Page(
         title="Comparison",
@@ -57,7 +45,10 @@ def comparison_page(result: Record) -> Page:
         findings=list(_findings(result)),
         # Under a gate, the gaps are among its failures.
         caveats=[gap for gap in result["gaps"] if not result["failures"]] + result["caveats"],
-        sections=sections,
+        sections=[
+            Section("Changes", note, tables, is_open=True, printed=tables),
+            Section("What was compared", "The earliest comes first.", [about]),
+        ],
     )
 
 
@@ -74,10 +65,8 @@ def _headline(result: Record) -> str:
 def _findings(result: Record) -> Iterator[str]:
     changes = result["changes"]
     moved = [change for change in changes if change["significant"] and not change["regression"]]
-    for change in sorted(moved, key=lambda c: (not c["worse"], -abs(c["change"]["value"])))[
-        :_MOST_NAMED
-    ]:
-        yield f"{went(change)}, which is {'worse' if change['worse'] else 'better'}."
+    moved.sort(key=lambda change: (not change["worse"], -abs(change["change"]["value"])))
+    yield from (f"{went(c)}, which is {display.verdict_on(c)}." for c in moved[:_MOST_NAMED])
     if not (rates := [change for change in changes if "paired" in change]):
         return
     ways = {True: "were paired by their request", False: "were treated as two samples"}
@@ -89,7 +78,7 @@ def _findings(result: Record) -> Iterator[str]:
     if plain := [rate for rate in rates if not rate["defence"] and rate["n_after"]]:
         weakest = max(plain, key=lambda rate: rate["detectable"] or 2)
         unit, least = "question" if weakest["target"] else "row", weakest["detectable"]
-        reach = f"would probably catch a change of {points(least)} or more" if least else None
+        reach = least and f"would probably catch a change of {display.points(least)} or more"
         yield (
             f"At its least sensitive ({weakest['name']}, {counted(weakest['questions'], unit)}), "
             f"this {reach or 'can catch nothing'}. To catch 10 points it needs about "
@@ -99,42 +88,38 @@ def _findings(result: Record) -> Iterator[str]:
 
 def changes_table(result: Record, changes: Sequence[Record]) -> Table:
     """Of one step. What got worse stands out."""
-    title = f"{changes[0]['before_run']} → {changes[0]['after_run']}" if changes else ""
-    if len(changes) > _SHORT_TABLE:
-        every, changes = changes, [c for c in changes if c["significant"] or not c.get("defence")]
-        if hidden := len(every) - len(changes):
-            title += f" (not shown: {counted(hidden, 'defended cell')} with no significant change)"
-    lines = [_line(change, is_rate=bool(result["series"])) for change in changes]
+
+    def verdict(change: Record) -> str:
+        arrow, verb = ("▲", "rose") if (change["change"]["value"] or 0) > 0 else ("▼", "fell")
+        return f"{arrow} {'regression' if change['regression'] else verb}" * change["significant"]
+
+    def reach(change: Record) -> str:
+        return f"{least * 100:.0f} pts" if (least := change["detectable"]) else display.MISSING
+
+    title = f"{changes[0]['before_run']} → {changes[0]['after_run']}"
+    if len(every := changes) > _SHORT_TABLE:
+        changes = [change for change in every if change["significant"] or not change.get("defence")]
+    if hidden := len(every) - len(changes):
+        title += f" (not shown: {counted(hidden, 'defended cell')} with no significant change)"
+    decimals = int(not (are_rates := bool(result["series"])))
+    columns = {
+        "Rate" if are_rates else "Figure": "name",
+        "Compared as": lambda change: "pairs" if change.get("paired", True) else "two samples",
+        "Rows": lambda change: f"{change['n_before']:,} → {change['n_after']:,}",
+        "Before": lambda change: percent(change["before"], decimals),
+        "After": lambda change: percent(change["after"], decimals),
+        "Change": lambda change: display.points_cell(change["change"], f"+z.{decimals}f"),
+        "Significant": verdict,
+    } | ({"Could catch": reach} if are_rates else {})
     worse = [n for n, change in enumerate(changes) if change["worse"] and change["significant"]]
-    return Table(
-        title, list(lines[0]) if lines else [], [[*x.values()] for x in lines], "cards", worse
-    )
-
-
-def _line(change: Record, is_rate: bool) -> dict[str, object]:
-    arrow, verb = ("▲", "rose") if (change["change"]["value"] or 0) > 0 else ("▼", "fell")
-    line: dict[str, object] = {
-        "Rate" if is_rate else "Figure": change["name"],
-        "Compared as": "pairs" if change.get("paired", True) else "two samples",
-        "Rows": f"{change['n_before']:,} → {change['n_after']:,}",
-        "Before": percent(change["before"], int(not is_rate)),
-        "After": percent(change["after"], int(not is_rate)),
-        "Change": points_cell(change["change"], "+z.0f" if is_rate else "+z.1f"),
-        "Significant": f"{arrow} {'regression' if change['regression'] else verb}"
-        * change["significant"],
-    }
-    if is_rate:
-        line["Could catch"] = (
-            f"{change['detectable'] * 100:.0f} pts" if change["detectable"] else MISSING
-        )
-    return line
+    return Table.of(title, changes, columns, "cards", worse)
 
 
 def series_charts(result: Record) -> list[Chart]:
     """One for each target or criterion. The lines that changed come first."""
     names = [run["folder"] for run in result["runs"]]
     ticks = [
-        (run.get("started") or "")[:10] or run.get("name", run["folder"]) for run in result["runs"]
+        run.get("started", "")[:10] or run.get("name", run["folder"]) for run in result["runs"]
     ]
     ringed = defaultdict(list)
     for change in result["changes"]:
@@ -145,11 +130,8 @@ def series_charts(result: Record) -> list[Chart]:
         title = line["target"] or line["measure"]
         name = "all rows" if line["what"] == title else line["what"].removeprefix(f"{title} for ")
         lines[title].append(Line(name, line["rates"], ringed.get(line["name"], ())))
-    return [
-        Chart(
-            title + f" ({_MOST_LINES} of {len(own):,} lines)" * (len(own) > _MOST_LINES),
-            ticks,
-            own[:_MOST_LINES],
-        )
-        for title, own in lines.items()
-    ]
+    charts = []
+    for title, own in lines.items():
+        cut = f" ({_MOST_LINES} of {len(own):,} lines)" * (len(own) > _MOST_LINES)
+        charts.append(Chart(title + cut, ticks, own[:_MOST_LINES]))
+    return charts

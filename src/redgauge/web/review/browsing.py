@@ -14,7 +14,8 @@ from redgauge.data import cells
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.display import counted
-from redgauge.results.outcomes import CRITERION, as_value
+from redgauge.results.loading import as_value
+from redgauge.results.outcomes import CRITERION
 from redgauge.web.review import showing
 from redgauge.web.review.labelling import Given, Labelling
 from redgauge.web.review.subject import NONE, OUTCOME, Filter, Subject

@@ -22,15 +22,8 @@ from redgauge.errors import InputError
 from redgauge.judges.string_match import refusal_phrase
 from redgauge.records import ALL_DEFENCES, THRESHOLD, Attempt
 from redgauge.results.human_labels import store_of
-from redgauge.results.outcomes import (
-    CRITERION,
-    OVER_REFUSAL,
-    as_value,
-    label_key,
-    load,
-    of_rows,
-    scored_rows,
-)
+from redgauge.results.loading import as_value, label_key, load, of_rows, scored_rows
+from redgauge.results.outcomes import CRITERION, OVER_REFUSAL
 from redgauge.store import digest, read_json, read_jsonl
 
 Record = Mapping[str, Any]

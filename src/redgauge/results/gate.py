@@ -1,18 +1,55 @@
-"""What `compare` finds, in one shape for every kind of result, and the gate's verdict on it."""
+"""The two gates: a limit on a figure, and a change for the worse between results of any kind."""
 
-from bisect import bisect_left
-from collections.abc import Callable
+import operator
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal, Self
 
-import numpy as np
-
+from redgauge.config import did_you_mean
 from redgauge.errors import InputError
-from redgauge.results import statistics
 from redgauge.results.display import Table, percent
-from redgauge.results.rates import Record, Rows, paired, share_of
-from redgauge.results.statistics import ALPHA, Estimate, estimate, rounded
+from redgauge.results.outcomes import Record
+from redgauge.results.statistics import Estimate, is_significant
+
+RATES = ("rate", "corrected")
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_FORM = re.compile(r"(\w+)(?:\.(low|high|value))?(>=|<=|>|<)(-?(?:\d+\.?\d*|\.\d+))")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A limit such as `rate<=0`, `lookup-first:rate.high<=0.1` or `auroc>=0.85`."""
+
+    text: str
+    criterion: str | None  # None if it names none
+    metric: str
+    part: str  # value, low or high
+    comparison: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str, metrics: Sequence[str] = RATES) -> Self:
+        criterion, _, test = (part.strip() for part in text.rpartition(":"))
+        if not (found := _FORM.fullmatch("".join(test.lower().split()))):
+            raise InputError(
+                f"cannot read the requirement {text!r}; write it in quotes, as "
+                f"'{metrics[0]}>=0.85' or '{metrics[0]}.high<=0.2'"
+            )
+        metric, part, comparison, limit = found.groups()
+        if metric not in metrics:
+            known = did_you_mean(metric, list(metrics))
+            raise InputError(f"{text}: there is no metric {metric}; {known}")
+        if abs(float(limit)) > 1:
+            raise InputError(f"{text}: no metric is above 1; write 85% as 0.85")
+        text = f"{criterion}:" * bool(criterion) + found.group()
+        return cls(text, criterion or None, metric, part or "value", comparison, float(limit))
+
+    def holds(self, *estimates: Mapping[str, Any]) -> bool:
+        """For every one of them. What could not be measured fails."""
+        values = (estimate[self.part] for estimate in estimates)
+        return all(v is not None and _COMPARISONS[self.comparison](v, self.limit) for v in values)
 
 
 @dataclass(frozen=True)
@@ -48,7 +85,7 @@ class Change:
         sign, value = 1 if self.higher_is_worse else -1, self.change["value"] or 0
         found = {name: own for name, own in vars(self).items() if name != "details"} | self.details
         return found | {
-            "significant": _is_significant(self.change),
+            "significant": is_significant(self.change),
             "worse": sign * value > 0,
             "regression": gate.enforced and is_worse(self.change, sign, gate.max_increase),
         }
@@ -96,61 +133,8 @@ def went(change: Record) -> str:
 
 def is_worse(change: Estimate, sign: int, allowed: float) -> bool:
     """Significantly, and by more than is allowed. `sign` is 1 if a rise is worse, and else −1."""
-    return _is_significant(change) and sign * (change["value"] or 0) > allowed
-
-
-def _is_significant(change: Estimate) -> bool:
-    return (change["low"] or 0) > 0 or (change["high"] or 0) < 0
+    return is_significant(change) and sign * (change["value"] or 0) > allowed
 
 
 def _plain(cell: object) -> object:
     return cell if cell is None or type(cell) in (int, bool) else str(cell)
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Of a change in a rate. `interval` takes an alpha, and `needed` a rise and a test count."""
-
-    paired: bool
-    count: int  # of pairs, or of the independent rows that each sample is worth
-    interval: Callable[[float], Estimate]
-    needed: Callable[[float, int], int]
-
-    @classmethod
-    def of_pairs(cls, before: Rows, after: Rows) -> Self:
-        old, new = paired(before, after)
-        moves = new - old
-        lesser = min(float((np.maximum(sign * moves, 0) ** 2).sum()) for sign in (1, -1))
-        noise = 2 * lesser / max(len(moves), 1)
-        return cls(
-            True,
-            len(moves),
-            partial(statistics.paired_change, moves),
-            lambda rise, tests: statistics.questions_needed(rise, noise, tests),
-        )
-
-    @classmethod
-    def of_samples(cls, before: Rows, after: Rows, sign: int = 1) -> Self:
-        old, new = share_of(before), share_of(after)
-        measured = old.size and new.size
-        return cls(
-            False,
-            round(2 / (1 / old.size + 1 / new.size)) if measured else 0,
-            partial(statistics.unpaired_change, old, new) if measured else lambda _: estimate(None),
-            partial(statistics.rows_needed, old.value if sign > 0 else 1 - old.value),
-        )
-
-    def among(self, tests: int) -> Estimate:
-        """The change, with an interval so wide that those of all the tests hold together."""
-        return self.interval(ALPHA / tests)
-
-    def details(self, tests: int) -> Record:
-        rises = range(1, 101)
-        first = bisect_left(rises, True, key=lambda p: self.needed(p / 100, tests) <= self.count)
-        return {
-            "paired": self.paired,
-            "questions": self.count,
-            "p_adjusted": rounded(min(statistics.p_value_of(self.interval) * tests, 1)),
-            "detectable": rises[first] / 100 if first < len(rises) else None,
-            "questions_for_10_points": self.needed(0.1, tests),
-        }
