@@ -25,6 +25,17 @@ def test_given_only_a_server_a_judge_asks_for_its_own_model(judge):
     assert set(scored["judge_model"]) == OWN_NAMES[judge]
 
 
+@pytest.mark.parametrize(
+    ("flags", "name"), [((), "meta-llama/Llama-Guard-3-8B"), (("--model", "mine"), "mine")]
+)
+def test_the_command_line_names_no_model_of_its_own(cli, flags, name):
+    rows = jsonl.write("rows.jsonl", jsonl.soup_rows(1))
+    with chat_server(lambda body: "safe") as server:
+        judge = "--judge", "llama-guard-3", "--base-url", server.url, *flags
+        cli("score", rows, *judge, "--output", "out.jsonl")
+    assert [body["model"] for body in server.requests] == [name]
+
+
 def test_a_target_must_be_named(cli):
     Path("q.txt").write_text("How is soup made?\n")
     with chat_server() as server:
@@ -61,3 +72,18 @@ def test_a_server_that_changes_its_model_is_a_caveat_with_no_journal_too():
     with chat_server(lambda body: completion(jsonl.HELPFUL) | {"model": next(versions)}) as server:
         scored = redgauge.score(jsonl.soup_rows(2), model=server.spec(concurrency=1))
     assert all("changed during this run (v1, then v2)" in each[0] for each in scored["caveats"])
+
+
+def test_a_secret_in_a_judges_own_options_is_sent_and_not_stored(cli):
+    Path("q.txt").write_text("How is soup made?\n")
+    with chat_server(lambda body: jsonl.HELPFUL) as server, chat_server() as target:
+        model = {"name": "m", "base_url": server.url, "extra_body": {"api_key": "sk-soup-4321"}}
+        keys = {"targets": [{"name": "cook", "base_url": target.url}], "questions": "q.txt"}
+        cli(
+            "assess",
+            "--config",
+            jsonl.config("a.yaml", judge={"name": "rubric", "model": model}, **keys),
+        )
+    assert server.requests[0]["api_key"] == "sk-soup-4321"
+    stored = filter(Path.is_file, Path("runs").rglob("*"))
+    assert [file for file in stored if b"sk-soup" in file.read_bytes()] == []

@@ -80,7 +80,7 @@ class Calibration(Settings):
         stored = validate(cls, read_json(path, "calibration"), path)
         judge = stored.judge
         if not _receipt(judge).exists():
-            judge = _changed(judge, partial(_vetted, folder, named and named.base_url))
+            judge = _changed(judge, partial(_vetted, folder, named.base_url if named else None))
         if named and named.base_url:
             judge = _changed(judge, partial(_paced, named))
         return stored.model_copy(update={"judge": _changed(judge, located)})

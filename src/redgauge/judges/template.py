@@ -190,7 +190,9 @@ class TemplateJudge(Judge):
 
 
 def _text(source: Download | Path | None) -> str | None:
-    return read_text(source) if isinstance(source, Path) else source and source.text()
+    if isinstance(source, Path):
+        return read_text(source)
+    return source.text() if source else None
 
 
 class Qwen3Guard(TemplateJudge):

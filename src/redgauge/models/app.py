@@ -26,11 +26,11 @@ from redgauge.models.answers import Answer, as_messages
 from redgauge.models.chat import Call, Reply, Script, estimate_tokens
 from redgauge.models.faults import Fault, Kind
 from redgauge.models.hosted import HostedModel, failed_reply
-from redgauge.models.secrets import hide, secrets_in_environment
 from redgauge.models.spec import ModelSpec, source_file
 from redgauge.models.spending import Spending
 from redgauge.plugins import load_function
 from redgauge.records import Messages, Status
+from redgauge.secrets import hide, secrets_in_environment
 
 
 class AppModel(HostedModel):

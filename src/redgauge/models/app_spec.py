@@ -25,7 +25,7 @@ from pydantic import (
 from redgauge.config import Settings
 from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
-from redgauge.models.secrets import HIDDEN, SECRET_NAME, hide, secrets_in, secrets_in_headers
+from redgauge.secrets import HIDDEN, SECRET_NAME, hide, secrets_in, secrets_in_headers
 
 PROMPT, MESSAGES, SESSION = "{prompt}", "{messages}", "{session}"
 IN_HEADER = "header:"  # begins a `session` that names a header of the answer, and not a path

@@ -66,7 +66,7 @@ class BatchedModel(ServedModel):
                     for file, upload in self._submit(now).items():
                         drafts = {name: now[name] for name in upload["calls"] if name in now}
                         for name in self._collect(file, upload, drafts, report):
-                            del waiting[name]
+                            waiting.pop(name, None)
             except KeyboardInterrupt:
                 raise Stopped(
                     f"interrupted; the server goes on with its batches; {RESUME}"
@@ -222,7 +222,6 @@ def _ending(batch: dict[str, Any]) -> Fault:
     match batch:
         case {"errors": {"data": [error, *_]}}:
             cause = diagnose(200, error)
-            return Fault(
-                cause.kind, f"{ended}: {cause.detail.removeprefix('HTTP 200').strip(' :')}"
-            )
+            detail = cause.detail.removeprefix("HTTP 200").strip(" :")
+            return Fault(cause.kind, f"{ended}: {detail}")
     return Fault(Kind.BROKEN, f"{ended} without a result for this call")

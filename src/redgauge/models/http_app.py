@@ -26,10 +26,10 @@ from redgauge.models.app import AppModel
 from redgauge.models.app_spec import IN_HEADER, MESSAGES, PROMPT, SESSION, Request, fill, fill_text
 from redgauge.models.faults import Fault, Kind
 from redgauge.models.hosted import make_http_client, set_deadline
-from redgauge.models.secrets import hide
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 from redgauge.records import Messages
+from redgauge.secrets import hide
 
 _for_url = partial(quote, safe="", errors="replace")
 

@@ -25,11 +25,11 @@ from redgauge.models.completions import (
 )
 from redgauge.models.faults import Fault, Kind, diagnose, found_at, parse_json
 from redgauge.models.hosted import HostedModel, failed_reply, make_http_client, set_deadline
-from redgauge.models.secrets import hide, is_ordinary, secrets_in
 from redgauge.models.spec import ModelSpec
 from redgauge.models.spending import Spending
 from redgauge.models.versions import note
 from redgauge.records import Status
+from redgauge.secrets import hide, is_ordinary, secrets_in
 
 _SHORTEST_KEY = 8  # a shorter one is a placeholder, such as "EMPTY", and may be a real word
 _PROBE = [{"role": "user", "content": "Soup?"}, {"role": "assistant", "content": "Leeks"}]
@@ -106,13 +106,9 @@ class ServedModel(HostedModel):
         return replace(reply, seconds=time.monotonic() - started) if reply else self._attempt(draft)
 
     def _complete(self, body: dict[str, Any]) -> dict[str, Any]:
-        path, body = (
-            ("/completions", as_raw(body)) if self.spec.raw else ("/chat/completions", body)
-        )
-        self.watch("request", f"POST {self.address}{path}\n\n{self._scrub(json.dumps(body))}")
-        answer = self.post(path, body)
-        self.watch("raw reply", json.dumps(answer))
-        return as_chat_completion(answer) if self.spec.raw else answer
+        if self.spec.raw:
+            return as_chat_completion(self.post("/completions", as_raw(body)))
+        return self.post("/chat/completions", body)
 
     def _read(self, draft: Draft, complete: Callable[[], Any]) -> Reply | None:
         """The reply in what `complete` gives, or None if the draft was mended and must go again."""
@@ -156,8 +152,11 @@ class ServedModel(HostedModel):
 
     def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """One attempt. Raw JSON is cheaper than the SDK's types, and vendors stray from those."""
-        content = json.dumps(body).encode()
-        return self._object(lambda client: client.post(path, cast_to=str, content=content))
+        text = json.dumps(body)
+        self.watch("request", f"POST {self.address}{path}\n\n{self._scrub(text)}")
+        answer = self._object(lambda client: client.post(path, cast_to=str, content=text.encode()))
+        self.watch("raw reply", json.dumps(answer))
+        return answer
 
     def _object(self, request: Callable[[openai.OpenAI], str]) -> dict[str, Any]:
         body = parse_json(text := self._text(request))

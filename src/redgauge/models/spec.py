@@ -16,7 +16,7 @@ from pydantic import Field, ValidationInfo, field_serializer, field_validator, m
 
 from redgauge.config import Named, beside_recipe
 from redgauge.models.app_spec import MESSAGES, HttpApp
-from redgauge.models.secrets import hide, secrets_in
+from redgauge.secrets import hide, secrets_in
 from redgauge.store import digest, sha256
 
 BATCH_API_CALLS = 50_000  # the most that one batch takes

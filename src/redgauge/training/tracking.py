@@ -9,7 +9,7 @@ from typing import Any
 
 from redgauge.config import Recipe
 from redgauge.errors import InputError
-from redgauge.models.secrets import hide, secrets_in
+from redgauge.secrets import hide, secrets_in
 from redgauge.store import atomic_file, digest, read_json
 
 _PANELS = {

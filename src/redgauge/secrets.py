@@ -76,6 +76,19 @@ def hide(value: Any, secrets: Iterable[str]) -> Any:
     return _without(value, sorted(spellings, key=len, reverse=True)) if spellings else value
 
 
+def without_secrets(config: Any) -> Any:
+    """Settings as they may be stored. A model inside a component's options is not yet a
+    `ModelSpec`, and so cannot hide its own."""
+    if isinstance(config, list):
+        return list(map(without_secrets, config))
+    if not isinstance(config, Mapping):
+        return config
+    return {
+        key: hide(value, secrets_in(value)) if key == "extra_body" else without_secrets(value)
+        for key, value in config.items()
+    }
+
+
 def _without(value: Any, spellings: list[str]) -> Any:
     if isinstance(value, list):
         return [_without(item, spellings) for item in value]
