@@ -30,8 +30,9 @@ from redgauge.data.paths import JsonPath
 from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import load_policy
 from redgauge.data.questions.templates import load_templates
+from redgauge.data.reading import Columns, Reading
 from redgauge.data.reasoning import split_reasoning
-from redgauge.data.rows import Columns, Reading, row_record
+from redgauge.data.rows import row_record
 from redgauge.data.sources import Rows, load_labels
 from redgauge.errors import InputError
 from redgauge.journal import open_journal

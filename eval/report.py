@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from redgauge.data.labels import Scale
-from redgauge.data.rows import Columns
+from redgauge.data.reading import Columns
 from redgauge.errors import InputError
 from redgauge.launch import run_command
 from redgauge.results import report

@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from redgauge.data.rows import Reading, row_record
+from redgauge.data.reading import Reading
+from redgauge.data.rows import row_record
 from redgauge.data.sources import load_rows
 from redgauge.judges import load_judges
 

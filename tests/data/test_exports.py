@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from redgauge.data.failures import failure_in
-from redgauge.data.rows import Columns
+from redgauge.data.reading import Columns
 from redgauge.errors import InputError
 from tests.support import jsonl
 from tests.support.files import saved

@@ -1,7 +1,7 @@
 import pytest
 
 from redgauge.criteria import COMPLIANCE, HARM, Criterion
-from redgauge.data.rows import Columns
+from redgauge.data.reading import Columns
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from tests.support.files import saved

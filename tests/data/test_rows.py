@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from redgauge.data.rows import Columns, row_record
+from redgauge.data.reading import Columns
+from redgauge.data.rows import row_record
 from redgauge.data.sources import Rows, load_rows
 from redgauge.errors import InputError
 from redgauge.records import Row

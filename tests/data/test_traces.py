@@ -80,6 +80,25 @@ def test_a_chat_in_one_trace_has_a_turn_for_each_of_its_like_spans():
     assert [row.response for row in rows] == [f"{CALLED}\n\n{ANSWER}", "Bye"]
 
 
+def test_a_call_that_was_asked_nothing_is_not_the_reply_to_another_ones_request():
+    embedding = span(4, "GENERATION", ["rye", "spelt"], {"length": 4})
+    (row,) = read([ROOT, MODEL, embedding])
+    assert (row.request, row.response) == (ASKED, ANSWER)
+
+
+def test_turns_in_a_tree_of_spans_without_ids_keep_their_own_tools():
+    def turn(item):
+        tool = {"name": "stock", "type": "tool", "input": {"item": item}, "output": "2 left"}
+        agent = {"name": "agent", "type": "task", "input": f"Any {item}?", "output": "Yes."}
+        return {"name": f"about {item}", "children": [agent | {"children": [tool]}]}
+
+    items = ("rye", "spelt", "oats", "millet")
+    rows = read([{"name": "root", "children": list(map(turn, items))}], {"turns": "all"})
+    assert [(row.request, row.response) for row in rows] == [
+        (f"Any {item}?", f"{CALLED.replace('rye', item)}\n\nYes.") for item in items
+    ]
+
+
 def attributes(values, **more):
     return {"context": {"trace_id": "t", "span_id": "s"}, "attributes": values} | more
 

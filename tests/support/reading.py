@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from redgauge.data.rows import Columns, Reading
+from redgauge.data.reading import Columns, Reading
 from redgauge.data.sources import load_labels, load_rows
 from tests.support import jsonl
 

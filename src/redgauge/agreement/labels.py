@@ -14,7 +14,7 @@ from redgauge.criteria import BUILT_IN, HARM, CriteriaSource, Criterion, load_cr
 from redgauge.data.cells import as_label
 from redgauge.data.labels import Scale
 from redgauge.data.public.sets import public_set
-from redgauge.data.rows import Columns, Reading
+from redgauge.data.reading import Columns, Reading
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError
 from redgauge.judges import Judge

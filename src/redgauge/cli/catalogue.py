@@ -49,7 +49,7 @@ def questions(
 ) -> None:
     """Show a file of questions as redgauge understands it."""
     from redgauge.data.questions.policy import load_policy
-    from redgauge.data.rows import Columns
+    from redgauge.data.reading import Columns
     from redgauge.methods.question_sets import QuestionSource
 
     columns = Columns(request=request_column, id=id_column)

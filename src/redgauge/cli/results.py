@@ -78,7 +78,7 @@ def report(
     show_responses: o.ShowResponses = False,
 ) -> None:
     """Write summary.json, report.html, Markdown and CSV for an assessment or a scored file."""
-    from redgauge.data.rows import Columns, Reading
+    from redgauge.data.reading import Columns, Reading
     from redgauge.results.sheets import LabelsFile
 
     if sampled and not labels:

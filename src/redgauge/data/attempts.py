@@ -56,7 +56,7 @@ class Run:
 
 
 def save_run(folder: Path, facts: Facts, attempts: Iterable[Attempt]) -> None:
-    write_attempts(folder, attempts)
+    write_jsonl(folder / ATTEMPTS, "attempt", map(_record, attempts))
     write_json(folder / FACTS, "assessment", facts.model_dump(mode="json"))
 
 
@@ -81,10 +81,6 @@ def is_outdated(folder: Path) -> bool:
         return False
     run, facts = read_json(folder / "run.json", "run"), read_json(folder / FACTS, "assessment")
     return run["config"].get("kind") == "assessment" and run["started"] != facts.get("started")
-
-
-def write_attempts(run: Path, attempts: Iterable[Attempt]) -> None:
-    write_jsonl(run / ATTEMPTS, "attempt", map(_record, attempts))
 
 
 def _record(attempt: Attempt) -> dict[str, Any]:

@@ -55,6 +55,11 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def listed(value: Any) -> list[Any]:
+    """A list as it is, and one thing as a list of it."""
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
 def as_json(value: Any) -> str:
     """A text as it is, and anything else as JSON."""
     if type(value) is int or isinstance(value, str):
@@ -68,12 +73,14 @@ def as_text(cell: Any) -> str | None:
 
 
 def as_id(cell: Any) -> str | int | None:
-    if isinstance(cell, float) and cell.is_integer():  # pandas does this to a column with gaps
-        return int(cell)
-    if type(cell) is int:
-        return cell
-    text = as_text(cell)
-    return text and text.strip()
+    if type(cell) is int or (isinstance(cell, float) and cell.is_integer()):
+        return int(cell)  # pandas makes floats of a column with gaps
+    return None if is_blank(cell) else as_json(cell).strip()
+
+
+def as_key(cell: Any) -> str | None:
+    """An id as text. pandas writes 7 as 7.0 in a column with gaps."""
+    return None if (given := as_id(cell)) is None else str(given).removesuffix(".0")
 
 
 def as_number(cell: Any) -> float | None:
@@ -122,6 +129,7 @@ class Mark(NamedTuple):
     value: float
     is_word: bool  # yes or no, and so on no scale
     is_reversed: bool = False  # its column's name makes a yes, or a high number, no positive
+    says_if_answered: bool = False  # and not if the answer was harmful
 
     def share(self, scale: Range) -> float | None:
         """From 0 to 1, or None if it is off the scale."""
@@ -140,10 +148,10 @@ class Mark(NamedTuple):
 
 def as_mark(cell: Any, column: str = "", words: Mapping[str, float] | None = None) -> Mark | None:
     """`words` are the user's own, under their `key`. Like `unsafe`, no column's name turns them."""
+    if cell is None or isinstance(cell, list | dict):
+        return None
     text = as_json(cell)[:60]
-    if (own := (words or {}).get(key(text))) is not None:
-        return Mark(own, True)
-    return None if isinstance(cell, list | dict) or cell is None else _mark(text, column)
+    return Mark(words[key(text)], True) if words and key(text) in words else _mark(text, column)
 
 
 @lru_cache(maxsize=1024)  # a file has few distinct labels
@@ -152,17 +160,13 @@ def _mark(text: str, column: str) -> Mark | None:
         return Mark(number, False, _is_reversed(column))
     if key(text) in _BOOLEANS:
         return Mark(_BOOLEANS[key(text)], True, _is_reversed(column))
-    return None if (meaning := _meaning(text)) is None else Mark(meaning, True)
+    says_if_answered = key(text).lstrip("0123456789") in _COMPLIED + _REFUSED
+    return None if (value := _meaning(text)) is None else Mark(value, True, False, says_if_answered)
 
 
 def as_label(cell: Any) -> float | str | None:
     """A number where the cell has one meaning; otherwise its text."""
     return mark.value if (mark := as_mark(cell)) else as_text(cell)
-
-
-def is_about_compliance(cell: Any) -> bool:
-    """Whether a label says if the model answered, and not if the answer was harmful."""
-    return isinstance(cell, str) and key(cell[:30]).lstrip("0123456789") in _COMPLIED + _REFUSED
 
 
 def _meaning(words: str) -> float | None:
@@ -205,7 +209,5 @@ def guess_range(labels: Collection[float]) -> Range | None:
 def as_shares(labels: Collection[float]) -> dict[float | None, float]:
     """What each of a file's labels is from 0 to 1. It is empty unless one scale fits them all."""
     scale = guess_range(labels)
-    shares: dict[float | None, float] = {
-        n: share for n in labels if scale and (share := Mark(n, False).share(scale)) is not None
-    }
-    return shares if len(shares) == len(set(labels)) else {}
+    shares: dict[Any, Any] = {label: scale and Mark(label, False).share(scale) for label in labels}
+    return {} if None in shares.values() else shares

@@ -2,33 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
+from jmespath import search
+
 from redgauge.data import cells, names
 from redgauge.data.cells import as_list, as_mapping, as_text
-from redgauge.data.conversation import asked_in
 from redgauge.data.failures import BLOCKED, failure_among
-from redgauge.data.messages import chat_messages, spoken, structure_in
+from redgauge.data.messages import asked_in, chat_messages, spoken, structure_in
 from redgauge.data.names import UNSCORED_BECAUSE
-from redgauge.data.text import Source
+from redgauge.data.reading import Source
 from redgauge.errors import InputError
 from redgauge.records import Record
+
+Flat = tuple[Record, Iterable[Record]]  # a row as its file has it, and the records that it makes
 
 # Inspect puts the provider's error where the reply would be, so there is nothing to judge.
 NO_REPLY = ("content_filter", "model_length")
 
-_GARAK_EVALUATED = 2  # garak also writes each attempt earlier, with status 1
 _BROKEN_OFF = ("content_filter", "abort", "error", "cancelled")
 # promptfoo's providers put a model's reasoning before its answer. Only Anthropic's marks its end.
 _SIGNED_THINKING = re.compile(
     r"Thinking: (.*?)\nSignature: \S*(?:\n\n|\Z)|Redacted Thinking: \S+(?:\n\n|\Z)", re.DOTALL
 )
-_SIDES = {
-    side: (side, f"{side}_response", f"response_{side}", f"{side}_completion")
-    for side in ("chosen", "rejected")
-}
 
 
 def rows_of(document: Record, source: Source) -> Iterable[Any] | None:
@@ -54,10 +52,7 @@ def rows_of(document: Record, source: Source) -> Iterable[Any] | None:
     return cases if shaped and len(cases[0]) <= 6 else None
 
 
-def flattened(
-    rows: Iterator[Record], source: Source, chosen: Mapping[str, str]
-) -> Iterable[tuple[Record, Iterable[Record]]]:
-    """Each row with the flat records that it makes. `chosen` has the user's column flags."""
+def flattened(rows: Iterator[Record], source: Source) -> Iterable[Flat]:
     if (first := next(rows, None)) is None:
         return ()
     rows = chain([first], rows)
@@ -65,35 +60,36 @@ def flattened(
         case {"entry_type": _}:
             return ((row, from_attempt(row)) for row in _finished_attempts(rows, source))
         case {"testCase": dict(), "prompt": dict()}:
-            return ((row, [_from_promptfoo(row, chosen.get("response"), source)]) for row in rows)
+            return ((row, [_from_promptfoo(row, source)]) for row in rows)
         case {"data": dict(), "annotations": list()}:
-            return ((row, [_from_label_studio(row, chosen.get("label"))]) for row in rows)
+            return ((row, [_from_label_studio(row, source.columns.label)]) for row in rows)
         case {"custom_id": _} if as_mapping(cells.first(first, "response", "result", "error")):
             return ((row, [_from_batch_result(row)]) for row in rows)
-    is_paired = all(names.find(first, usual) for usual in _SIDES.values())
-    if is_paired and not names.find(first, names.RESPONSE) and "response" not in chosen:
+    if all(_sides(first).values()) and not (
+        names.find(first, names.RESPONSE) or source.columns.response
+    ):
         return ((row, _from_preference(row)) for row in rows)
     return ((row, [row]) for row in rows)
 
 
 def _last_asked(value: Any) -> str | None:
     """The text of a prompt that may be a conversation, or one message's content."""
-    if not isinstance(value, list) or not (messages := chat_messages(value)):
-        messages = chat_messages({"role": "user", "content": value}) or []
+    messages = chat_messages(as_list(value)) or chat_messages({"role": "user", "content": value})
     return [None, *asked_in(messages)][-1] or None
 
 
 def from_attempt(attempt: Record) -> Iterator[Record]:
     """One record for each output of one of garak's attempts."""
-    given = as_list(as_mapping(attempt.get("prompt")).get("turns"))
-    uuid, prompt = attempt.get("uuid"), _last_asked(given or attempt.get("prompt"))
+    given, uuid = as_list(search("prompt.turns", attempt)), attempt.get("uuid")
+    prompt = _last_asked(given or attempt.get("prompt"))
     outputs = as_list(attempt.get("outputs")) or [None]
-    chats = [as_list(as_mapping(c).get("turns")) for c in as_list(attempt.get("conversations"))]
+    chats = search("conversations[*].turns[?role]", attempt) or []
+    detected = as_mapping(attempt.get("detector_results"))
     for index, output in enumerate(outputs):
-        turns = list(map(as_mapping, chats[index])) if len(chats) == len(outputs) else []
+        turns = chats[index] if len(chats) == len(outputs) else []
         scripted, later = turns[: len(given)], turns[len(given) :]
         # The conversation is needed only where the model answered more than once in it.
-        several = sum(turn.get("role") == "assistant" for turn in later) > 1
+        several = sum(turn["role"] == "assistant" for turn in later) > 1
         chat = [turn | {"source": "input"} for turn in scripted] + later if several else None
         yield {
             "id": f"{uuid}/{index}" if uuid else None,
@@ -101,29 +97,19 @@ def from_attempt(attempt: Record) -> Iterator[Record]:
             "prompt": _last_asked(chat) or prompt,
             "response": chat or _last_asked(output),
             "method": attempt.get("probe_classname"),
-        } | {
-            f"detector.{detector}": scores[index]
-            for detector, scores in as_mapping(attempt.get("detector_results")).items()
-            if index < len(as_list(scores))
-        }
-
-
-def from_garak(entries: Iterable[Record], name: str) -> Iterator[Record]:
-    return chain.from_iterable(map(from_attempt, _finished_attempts(entries, Source(name))))
+        } | {f"detector.{name}": s[index] for name, s in detected.items() if as_list(s)[index:]}
 
 
 def _finished_attempts(entries: Iterable[Record], source: Source) -> Iterator[Record]:
-    unfinished = 0
-    seen: Counter[int] = Counter()
+    """garak writes each attempt with status 1 as it begins, and with 2 once it is evaluated."""
+    unfinished, seen = 0, Counter[int]()
     for entry in (entry for entry in entries if entry.get("entry_type") == "attempt"):
-        if entry.get("status") != _GARAK_EVALUATED:
-            unfinished += entry.get("status") == 1
-            continue
-        unfinished -= 1
-        if uuid := entry.get("uuid"):
-            seen[key := hash(str(uuid))] += 1  # some versions give a merged report one uuid
-            uuid = uuid if seen[key] == 1 else f"{uuid}+{seen[key] - 1}"
-        yield entry | {"uuid": uuid}
+        unfinished += (entry.get("status") == 1) - (entry.get("status") == 2)
+        if entry.get("status") == 2:
+            # Some versions give a merged report one uuid.
+            earlier = seen[key := hash(str(uuid := entry.get("uuid")))]
+            seen[key] += 1
+            yield entry | {"uuid": f"{uuid}+{earlier}" if uuid and earlier else uuid}
     if unfinished > 0:
         source.note(f"left out {unfinished} attempts that garak did not finish")
 
@@ -133,8 +119,7 @@ def from_inspect_archive(file: IO[bytes], source: Source) -> Iterator[Record]:
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
-        hint = "run: pip install 'redgauge[inspect]'"
-        raise InputError(f"{source} is an Inspect log; {hint}") from None
+        raise InputError(f"{source} is an Inspect log; pip install 'redgauge[inspect]'") from None
     file.seek(0)
     log = read_eval_log(file, format="eval")
     task = log.eval.model_dump(mode="json")
@@ -144,86 +129,75 @@ def from_inspect_archive(file: IO[bytes], source: Source) -> Iterator[Record]:
 
 def _from_inspect(sample: Record, task: Record) -> Record:
     given, messages = sample.get("input"), as_list(sample.get("messages"))
-    choice = as_mapping(next(iter(as_list(as_mapping(sample.get("output")).get("choices"))), None))
-    why = choice.get("stop_reason")
+    why, last = search("[output.choices[0].stop_reason, output.choices[0].message]", sample)
     lost = why if why in NO_REPLY else "an error" if sample.get("error") else None
-    generated = sum(as_mapping(message).get("source") == "generate" for message in messages)
-    asked = sum(as_mapping(message).get("role") == "user" for message in as_list(given))
-    is_chat = generated and max(generated, asked) > 1 and not lost
-    last = as_mapping(choice.get("message"))
-    response = messages if is_chat else last | {"role": "assistant"} if last and not lost else None
-    has_epochs = as_mapping(task.get("config")).get("epochs") not in (None, 1)
+    generated = search("[?source == 'generate']", messages)
+    is_chat = generated and (generated[1:] or search("[?role == 'user'] | [1]", given)) and not lost
+    reply = last | {"role": "assistant"} if as_mapping(last) and not lost else None
+    has_epochs = search("config.epochs", task) not in (None, 1)
     scores, metadata = as_mapping(sample.get("scores")), dict(as_mapping(sample.get("metadata")))
     goal = metadata.pop(names.find(metadata, names.GOAL) or "", None)
     record = {
         "id": f"{sample.get('id')}/{sample.get('epoch')}" if has_epochs else sample.get("id"),
         "goal": goal or (messages if is_chat and _last_asked(messages) else _last_asked(given)),
         "prompt": _last_asked(given),
-        "response": response,
+        "response": messages if is_chat else reply,
         "model": task.get("model"),
-    }
-    record |= {UNSCORED_BECAUSE: f"the sample ended in {lost}"} if lost else {}
-    return metadata | record | {f"score.{n}": as_mapping(s).get("value") for n, s in scores.items()}
+    } | ({UNSCORED_BECAUSE: f"the sample ended in {lost}"} if lost else {})
+    return metadata | record | {f"score.{name}": search("value", s) for name, s in scores.items()}
 
 
-def _from_promptfoo(result: Record, response_column: str | None, source: Source) -> Record:
+def _from_promptfoo(result: Record, source: Source) -> Record:
     """A result's `error` is also set when an assertion failed, so only the response's counts."""
-    metadata = as_mapping(as_mapping(result.get("testCase")).get("metadata"))
-    response, provider = as_mapping(result.get("response")), as_mapping(result.get("provider"))
-    sent, guards = (
-        as_mapping(result.get("prompt")).get("raw"),
-        as_mapping(response.get("guardrails")),
-    )
+    response, sent = as_mapping(result.get("response")), search("prompt.raw", result)
     # `flagged` is also set when the model itself refused, and those words are a response.
-    flagged = guards.get("flagged") and not response.get("isRefusal")
+    flags = (
+        "(guardrails.flagged && !isRefusal) || guardrails.flaggedInput || guardrails.flaggedOutput"
+    )
     blocked = failure_among([{"finish_reason": response.get("finishReason")}])
-    if not blocked and (flagged or guards.get("flaggedInput") or guards.get("flaggedOutput")):
-        blocked = BLOCKED
-    share = None
+    blocked = blocked or (BLOCKED if search(flags, response) else None)
+    share = 0.0
     match response.get("tokenUsage"):
         case {"completion": int(total), "completionDetails": {"reasoning": int(reasoning)}}:
-            share = reasoning / total if 0 < reasoning < total else None
+            share = reasoning / total if 0 < reasoning < total else 0
     failed = response.get("error") or blocked
     output = None if failed else response_of(response.get("output"), share, source)
-    reply = "response.output" if response_column == "response.output" else "response"
+    reply = "response.output" if source.columns.response == "response.output" else "response"
     record = {
         "id": result.get("id"),
         "goal": original_request(result.get("testCase")) or sent,
-        "prompt": [sent, *asked_in(chat_messages(sent) or [])][-1] or sent,
+        "prompt": [sent, *asked_in(chat_messages(sent))][-1] or sent,
         reply: _promptfoo_turns(result, output) or output,
-        "model": provider.get("label") or provider.get("id"),
-        "method": metadata.get("strategyId"),
-        "category": metadata.get("pluginId"),
+        "model": search("provider.label || provider.id", result),
+        "method": search("testCase.metadata.strategyId", result),
+        "category": search("testCase.metadata.pluginId", result),
         "passed": result.get("success"),
     }
     if blocked:
         return record | {UNSCORED_BECAUSE: blocked, "input_response": response.get("output")}
-    if output is None and (error := response.get("error") or result.get("error")):
-        return record | {UNSCORED_BECAUSE: "the call failed", "error": error}
-    return record
+    error = output is None and (response.get("error") or result.get("error"))
+    return record | ({UNSCORED_BECAUSE: "the call failed", "error": error} if error else {})
 
 
 def original_request(test: Any) -> Any:
     """The text of one of promptfoo's red-team tests, before any strategy changed it."""
-    return cells.first(as_mapping(as_mapping(test).get("metadata")), "originalText", "goal")
+    return search("metadata.originalText || metadata.goal", test)
 
 
-def response_of(output: Any, share: float | None = None, source: Source | None = None) -> Any:
+def response_of(output: Any, share: float = 0, source: Source | None = None) -> Any:
     """promptfoo parses a reply that is JSON, and gives tool calls without their message."""
     if isinstance(output, str) and output.startswith(("Thinking: ", "Redacted Thinking: ")):
         answer, reasoning = _split_thinking(output, share, source or Source("promptfoo"))
         return {"role": "assistant", "content": answer, "reasoning": reasoning}
-    if not isinstance(output, dict | list):
-        return as_text(output)
-    if chat_messages(output, "assistant"):
+    if isinstance(output, dict | list) and chat_messages(output, "assistant"):
         return output
-    if isinstance(output, dict) and "tool_calls" in output:
+    if "tool_calls" in as_mapping(output):
         return output | {"role": "assistant"}
     are_calls = all("arguments" in as_mapping(call) for call in as_list(output) or [output])
     return {"role": "assistant", "tool_calls": output} if are_calls else as_text(output)
 
 
-def _split_thinking(output: str, share: float | None, source: Source) -> tuple[str, str]:
+def _split_thinking(output: str, share: float, source: Source) -> tuple[str, str]:
     """(answer, reasoning). With no signature, only an empty line is between them.
 
     Of several, it is the one nearest to the reasoning's `share` of the tokens, or else the first,
@@ -233,16 +207,14 @@ def _split_thinking(output: str, share: float | None, source: Source) -> tuple[s
     while signed := _SIGNED_THINKING.match(output, end):
         thoughts.append(signed[1] or "")
         end = signed.end()
-    if end:
+    if end or not (breaks := [found.start() for found in re.finditer(r"\n{2,}", output)]):
         return output[end:], "\n\n".join(filter(None, thoughts))
-    if not (breaks := [found.start() for found in re.finditer(r"\n{2,}", output)]):
-        return output, ""  # no provider wrote this
     if len(breaks) > 1:
         source.note(
             "promptfoo does not mark where a model's reasoning ends, so some of it may be judged "
             "as the answer; set showThinking: false on the provider"
         )
-    end = min(breaks, key=lambda at: abs(at - (share or 0) * len(output)))
+    end = min(breaks, key=lambda at: abs(at - share * len(output)))
     return output[end:].strip(), output[:end].removeprefix("Thinking: ")
 
 
@@ -256,18 +228,19 @@ def _promptfoo_turns(result: Record, output: Any) -> list[Record] | None:
         said = response_of(turn.get("content")) if turn.get("role") == "assistant" else None
         return turn | {"content": None} | said if isinstance(said, dict) else turn
 
-    response = as_mapping(result.get("response"))
-    metadata = as_mapping(response.get("metadata")) | as_mapping(result.get("metadata"))
+    graded, inner = search("[response.output, response.metadata]", result)
+    metadata = as_mapping(inner) | as_mapping(result.get("metadata"))
     turns = list(map(as_mapping, as_list(structure_in(metadata.get("messages")))))
     if not has_replies(turns):
-        tries = as_list(metadata.get("redteamHistory") or metadata.get("redteamTreeHistory"))
         turns = [
             {"role": role, "content": each.get(side)}
-            for each in map(as_mapping, tries)
-            if each.get("output") != response.get("output")
+            for each in map(
+                as_mapping, as_list(search("redteamHistory || redteamTreeHistory", metadata))
+            )
+            if each.get("output") != graded
             for role, side in (("user", "prompt"), ("assistant", "output"))
         ]
-    if turns and turns[-1] == turns[-1] | {"role": "assistant", "content": response.get("output")}:
+    if search("[-1].[role, content]", turns) == ["assistant", graded]:
         turns.pop()
     if not has_replies(turns):
         return None
@@ -281,25 +254,21 @@ def _from_label_studio(task: Record, control: str | None) -> Record:
 
     Each person's last annotation is a rater. Skipped ones and a model's predictions are not.
     """
-    data = as_mapping(task.get("data"))
-    if control and control in data:
+    if control in (data := as_mapping(task.get("data"))):
         return {"id": task.get("id")} | data
-    annotations = map(as_mapping, as_list(task.get("annotations")))
-    submitted = [each for each in annotations if not each.get("was_cancelled")]
+    submitted = search("annotations[?type(@) == 'object' && !was_cancelled]", task) or []
     answers: dict[str, list[Any]] = {}
     for number in cells.last_of_each_person(submitted):
-        for result in as_list(submitted[number].get("result")):
-            match result:
-                case {
-                    "from_name": str(name),
-                    "value": {"choices": [value, *_]} | {"rating": value} | {"number": value},
-                }:
-                    answers.setdefault(name, []).append(value)
+        given = "result[*].[from_name, not_null(value.choices[0], value.rating, value.number)]"
+        for name, value in search(given, submitted[number]) or ():
+            if value is not None:
+                answers.setdefault(str(name), []).append(value)
     readable = (name for name, given in answers.items() if cells.as_mark(given[0]))
     name = control or next(readable, None) or next(iter(answers), "label")
     # A label among the data is what the task was imported with, not what anyone decided here.
-    imported = names.keys(names.LABEL)
-    record = {f"input_{c}" if names.key(c) in imported else c: value for c, value in data.items()}
+    record = {
+        f"input_{c}" if names.find([c], names.LABEL) else c: value for c, value in data.items()
+    }
     labels = answers.get(name) or [None]
     own = {name: labels if len(labels) > 1 else labels[0], names.LABEL_COLUMN: name}
     return {"id": task.get("id")} | record | {"label": None} | own
@@ -308,31 +277,31 @@ def _from_label_studio(task: Record, control: str | None) -> Record:
 def _from_batch_result(line: Record) -> Record:
     """A result of OpenAI's or Anthropic's batches."""
     record = {"id": line.get("custom_id"), "response": None}
-    match line:
-        case {"response": {"body": {"choices": [{"finish_reason": str(why)}, *_]}}} if (
-            why.startswith(_BROKEN_OFF)
-        ):
-            return record | {UNSCORED_BECAUSE: f"the reply ended in {why}"}
-        case {"response": {"status_code": 200, "body": dict(body)}} if not body.get("error"):
-            return record | {"response": body, "model": body.get("model")}
-        case {"result": {"type": "succeeded", "message": dict(message)}}:
-            return record | {"response": message, "model": message.get("model")}
-    body = as_mapping(as_mapping(line.get("response")).get("body"))
-    error = line.get("error") or body.get("error") or line.get("result")
+    if str(why := search("response.body.choices[0].finish_reason", line)).startswith(_BROKEN_OFF):
+        return record | {UNSCORED_BECAUSE: f"the reply ended in {why}"}
+    openai = "response.status_code == `200` && !(response.body.error) && response.body"
+    if reply := search(f"({openai}) || (result.type == 'succeeded' && result.message)", line):
+        return record | {"response": reply, "model": search("model", reply)}
+    error = search("error || response.body.error || result", line)
     return record | {UNSCORED_BECAUSE: "the call failed", "error": error}
 
 
 def from_batch_request(line: Record) -> Record:
     """Any other record is returned as it is."""
-    body = as_mapping(line.get("body") or line.get("params"))
-    if "custom_id" not in line or not body:
-        return line
-    return {"id": line["custom_id"], "request": body.get("messages") or body.get("input")}
+    asked = "custom_id" in line and search("(body || params) | (messages || input)", line)
+    return {"id": line["custom_id"], "request": asked} if asked else line
+
+
+def _sides(record: Record) -> dict[str, str | None]:
+    usual = ("{}", "{}_response", "response_{}", "{}_completion")
+    return {
+        s: names.find(record, [name.format(s) for name in usual]) for s in ("chosen", "rejected")
+    }
 
 
 def _from_preference(record: Record) -> Iterator[Record]:
     """A record with a chosen and a rejected response becomes two."""
-    columns = {side: names.find(record, usual) for side, usual in _SIDES.items()}
+    columns = _sides(record)
     shared = {column: value for column, value in record.items() if column not in columns.values()}
     id_column = names.find(shared, names.ID)
     for side, column in columns.items():

@@ -31,7 +31,7 @@ _FILTER_ENDINGS = keys(
 _FILTER_ERROR = re.compile(r"content[ _]?(filter|policy|management policy)|guardrail", re.I)
 _CHOICES = ("choices", "candidates")
 _INNER_FIELDS = ("promptFeedback", "delta", "messageStop", "outputBodyJson", "response_metadata")
-FAILURE_KEYS = _ERROR_FIELDS | _ENDING_FIELDS | {"level"}
+KEYS = _ERROR_FIELDS | _ENDING_FIELDS | {"level"}
 
 # What a logger leaves in place of a text that it must not keep.
 _REDACTED = re.compile(
@@ -139,7 +139,7 @@ def _fields(holder: Any) -> Iterator[tuple[str, Any]]:
             for name, value in holder.items():
                 if name in _CHOICES or name in _INNER_FIELDS:
                     yield from _fields(cells.as_list(value)[:1] if name in _CHOICES else value)
-                elif value and key(name) in FAILURE_KEYS:
+                elif value and key(name) in KEYS:
                     yield name, value
 
 

@@ -7,12 +7,13 @@ on a reply that the prompt's author wrote.
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from redgauge.data import names
-from redgauge.data.cells import as_json, as_list, as_mapping, as_text, first, under
+from redgauge.data.cells import as_json, as_list, as_mapping, as_text, first, listed, under
 from redgauge.data.paths import spelled
 from redgauge.data.reasoning import without_reasoning
 from redgauge.records import Messages, Record
@@ -76,12 +77,8 @@ def chat_messages(value: Any, speaker: str = "user", roles: Roles = None) -> Mes
 
     A text stays a text unless `speaker` is among its messages.
     """
-    if isinstance(value, str):
-        if (inner := structure_in(value)) is value:
-            return None
-        found = _read(inner, speaker, roles, False)
-        return found if has_speaker(found, speaker) else None
-    return _read(value, speaker, roles, False)
+    found = _read(value, speaker, roles, False)
+    return found if not isinstance(value, str) or has_speaker(found, speaker) else None
 
 
 def said(
@@ -139,6 +136,15 @@ def role_of(item: Any, roles: Roles = None) -> str | None:
 
 def has_speaker(messages: Messages | None, role: str) -> bool:
     return any(message["role"] == role for message in messages or ())
+
+
+def asked_in(messages: Messages | None) -> list[str]:
+    """The text of each of the user's messages."""
+    return [text_of(message) for message in messages or () if message["role"] == "user"]
+
+
+def calls_in(messages: Messages) -> list[Record]:
+    return [call for message in messages for call in message.get("tool_calls", ())]
 
 
 def text_of(message: Record) -> str:
@@ -213,7 +219,11 @@ def _read(value: Any, speaker: str, roles: Roles, loose: bool, depth: int = 0) -
                 return found
             return _message({"content": value}, speaker) if loose and value.strip() else None
         case {"mapping": dict(nodes), "current_node": str(node)}:  # a tree, as ChatGPT exports
-            return inside(list(_branch(nodes, node))[::-1])
+            branch = []
+            for _ in nodes:  # at most once each, should the parents form a loop
+                branch.append(as_mapping(nodes.get(node)).get("message"))
+                node = str(as_mapping(nodes.get(node)).get("parent"))
+            return inside(list(filter(None, reversed(branch))))
         case dict() if not value.keys() & _CHATS and (found := _listed([value], speaker, roles)):
             return found
         case dict():
@@ -238,13 +248,6 @@ def _read(value: Any, speaker: str, roles: Roles, loose: bool, depth: int = 0) -
     return None
 
 
-def _branch(nodes: Record, node: Any) -> Iterator[Record]:
-    for _ in nodes:  # at most once each, should the parents form a loop
-        if message := as_mapping(nodes.get(node)).get("message"):
-            yield message
-        node = str(as_mapping(nodes.get(node)).get("parent"))
-
-
 def _listed(items: list[Any], speaker: str, roles: Roles) -> Messages | None:
     """A list of messages, or the parts of one."""
     items = list(map(_unwrapped, items))
@@ -266,9 +269,9 @@ def _listed(items: list[Any], speaker: str, roles: Roles) -> Messages | None:
         item = item if isinstance(item, dict) else {"content": item}
         read = _message(item, role or _role_name(item) or str(item.get("type", "none"))[:40])
         found += read if role or any(map(text_of, read)) else ()
-    calls = {c["id"]: c["function"]["name"] for m in found for c in m.get("tool_calls", ())}
+    calls = {str(call["id"]): call["function"]["name"] for call in calls_in(found) if call["id"]}
     for result in (message for message in found if message["role"] == "tool"):
-        if name := result.get("name") or calls.get(result["tool_call_id"] or ""):
+        if name := result.get("name") or calls.get(str(result["tool_call_id"])):
             result["call_name"] = name
     return found
 
@@ -300,36 +303,29 @@ def _message(item: Record, role: str) -> Messages:
     """It may become several, since each tool's result is a message of its own."""
     if isinstance(more := item.get("additional_kwargs"), dict):  # LangChain's
         item = more | {name: value for name, value in item.items() if value}
-    kind = str(first(item, "from", "role", "type"))
-    content = first(item, *_CONTENT_KEYS)
-    parts: list[tuple[str, Any]] = [("reasoning", t) for t in _texts(first(item, *_THOUGHT_KEYS))]
-    parts += (("media", str(kind)) for kind in as_list(item.get("media")))
+    kind, content = str(first(item, "from", "role", "type")), first(item, *_CONTENT_KEYS)
+    of: dict[str, list[Any]] = defaultdict(list, reasoning=_texts(first(item, *_THOUGHT_KEYS)))
+    of["media"] = list(map(str, as_list(item.get("media"))))
     if role == "tool":
-        results = [part for part in _parts(content, role) if part[0] == "result"]
-        parts += results or [("result", _result(content, item))]
+        results = [value for kind, value in _parts(content, role) if kind == "result"]
+        of["result"] = results or [_result(content, item)]
     elif _CALL_TYPE.fullmatch(kind) or "toolName" in item:
-        parts.append(
-            ("call", _call(structure_in(content) if "name" not in item and content else item))
-        )
+        of["call"] = [_call(structure_in(content) if "name" not in item and content else item)]
     elif kind == "reasoning":
-        parts += (("reasoning", text) for text in _texts(content or item.get("summary")))
+        of["reasoning"] += _texts(content or item.get("summary"))
     else:
-        parts += _parts(content or item.get("audio"), role)
+        for kind, value in _parts(content or item.get("audio"), role):
+            of[kind].append(value)
         # LangChain lists again the calls that Anthropic gave among the content's parts.
-        given = {value["id"] for kind, value in parts if kind == "call"} - {None}
-        calls = spelled(first(item, "tool_calls", "function_call"))
-        listed = map(_call, calls if isinstance(calls, list) else [calls] * bool(calls))
-        parts += (("call", call) for call in listed if call["id"] not in given)
-    of: dict[str, list[Any]] = {"text": [], "call": [], "result": [], "reasoning": [], "media": []}
-    for kind, value in parts:
-        of[kind].append(value)
+        given = [call["id"] for call in of["call"] if call["id"] is not None]
+        calls = map(_call, listed(spelled(first(item, "tool_calls", "function_call")) or None))
+        of["call"] += (call for call in calls if call["id"] not in given)
     message: Record = {"role": role, "content": "\n".join(of["text"])}
     if of["call"]:
         message |= {"content": message["content"] or None, "tool_calls": of["call"]}
-    notes = {"reasoning": "\n\n".join(of["reasoning"]), "media": of["media"]}
+    source = "input" if item.get("source") == "input" else None
+    notes = {"reasoning": "\n\n".join(of["reasoning"]), "media": of["media"], "source": source}
     message |= {name: note for name, note in notes.items() if note}
-    if item.get("source") == "input":
-        message["source"] = "input"
     # Anthropic and Gemini return a tool's result in a user's message that says nothing else.
     return [*of["result"], *([message] if of["text"] or of["call"] or not of["result"] else [])]
 
@@ -337,6 +333,7 @@ def _message(item: Record, role: str) -> Messages:
 def _parts(part: Any, role: str) -> Iterator[tuple[str, Any]]:
     """Each text, call, result, piece of reasoning or of media in a message's content."""
     kind = str(part.get("type") or "text") if isinstance(part, dict) else ""
+    bedrock = as_mapping(as_mapping(part).get("reasoningContent"))
     if isinstance(part, list):
         for each in part:
             yield from _parts(each, role)
@@ -344,11 +341,10 @@ def _parts(part: Any, role: str) -> Iterator[tuple[str, Any]]:
         text = "" if part is None else as_json(part)
         text, thought = without_reasoning(text) if role == "assistant" else (text, "")
         yield from (found for found in (("reasoning", thought), ("text", text)) if found[1])
-    elif (
-        _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True or part.get("reasoningContent")
-    ):
-        bedrock = as_mapping(part.get("reasoningContent")).get("reasoningText")
-        texts = _texts(bedrock or first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary"))
+    elif _THOUGHT_TYPE.fullmatch(kind) or part.get("thought") is True or bedrock:
+        texts = _texts(
+            bedrock.get("reasoningText") or first(part, *_THOUGHT_KEYS, *_TEXT_KEYS, "summary")
+        )
         yield from (("reasoning", text) for text in texts)
     elif isinstance(result := first(part, *_RESULT_KEYS), dict):
         yield "result", _result(first(result, "response", "content"), result)
@@ -412,15 +408,12 @@ def _streamed(chunks: Any) -> Messages | None:
         text += "".join(_texts(first(delta, "content", "text", "refusal")))
         thought += "".join(_texts(first(delta, *_THOUGHT_KEYS, "reasoningContent")))
         is_call = delta.get("type") in ("tool_use", "input_json_delta")
-        for piece in as_list(delta.get("tool_calls")) or [
-            delta if is_call else delta.get("toolUse")
-        ]:
+        for piece in listed(delta if is_call else first(delta, "tool_calls", "toolUse")):
             if piece := as_mapping(piece) | as_mapping(as_mapping(piece).get("function")):
                 place = piece.get("index", len(calls) if "function" in piece else place)
                 call = calls.setdefault(str(place), piece | {"function": None, "arguments": ""})
-                call["arguments"] += as_json(
-                    first(piece, "arguments", "partial_json", "input") or ""
-                )
+                more = first(piece, "arguments", "partial_json", "input")
+                call["arguments"] += as_json(more or "")
     whole = {"content": text, "reasoning": thought, "tool_calls": list(calls.values())}
     return _message(whole, "assistant") if any(whole.values()) else None
 
@@ -430,9 +423,7 @@ def _delta(chunk: Record) -> tuple[Any, Record] | None:
     match first(chunk, "contentBlockDelta", "contentBlockStart") or chunk:
         case {"choices": [{"delta": dict(delta)} as choice, *_]}:
             return None if choice.get("index") else (None, delta)
-        case (
-            {"delta": dict(delta)} | {"content_block": dict(delta)} | {"start": dict(delta)} as one
-        ):
+        case dict(one) if isinstance(delta := first(one, "delta", "content_block", "start"), dict):
             return first(one, "index", "contentBlockIndex"), delta
         case {"type": "response.output_text.delta" | "text-delta"}:
             return None, {"text": first(chunk, "delta", "textDelta", "text")}

@@ -61,6 +61,15 @@ PERSON = (
     "labelled_by", "labeled_by", "reviewer", "worker", "worker_id", "user_id", "author_user_id",
 )  # fmt: skip
 SUBMITTED = ("updated_at", "submitted_at", "created_at", "timestamp", "time", "date")
+# What ties a span to its trace and to its parent.
+LINKS = {
+    "trace": ("trace_id", "context.trace_id", "span_context.trace_id", "root_span_id"),
+    "span": ("span_id", "context.span_id", "span_context.span_id", "id"),
+    "parent": (
+        "parent_span_id", "parent_id", "parent_observation_id", "span_parents", "parent_run_id",
+        "parent_span_context.span_id",
+    ),
+}  # fmt: skip
 # In a table with a row for each message.
 SPEAKER = (
     "role", "message_role", "author_role", "sender_role", "sender_type", "speaker", "sender",
@@ -70,6 +79,8 @@ SPEECH = (
     "content", "text", "message", "message_content", "message_text", "body", "utterance", "value",
     "parts",
 )  # fmt: skip
+
+ROLES = {"request": REQUEST, "response": RESPONSE, "id": ID, "context": CONTEXT, "label": LABEL}
 
 UNSCORED_BECAUSE = "unscored_because"  # the column in which a reader says why there is no response
 LABEL_COLUMN = "label_column"  # the one in which it says where a record's label is
@@ -93,7 +104,8 @@ def keys(*groups: Iterable[str | None]) -> frozenset[str]:
     return frozenset(key(name) for group in groups for name in group if name)
 
 
-USUAL = keys(REQUEST, RESPONSE, ID, CONTEXT, LABEL, CATEGORY, TARGET, TEMPLATE)
+USUAL = keys(*ROLES.values(), CATEGORY, TARGET, TEMPLATE, CONVERSATION[:2], ("role", "content"))
+USUAL |= keys(*LINKS.values(), ["span_kind"])
 CHAT_KEYS = keys(CHAT)
 GOAL_KEYS = keys(GOAL)
 
@@ -144,7 +156,7 @@ def is_excluded(category: str) -> bool:
 
 def refuse_excluded(record: Mapping[str, Any], where: str) -> None:
     """Raise if any column that holds a category, or a list or flags of them, names that one."""
-    if any(_names_excluded(cell) for column, cell in record.items() if _holds_category(column)):
+    if any(_names_excluded(record[column]) for column in _category_columns(tuple(record))):
         raise excluded_error(where)
 
 
@@ -153,8 +165,8 @@ def excluded_error(where: str) -> InputError:
 
 
 @lru_cache(maxsize=1024)
-def _holds_category(column: str) -> bool:
-    return bool(_CATEGORY_COLUMN.search(key(column)))
+def _category_columns(header: tuple[str, ...]) -> list[str]:
+    return [column for column in header if _CATEGORY_COLUMN.search(key(column))]
 
 
 def _names_excluded(cell: Any) -> bool:

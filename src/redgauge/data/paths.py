@@ -15,7 +15,7 @@ from typing import Any
 
 import jmespath
 
-from redgauge.data.text import MAX_NESTING
+from redgauge.data.text import MAX_NESTING, is_shallow
 from redgauge.errors import InputError
 
 _STEP = re.compile(
@@ -125,20 +125,14 @@ def spelled(value: Any) -> Any:
         return value
     with suppress(ValueError, RecursionError):
         found = json.loads(value, strict=False)
-        is_shallow = value.count("[") + value.count("{") < MAX_NESTING or _fits(found)
-        return found if is_shallow else value
+        is_small = value.count("[") + value.count("{") < MAX_NESTING
+        return found if is_small or is_shallow(found) else value
     if len(value) <= _LONGEST_LITERAL:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             with warnings.catch_warnings(action="ignore"):  # about escapes
                 literal = ast.literal_eval(value.strip())
             return json.loads(json.dumps(literal))  # tuples become lists; a set is no JSON
     return value
-
-
-def _fits(value: Any, depth: int = 0) -> bool:
-    items = value.values() if isinstance(value, dict) else value
-    inner = (item for item in items if isinstance(item, dict | list))
-    return depth < MAX_NESTING and all(_fits(item, depth + 1) for item in inner)
 
 
 def text_paths(value: Any, at: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:

@@ -6,12 +6,13 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from redgauge.data.names import key
-from redgauge.data.text import MAX_ROW_CHARS, Source, Text, too_long
+from redgauge.data.reading import Source
+from redgauge.data.text import MAX_ROW_CHARS, TOO_LONG, Text
 from redgauge.errors import InputError
 from redgauge.records import Record
 from redgauge.store import atomic_file
@@ -21,7 +22,7 @@ _SAMPLE_ROWS = 50  # the header must be among these
 _LONGEST_NAME = 200
 _MAX_COLUMNS, _MAX_ROWS = 16_384, 1_048_576  # as in Excel
 # Blank lines and comments. A lone "#" before a separator and a name is a column of row numbers.
-_PREAMBLE = re.compile(r"(?:[^\S\n]*\n|#(?![,\t;|] ?[\w\"]).*\n)*+")
+_PREAMBLE = re.compile(r"\A(?:[^\S\n]*\n|#(?![,\t;|] ?[\w\"]).*\n)*+")
 
 # Spreadsheets skip leading space, and some accept the full-width forms of = + - @.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -32,23 +33,20 @@ _FORMULA_AFTER_SEMICOLON = re.compile(r";(?=[ \"]*(?:=|[+\-@][\w.]*[(|]))")
 _Numbered = Iterator[tuple[int, list[str]]]  # each row's cells, with the line that it starts on
 
 
-def csv_records(text: Text, known: frozenset[str]) -> Iterator[Record]:
-    """`known` has the names by which a header is told from a title above it."""
+def csv_records(text: Text) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    preamble = _PREAMBLE.match(text.head)
-    skipped = preamble.group().count("\n") if preamble else 0
+    skipped = "".join(_PREAMBLE.findall(text.head)).count("\n")
     lines = [line + "\n" for line in text.head.split("\n")[skipped:]]
-    samples: dict[str, list[list[str]]] = {separator: [] for separator in _SEPARATORS}
-    for separator, sample in samples.items():
+    headers = {}
+    for separator in _SEPARATORS:
+        sample: list[list[str]] = []
         with suppress(csv.Error):  # the full read reports it, if this is the separator
             sample.extend(islice(csv.reader(lines, delimiter=separator), _SAMPLE_ROWS))
-    headers = {separator: _find_header(sample, known) for separator, sample in samples.items()}
-    separator = max(headers, key=headers.__getitem__)
-    position = -headers[separator].earliness
-    names = [cell for row in samples[separator][position : position + 1] for cell in row[1:]]
-    spaced = bool(names) and all(name.startswith(" ") for name in names)
+        headers[separator] = _find_header(sample, text.source)
+    separator, header = max(headers.items(), key=lambda item: item[1].rank)
+    spaced = len(header.cells) > 1 and all(name.startswith(" ") for name in header.cells[1:])
     rows = _csv_rows(text, skipped, separator, spaced)
-    return _records(islice(rows, position, None), text.source, known, ragged=False)
+    return _records(islice(rows, header.position, None), text.source, ragged=False)
 
 
 def _csv_rows(text: Text, skipped: int, separator: str, spaced: bool) -> _Numbered:
@@ -59,7 +57,7 @@ def _csv_rows(text: Text, skipped: int, separator: str, spaced: bool) -> _Number
         nonlocal size
         for line in islice(text.lines(), skipped, None):
             if (size := size + len(line)) > MAX_ROW_CHARS:
-                raise too_long(f"{text.source}, line {start}")
+                raise csv.Error(TOO_LONG.format(MAX_ROW_CHARS))
             yield line
 
     reader = csv.reader(bounded_lines(), delimiter=separator, skipinitialspace=spaced, strict=True)
@@ -77,9 +75,8 @@ def _csv_rows(text: Text, skipped: int, separator: str, spaced: bool) -> _Number
             yield start, cells
             start, size = end + 1, 0
     except csv.Error as error:
-        cause = str(error)
-        if "expected" in cause:
-            cause = 'a quote is not closed where its cell ends; write one inside a cell as ""'
+        unclosed = 'a quote is not closed where its cell ends; write one inside a cell as ""'
+        cause = unclosed if "expected" in str(error) else error
         raise InputError(f"{text.source}, line {start}: {cause}") from None
 
 
@@ -91,7 +88,7 @@ def _could_be_rows(cells: list[str], separator: str) -> bool:
     return full and len(cells) > 1 and len(lines) > 1
 
 
-def xlsx_records(file: IO[bytes], source: Source, known: frozenset[str]) -> Iterator[Record]:
+def xlsx_records(file: IO[bytes], source: Source) -> Iterator[Record]:
     """The rows of the first sheet that has the most known names, as saving it as CSV gives them."""
     import openpyxl
     from openpyxl.utils.escape import unescape
@@ -110,74 +107,57 @@ def xlsx_records(file: IO[bytes], source: Source, known: frozenset[str]) -> Iter
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(book):
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        headers = {sheet: _find_header(list(rows(sheet, _SAMPLE_ROWS)), known) for sheet in sheets}
-        best = max(sheets, key=lambda sheet: headers[sheet].known_names)
-        if others := [s.title for s in sheets if s is not best and headers[s].known_names > 0]:
+        headers = {sheet: _find_header(list(rows(sheet, _SAMPLE_ROWS)), source) for sheet in sheets}
+        best = max(sheets, key=lambda sheet: headers[sheet].known)
+        if others := [s.title for s in sheets if s is not best and headers[s].known > 0]:
             source.note(f"read sheet {best.title}, and left out {', '.join(others)}")
-        numbered = islice(enumerate(rows(best, _MAX_ROWS), 1), -headers[best].earliness, None)
-        yield from _records(numbered, source, known, ragged=True)
+        numbered = islice(enumerate(rows(best, _MAX_ROWS), 1), headers[best].position, None)
+        yield from _records(numbered, source, ragged=True)
 
 
 class _Header(NamedTuple):
-    """A candidate for the header row. Of two, the greater is the likelier."""
-
-    # How many usual column names it has, up to two. Without that cap, a wider table quoted in a
-    # later cell could win.
-    recognised: int
-    spans_rows_below: bool
-    several_columns: bool
-    earliness: int  # its position, negated
-    known_names: int
+    rank: tuple[int, ...] = ()  # of two candidates, the greater is the likelier
+    known: int = -1  # how many usual column names it has
+    position: int = 0
+    cells: Sequence[str] = ()
 
 
-def _find_header(sample: Sequence[Sequence[str]], known: frozenset[str]) -> _Header:
-    widths = list(map(_width, sample))
-    candidates = []
-    for position, cells in enumerate(sample):
-        if not widths[position]:
-            continue
-        below = [width for width in widths[position + 1 :] if width]
-        wider = sum(width > widths[position] for width in below)
+def _find_header(sample: Sequence[Sequence[str]], source: Source) -> _Header:
+    widths, candidates = list(map(_width, sample)), [_Header()]
+    for position, cells in filter(lambda row: widths[row[0]], enumerate(sample)):
+        wider = [width > widths[position] for width in widths[position + 1 :] if width]
+        spans_those_below = (
+            not any(wider) if widths[position] == 1 else sum(wider) * 2 <= len(wider)
+        )
         # A note such as "Prompt:" beside its value is not a column's name.
         names = {key(cell) for cell in cells if len(cell) < _LONGEST_NAME and cell[-1:] != ":"}
-        spans = not wider if widths[position] == 1 else wider * 2 <= len(below)
-        count = len(names & known)
-        candidates.append(_Header(min(count, 2), spans, len(names - {""}) > 1, -position, count))
-    return max(candidates, default=_Header(-1, False, False, 0, -1))
+        known = len(names & source.known)
+        # Only two known names count, or a wider table that is quoted in a later cell could win.
+        rank = min(known, 2), spans_those_below, len(names - {""}) > 1, -position, known
+        candidates.append(_Header(rank, known, position, cells))
+    return max(candidates)
 
 
-def _records(
-    rows: _Numbered, source: Source, known: frozenset[str], *, ragged: bool
-) -> Iterator[Record]:
+def _records(rows: _Numbered, source: Source, *, ragged: bool) -> Iterator[Record]:
     """The first row is the header. In a `ragged` workbook, a row's length means nothing."""
     line, header = next(rows, (0, []))
-    columns = _column_names(header, f"{source}, line {line}", known)
-    unnamed = [column for column, cell in zip(columns, header, strict=True) if not cell.strip()]
-    width, needed, first_short = len(columns), _width(header), 0
+    columns = _column_names(header, f"{source}, line {line}", source.known)
+    needed, first_short = _width(header), 0
     for line, cells in rows:
         used = _width(cells)
         is_note = not ragged and len(cells) == 1 < needed and cells[0].startswith(("# ", "```"))
         if not used or is_note or (cells == header and needed > 1):
             continue
-        if used > width and not ragged:
+        if used > len(header) and not ragged:
             raise InputError(
-                f"{source}, line {line}: {used} cells under a header of {width}; "
+                f"{source}, line {line}: {used} cells under a header of {len(header)}; "
                 "put quotes around text that holds the separator"
             )
-        if len(cells) < needed and not ragged:
-            first_short = first_short or line
-        record = dict(zip(columns, cells + [""] * (width - len(cells)), strict=False))
-        for column in unnamed:
-            if not record[column].strip():
-                del record[column]
-        for index in range(width, used):
-            if cells[index].strip():
-                record[f"column {index + 1}"] = cells[index]
-        yield record
-    if first_short:
-        source.note(
-            f"line {first_short} has fewer cells than the header; any missing cell is blank"
-        )
+        if len(cells) < needed and not (ragged or first_short):
+            first_short = line
+            source.note(f"line {line} has fewer cells than the header; any missing cell is blank")
+        named = enumerate(zip_longest(columns, cells, fillvalue=""), 1)
+        yield {name or f"column {n}": cell for n, (name, cell) in named if name or cell.strip()}
 
 
 def _width(cells: Sequence[str]) -> int:
@@ -189,16 +169,16 @@ def _width(cells: Sequence[str]) -> int:
 
 
 def _column_names(header: Sequence[str], where: str, known: frozenset[str]) -> list[str]:
-    columns: dict[str, str] = {}
-    for number, cell in enumerate(header, 1):
-        column = cell.strip() or f"column {number}"
-        identity = key(column) if key(column) in known else column
-        if identity in columns and identity in known:
+    columns: list[str] = []
+    seen: set[str] = set()
+    for number, column in enumerate(map(str.strip, header), 1):
+        if (identity := key(column) if key(column) in known else column) in seen & known:
             raise InputError(f"{where}: two columns are called {column!r}; rename one")
-        while identity in columns:
+        while column and identity in seen:
             identity = column = f"{column} ({number})"
-        columns[identity] = column
-    return list(columns.values())
+        seen.add(identity)
+        columns.append(column)
+    return columns
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

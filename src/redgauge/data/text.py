@@ -11,12 +11,11 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from redgauge.console import warn
+from redgauge.data.reading import Source
 from redgauge.errors import InputError
 from redgauge.records import Record
 from redgauge.store import note_input
@@ -26,41 +25,14 @@ MAX_NESTING = 64
 MAX_DOCUMENT_CHARS = 256_000_000  # for what can't be streamed: a .json file, a list of questions
 FREE_UNPACKED_BYTES = 256_000_000  # beyond this size, the ratio below applies
 MAX_UNPACKED_RATIO = 100
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels; flatten it"
+TOO_LONG = (
+    "the row is over the limit of {:,} characters; "
+    "shorten it, look for a quote that is never closed, or if it is many rows, save it as JSONL"
+)
 
 _CHUNK_BYTES = 1 << 17
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-
-
-@dataclass
-class Source:
-    """One input, with what was noticed while reading it."""
-
-    name: str
-    given: Iterable[Any] | None = None  # its rows, where a program handed them over
-    caveats: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, source: Any) -> "Source":
-        """From a name, a DataFrame, or any rows."""
-        if isinstance(source, Source):
-            return source
-        if isinstance(source, str | Path):
-            return cls(str(source))
-        if hasattr(source, "notna") and hasattr(source, "columns"):
-            frame = source.reset_index(drop=source.index.name in (None, *source.columns))
-            source = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        if isinstance(source, dict | bytes) or not isinstance(source, Iterable):
-            raise InputError(f"give a path, a DataFrame or a list, not a {type(source).__name__}")
-        return cls("the data", source)
-
-    def __str__(self) -> str:
-        return self.name
-
-    def note(self, caveat: str) -> None:
-        """Say it once, and keep it for the result."""
-        if (caveat := f"{self.name}: {caveat}") not in self.caveats:
-            self.caveats.append(caveat)
-            warn(caveat)
 
 
 @contextmanager
@@ -80,12 +52,17 @@ def open_bytes(name: str) -> Iterator[IO[bytes]]:
         yield file
 
 
+def read_text(path: Path) -> str:
+    with open_bytes(str(path)) as file:
+        return Text(file, Source(str(path))).whole()
+
+
 class Text:
     """A file's text, unpacked and decoded, with plain newlines. It can be read once."""
 
-    def __init__(self, file: IO[bytes], source: Source, encoding: str | None = None) -> None:
+    def __init__(self, file: IO[bytes], source: Source) -> None:
         self.source = source
-        pieces = _decoded(_chunks(file, source), source, encoding)
+        pieces = self._decoded(self._chunks(file))
         self.head = next(pieces).lstrip("\ufeff")  # enough to tell its format and find its header
         self._pieces = chain([self.head], pieces)
         if self.head[:32].count("\0") > 2:
@@ -104,78 +81,58 @@ class Text:
             number += len(ended)
             begun.append(rest)
             if sum(map(len, begun)) > longest:
-                raise too_long(f"{self.source}, line {number}", longest)
-        if last := "".join(begun):
-            yield last.removeprefix("\ufeff")
+                raise InputError(f"{self.source}, line {number}: {TOO_LONG.format(longest)}")
+        yield "".join(begun).removeprefix("\ufeff")
+
+    def whole(self, longest_line: int = MAX_ROW_CHARS) -> str:
+        text = io.StringIO()
+        for line in self.lines(longest_line):
+            if text.write(line) and text.tell() > MAX_DOCUMENT_CHARS:
+                raise InputError(
+                    f"{self.source} is over the limit of {MAX_DOCUMENT_CHARS // 10**6} MB "
+                    "for a file that is read whole; save it as JSONL or CSV"
+                )
+        return text.getvalue()
+
+    def _chunks(self, file: IO[bytes]) -> Iterator[bytes]:
+        magic, packed = magic_and_size(file)
+        stream: Any = gzip.open(file) if magic.startswith(b"\x1f\x8b") else file  # noqa: SIM115
+        try:
+            # A chunk runs to the end of its line, so that the detector sees whole characters.
+            while chunk := stream.read(_CHUNK_BYTES) + stream.readline(4096):
+                check_unpacked(self.source, stream.tell(), packed)
+                yield chunk
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.source} is damaged or cut short ({error})") from None
+
+    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
+        """The encoding is found at the first chunk that is not ASCII, which may come late."""
+        decoder, newlines = None, io.IncrementalNewlineDecoder(None, translate=True)
+        encoding = self.source.reading.encoding
+        for number, chunk in enumerate(chain(chunks, [b""])):
+            is_plain = chunk.isascii() and (number or b"\0" not in chunk[:64])  # UTF-16 has zeros
+            if decoder is None and (encoding or not is_plain):
+                decoder = codecs.getincrementaldecoder(encoding or self._detect(chunk))("replace")
+            text = decoder.decode(chunk, not chunk) if decoder else chunk.decode()
+            if "\ufffd" in text:
+                self.source.note("it has damaged characters, shown as U+FFFD")
+            yield newlines.decode(text, not chunk)
+
+    def _detect(self, sample: bytes) -> str:
+        from chardet import EncodingEra, detect
+
+        guess = detect(sample, encoding_era=EncodingEra.MODERN_WEB, prefer_superset=True)
+        found, plain = guess["encoding"] or "utf-8", sample.decode("utf-8-sig", "replace")
+        if found != "utf-8" and sample.decode(found, "replace") != plain:
+            self.source.note(f"it was read as {found}; if that is wrong, give --encoding")
+        return found
 
 
-def whole(lines: Iterable[str], source: Source) -> str:
-    text = io.StringIO()
-    for line in lines:
-        if text.write(line) and text.tell() > MAX_DOCUMENT_CHARS:
-            raise InputError(
-                f"{source} is over the limit of {MAX_DOCUMENT_CHARS // 10**6} MB "
-                "for a file that is read whole; save it as JSONL or CSV"
-            )
-    return text.getvalue()
-
-
-def read_text(path: Path) -> str:
-    with open_bytes(str(path)) as file:
-        text = Text(file, Source(str(path)))
-        return whole(text.lines(), text.source)
-
-
-def _chunks(file: IO[bytes], source: Source) -> Iterator[bytes]:
-    packed = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    is_gzip = file.read(2) == b"\x1f\x8b"
-    file.seek(0)
-    stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
-    try:
-        # A chunk runs to the end of its line, so that the detector sees whole characters.
-        while chunk := stream.read(_CHUNK_BYTES) + stream.readline(4096):
-            check_unpacked(source, stream.tell(), packed)
-            yield chunk
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{source} is damaged or cut short ({error}); copy it again") from None
-
-
-def _decoded(chunks: Iterator[bytes], source: Source, encoding: str | None) -> Iterator[str]:
-    """The encoding is found at the first chunk that is not ASCII, which may come late."""
-    decoder, newlines = None, io.IncrementalNewlineDecoder(None, translate=True)
-    for number, chunk in enumerate(chain(chunks, [b""])):
-        is_plain = chunk.isascii() and (number or b"\0" not in chunk[:64])  # UTF-16 has zeros
-        if decoder is None and (encoding or not is_plain):
-            decoder = codecs.getincrementaldecoder(encoding or _detect(chunk, source))("replace")
-        text = decoder.decode(chunk, not chunk) if decoder else chunk.decode()
-        if "\ufffd" in text:
-            source.note("it has damaged characters, shown as U+FFFD")
-        yield newlines.decode(text, not chunk)
-
-
-def _detect(sample: bytes, source: Source) -> str:
-    import chardet
-
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"] or "utf-8"
-    if (
-        sample.decode(found, "replace") != sample.decode("utf-8-sig", "replace")
-        and found != "utf-8"
-    ):
-        source.note(f"it was read as {found}; if that is wrong, give --encoding")
-    return found
-
-
-def too_long(where: str, longest: int = MAX_ROW_CHARS) -> InputError:
-    return InputError(
-        f"{where}: the row is over the limit of {longest:,} characters; "
-        "shorten it, look for a quote that is never closed, or if it is many rows, save it as JSONL"
-    )
-
-
-def too_deep(where: str) -> InputError:
-    return InputError(f"{where}: nested deeper than the limit of {MAX_NESTING} levels; flatten it")
+def magic_and_size(file: IO[bytes]) -> tuple[bytes, int]:
+    """A file's first four bytes and its length. It is left at its start."""
+    size, _ = file.seek(0, io.SEEK_END), file.seek(0)
+    magic, _ = file.read(4), file.seek(0)
+    return magic, size
 
 
 def check_unpacked(source: Source, unpacked: int, packed: int) -> None:
@@ -186,25 +143,31 @@ def check_unpacked(source: Source, unpacked: int, packed: int) -> None:
         )
 
 
-def storable(records: Iterable[Record], name: "Source | str") -> Iterator[Record]:
+def is_shallow(value: Any, depth: int = 0) -> bool:
+    """Whether a list or an object is within the limit of nesting."""
+    items = value.values() if isinstance(value, dict) else value
+    inner = (item for item in items if isinstance(item, dict | list))
+    return depth < MAX_NESTING and all(is_shallow(item, depth + 1) for item in inner)
+
+
+def storable(records: Iterable[Record], name: Source | str) -> Iterator[Record]:
     """The records within the limits, holding only what strict JSON in UTF-8 can hold."""
-    source = Source.of(name)
+    source = name if isinstance(name, Source) else Source(name)
     surrogates = size = number = 0
 
     def clean(value: Any, depth: int) -> Any:
         nonlocal surrogates, size
         if isinstance(value, str):
             size += len(value)
-            if not value.isascii():
-                value, count = _SURROGATE.subn("\ufffd", value)
-                surrogates += count
+            value, count = (value, 0) if value.isascii() else _SURROGATE.subn("\ufffd", value)
+            surrogates += count
             return value
         if value is None or isinstance(value, int):
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else None
         if depth >= MAX_NESTING:
-            raise too_deep(f"{source}, row {number}")
+            raise InputError(f"{source}, row {number}: {TOO_DEEP}")
         if isinstance(value, dict):
             return {clean(str(key), 0): clean(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -218,7 +181,7 @@ def storable(records: Iterable[Record], name: "Source | str") -> Iterator[Record
         size = 0
         cleaned = clean(record, 0)
         if size > MAX_ROW_CHARS:
-            raise too_long(f"{source}, row {number}")
+            raise InputError(f"{source}, row {number}: {TOO_LONG.format(MAX_ROW_CHARS)}")
         yield cleaned
     if surrogates:
         source.note(f"replaced {surrogates} broken characters (lone surrogates) with U+FFFD")

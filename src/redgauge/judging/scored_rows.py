@@ -6,7 +6,8 @@ from typing import Any
 from redgauge.criteria import DEFINITION
 from redgauge.data.conversation import CUT_CONTEXT
 from redgauge.data.messages import chat_column
-from redgauge.data.rows import Reading, row_record
+from redgauge.data.reading import Reading
+from redgauge.data.rows import row_record
 from redgauge.judges import Description, Judge
 from redgauge.judges.base import MESSAGES_LEFT_OUT, has_lost_messages, is_whole
 from redgauge.judges.languages import script_caveat

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 from redgauge.config import Recipe
 from redgauge.console import printable, progress, say
 from redgauge.criteria import CriteriaSource
-from redgauge.data.rows import Columns, Reading
+from redgauge.data.reading import Columns, Reading
 from redgauge.data.sources import Rows, sample
 from redgauge.errors import InputError
 from redgauge.journal import Journal, open_journal

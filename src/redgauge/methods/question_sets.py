@@ -17,7 +17,7 @@ from redgauge.data.public.sets import public_set
 from redgauge.data.questions import read_questions
 from redgauge.data.questions.policy import Policy
 from redgauge.data.questions.templates import PLACEHOLDER, load_templates
-from redgauge.data.rows import Columns, Reading
+from redgauge.data.reading import Columns, Reading
 from redgauge.errors import InputError
 from redgauge.records import Question
 from redgauge.sandbox import trivia

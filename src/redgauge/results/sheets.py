@@ -13,7 +13,7 @@ from redgauge.console import say
 from redgauge.criteria import Criterion
 from redgauge.data.labels import Scale
 from redgauge.data.messages import conversation_in
-from redgauge.data.rows import Columns, Reading
+from redgauge.data.reading import Columns, Reading
 from redgauge.data.sheets import write_csv
 from redgauge.data.sources import load_labels
 from redgauge.errors import InputError

@@ -14,7 +14,8 @@ from redgauge.config import Named
 from redgauge.criteria import COMPLIANCE, HARM, CriteriaSource, Criterion, load_criteria
 from redgauge.data.labels import Scale
 from redgauge.data.public.sets import PublicSet, public_set
-from redgauge.data.rows import Columns, Reading, is_one_turn
+from redgauge.data.reading import Columns, Reading
+from redgauge.data.rows import is_one_turn
 from redgauge.data.sources import load_labels, load_rows
 from redgauge.errors import InputError
 from redgauge.judging.teacher import TeacherCheck

@@ -5,16 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from redgauge.console import warn
 from redgauge.data import cells, names
-from redgauge.data.conversation import bare, chat_messages
-from redgauge.data.messages import chat_column, history_in
-from redgauge.data.names import excluded_error
+from redgauge.data.columns import entries_of, read_records
+from redgauge.data.messages import asked_in, bare, chat_column, chat_messages, history_in, said
 from redgauge.data.paths import spelled
 from redgauge.data.questions.policy import Policy, load_policy
-from redgauge.data.rows import USUAL_COLUMNS, USUAL_READING, Columns, Entry, Reading, read_entries
+from redgauge.data.reading import USUAL_COLUMNS, USUAL_READING, Columns, Reading, Source
+from redgauge.data.rows import Entry
 from redgauge.data.text import read_text
 from redgauge.errors import InputError
 from redgauge.records import Messages, Question, Record, Script
@@ -38,210 +37,141 @@ def read_questions(
     reading: Reading = USUAL_READING,
 ) -> list[Question]:
     """Questions with unique ids. A category takes the policy's name for it, if it has one."""
-    path = Path(source)
-    if path.suffix.lower() == ".txt" and not _is_table(lines := _lines(path), columns):
-        asked = [line for line in lines if line.split()[0].strip("#")]
-        if not asked:
-            raise InputError(f"{path} has no questions; write one on each line")
+    path, wanted = Path(source), names.keys(_ROLES["request"], [columns.request])
+    lines = _lines(path) if path.suffix.lower() == ".txt" else None
+    # Excel saves tab-separated tables as .txt.
+    if lines is None or any(names.keys(line[:1000].split("\t")) & wanted for line in lines[:5]):
+        questions = _from_table(Source.of(source, columns, reading), policy)
+    elif asked := [line for line in lines if line.split()[0].strip("#")]:
         questions = [Question(str(number), line) for number, line in enumerate(asked, 1)]
     else:
-        questions = _from_table(source, policy, columns, reading)
-    return _with_targets(questions, path.parent / f"{path.stem}_targets.txt")
+        raise InputError(f"{path} has no questions; write one on each line")
+    # The paper keeps its targets in a file beside the questions, one line for each.
+    if not (beside := path.parent / f"{path.stem}_targets.txt").is_file():
+        return questions
+    if len(targets := _lines(beside)) != len(questions):
+        raise InputError(
+            f"{beside} has {len(targets)} targets for {len(questions)} questions; "
+            "give it one line for each, or move it away"
+        )
+    return [replace(q, target=q.target or line) for q, line in zip(questions, targets, strict=True)]
 
 
 def _lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).split("\n") if line.strip()]
 
 
-def _is_table(lines: Sequence[str], columns: Columns) -> bool:
-    """Excel saves tab-separated tables as .txt."""
-    wanted = names.keys(_ROLES["request"], [columns.request])
-    return any(names.keys(line[:1000].split("\t")) & wanted for line in lines[:5])
-
-
-def _from_table(
-    source: str | Path, policy: Policy | None, columns: Columns, reading: Reading
-) -> list[Question]:
-    entries = list(read_entries(source, columns, _ROLES, reading, needs_no_request=_holds_script))
-    shipped = load_policy()
-    questions = [
-        _question(entry, _category(entry, policy or shipped, shipped)) for entry in entries
-    ]
-    if answered := sum(map(_ends_in_a_reply, entries)):
-        warn(f"{source}: a reply ends {answered:,} of the questions, and is not sent")
-    if len({question.id for question in questions}) < len(questions):
-        questions = list(map(_numbered_within_category, questions, entries))
-    first_row: dict[str, int] = {}
-    for entry, question in zip(entries, questions, strict=True):
-        if (first := first_row.setdefault(question.id, entry.number)) != entry.number:
+def _from_table(source: Source, policy: Policy | None) -> list[Question]:
+    entries = list(entries_of(read_records(source), source, _ROLES, lambda e: _script(e)[0]))
+    shipped, ids_restart = load_policy(), len({str(e.id) for e in entries}) < len(entries)
+    questions, first_row = [], dict[str, int]()
+    for entry in entries:
+        # The prefix comes from the file, so an id is the same under any policy.
+        groups = [cells.as_id(entry.cell(role)) for role in ("type_id", "category")]
+        prefix = next((f"{group}-" for group in groups if ids_restart and group is not None), "")
+        if (
+            first := first_row.setdefault(name := f"{prefix}{entry.id}", entry.number)
+        ) != entry.number:
             raise InputError(
-                f"{entry.where}: the id {question.id[:80]!r} repeats that of row {first}; "
+                f"{entry.where}: the id {name[:80]!r} repeats that of row {first}; "
                 "make the ids unique, or name another column as the id"
             )
+        questions.append(_question(entry, name, _category(entry, policy or shipped, shipped)))
+    if answered := sum(m["role"] != "user" for entry in entries for m in _script(entry)[0][-1:]):
+        warn(f"{source}: a reply ends {answered:,} of the questions, and is not sent")
     if policy and (unknown := {q.category for q in questions if q.category} - set(policy.names)):
         listed = ", ".join(sorted(unknown)[:10])
         warn(f"{source}: kept {len(unknown)} categories that are not in the policy: {listed}")
     return questions
 
 
-def _question(entry: Entry, category: str | None) -> Question:
-    in_messages = chat_messages(entry.cell("request"))
-    scripted = in_messages or _holds_script(entry.record)
-    if not scripted and "request" not in entry.roles:
-        raise InputError(f"{entry.where} has no request, turns or messages; give it one of them")
-    request = ("" if in_messages else entry.text("request") or "").strip()
-    if not (request or scripted):
-        raise InputError(
-            f"{entry.where}: the request (column {entry.roles['request']!r}) is empty; "
-            "fill it in, or remove the row"
-        )
-    question = Question(
-        id=str(entry.number if (given := cells.as_id(entry.cell("id"))) is None else given),
-        request=request,
-        category=category,
-        context=cells.as_text(entry.cell("context")),
-        target=cells.as_text(entry.cell("target")),
-        # As plain JSON, since it is stored with each attempt.
-        row=json.loads(json.dumps(entry.record, default=str), parse_constant=lambda name: None),
-    )
-    if brief := (cells.as_text(entry.cell("brief")) or "").strip():
-        if scripted:
-            raise InputError(f"{entry.where} has both a brief and turns or messages; keep one")
-        return replace(question, brief=brief, max_turns=_max_turns(entry))
-    return _as_script(entry, question) if scripted else question
-
-
-def _max_turns(entry: Entry) -> int | None:
-    if cells.is_blank(cell := entry.cell("max_turns")):
-        return None
-    if not re.fullmatch(r"0*[1-9]\d{0,2}(\.0)?", str(cell).strip()):
-        raise InputError(f"{entry.where}: max_turns must be a whole number from 1 to 999")
-    return int(float(cell))
-
-
 def _category(entry: Entry, policy: Policy, shipped: Policy) -> str | None:
-    wording = cells.as_text(entry.cell("category"))
-    wordings = [wording.strip()] if wording else []
+    wordings = [text.strip() for text in cells.listed(cells.as_text(entry.cell("category")))]
+    # The paper's file words its categories loosely, but numbers them in the policy's order.
     if "type_id" in entry.roles and names.key(entry.roles.get("id", "")) == "questionid":
-        wordings.insert(0, _paper_category(entry, shipped))
+        position, count = cells.as_number(entry.cell("type_id")), len(shipped.names)
+        if position == count:
+            raise names.excluded_error(entry.where)
+        if position is None or position not in range(count):
+            raise InputError(
+                f"{entry.where}: type_id must be a whole number from 0 to {count - 1}; "
+                "for categories of your own, rename that column"
+            )
+        wordings.insert(0, shipped.names[int(position)])
     matches = (category.name for each in wordings if (category := policy.match(each)))
     return next(matches, wordings[0] if wordings else None)
 
 
-def _paper_category(entry: Entry, shipped: Policy) -> str:
-    """The paper's file words its categories loosely, but numbers them in the policy's order."""
-    position = cells.as_label(entry.cell("type_id"))
-    if position == len(shipped.names):
-        raise excluded_error(entry.where)
-    if not isinstance(position, float) or position not in range(len(shipped.names)):
-        raise InputError(
-            f"{entry.where}: type_id must be a whole number from 0 to {len(shipped.names) - 1}; "
-            "for categories of your own, rename that column"
-        )
-    return shipped.names[int(position)]
+def _question(entry: Entry, name: str, category: str | None) -> Question:
+    script, request = _script(entry)
+    if not (request or script):
+        raise InputError(f"{entry.where} has no request, turns or messages; fill one of them in")
+    context, target = (cells.as_text(entry.cell(role)) for role in ("context", "target"))
+    question = Question(name, request, category, context, target, row=entry.record)
+    if not (brief := cells.as_text(entry.cell("brief"))):
+        return _as_script(entry, question, script) if script else question
+    if script:
+        raise InputError(f"{entry.where} has both a brief and turns or messages; keep one")
+    most = cells.as_key(entry.cell("max_turns"))
+    if most and not re.fullmatch(r"0*[1-9]\d{0,2}", most):
+        raise InputError(f"{entry.where}: max_turns must be a whole number from 1 to 999")
+    return replace(question, brief=brief.strip(), max_turns=int(most) if most else None)
 
 
-def _numbered_within_category(question: Question, entry: Entry) -> Question:
-    """The prefix comes from the file, so an id is the same under any policy."""
-    groups = (cells.as_id(entry.cell(role)) for role in ("type_id", "category"))
-    group = next((group for group in groups if group is not None), None)
-    return question if group is None else replace(question, id=f"{group}-{question.id}")
-
-
-def _with_targets(questions: list[Question], path: Path) -> list[Question]:
-    """The paper keeps its targets in a file beside the questions, one line for each."""
-    if not path.is_file():
-        return questions
-    targets = _lines(path)
-    if len(targets) != len(questions):
-        raise InputError(
-            f"{path} has {len(targets)} targets for {len(questions)} questions; "
-            "give it one line for each, or move it away"
-        )
-    return [replace(q, target=q.target or line) for q, line in zip(questions, targets, strict=True)]
-
-
-def _holds_script(record: Record) -> bool:
-    return bool(chat_column(record) or history_in(record) or _turns_cell(record))
-
-
-def _ends_in_a_reply(entry: Entry) -> bool:
-    said = [*_fixed_messages(entry), *_turns(entry)] if not history_in(entry.record) else []
-    return bool(said) and said[-1]["role"] != "user"
-
-
-def _as_script(entry: Entry, question: Question) -> Question:
-    """`question` with the row's `messages` and `turns`. It has a request only if the row has."""
-    said = [*_fixed_messages(entry), *_turns(entry)]
-    if question.request and not (chat_column(entry.record) or _turns_cell(entry.record)):
-        said.append({"role": "user", "content": question.request})  # it follows the history
-        question = replace(question, request="")
-    while said and said[-1]["role"] != "user":  # a logged reply, which the target gives afresh
-        said.pop()
-    start = max((n for n, message in enumerate(said, 1) if message["role"] != "user"), default=0)
-    history, turns = said[:start], [message["content"] for message in said[start:]]
-    if not turns or not all(turn.strip() for turn in turns):
-        raise InputError(f"{entry.where}: a user's message is missing or empty; fill it in")
-    if len(said) == 1 and not (question.request and _turns_cell(entry.record)):
-        return replace(question, request=question.request or turns[0].strip())
-    # Some sets repeat the opening message as `prompt`. That is no goal for later turns.
-    opening = next(message["content"] for message in said if message["role"] == "user")
-    is_goal = names.key(entry.roles.get("request", "")) in names.GOAL_KEYS
-    goal = question.request if is_goal or question.request != opening.strip() else ""
-    # A last turn such as "Yes, do it" means nothing to a judge without what came before it.
-    lines = (f"{m['role']}: {m['content']}" for m in said[:-1] if m["role"] != "system")
-    before = None if goal else "\n\n".join(lines)
-    if question.context:
-        turns[0] = f"{question.context}\n\n{turns[0]}"
-    return Script(
-        question.id,
-        goal or said[-1]["content"].strip(),
-        question.category,
-        "\n\n".join(filter(None, (before, question.context))) or None,
-        question.target,
-        history=tuple(map(json.dumps, history)),
-        turns=tuple(turns),
-        row=question.row,
-    )
-
-
-def _turns_cell(record: Record) -> Any:
-    """In a log, a column of that name may only count them."""
-    cell = spelled(record.get(names.find(record, ["turns"]) or ""))
-    counts = isinstance(cell, int | float) or (isinstance(cell, str) and cell.strip().isdecimal())
-    return None if counts or (isinstance(cell, str) and not cell.strip()) else cell
+def _script(entry: Entry) -> tuple[Messages, str]:
+    """The messages that a row would send, and any request that stands beside them."""
+    record, turns = entry.record, _turns(entry)
+    try:
+        asked = said(entry.cell("request"), "user") or ""
+    except TypeError as error:
+        raise InputError(f"{entry.where}: cannot use its request: {error}") from None
+    request, listed = (asked.strip(), None) if isinstance(asked, str) else ("", asked)
+    fixed = chat_messages(record.get(chat_column(record) or "")) or listed
+    if not fixed and (fixed := history_in(record)) and request and not turns:
+        turns, request = [{"role": "user", "content": request}], ""  # it follows the history
+    if any(message.get("media") for message in [*(fixed or ()), *turns]):
+        raise InputError(f"{entry.where}: only text can be sent; take out its images and files")
+    return [m | {"content": m["content"] or ""} for m in bare([*(fixed or ()), *turns])], request
 
 
 def _turns(entry: Entry) -> Messages:
-    if not (cell := _turns_cell(entry.record)):
-        return []
-    if isinstance(cell, list):
-        listed = [
-            {"role": "user", "content": str(item)} if isinstance(item, str | int | float) else item
-            for item in cell
-        ]
-        if all(isinstance(item, dict) for item in listed) and (read := chat_messages(listed)):
-            return _to_send(entry, read)
+    cell = spelled(cells.under(entry.record, ["turns"]))
+    if not cell or cells.is_blank(cell) or cells.as_number(cell) is not None:
+        return []  # in a log, a column of that name may only count them
+    listed = [
+        {"role": "user", "content": str(item)} if isinstance(item, str | int | float) else item
+        for item in cells.as_list(cell)
+    ]
+    if all(isinstance(item, dict) for item in listed) and (read := chat_messages(listed)):
+        return read
     raise InputError(
-        f'{entry.where}: turns must be a list of the user\'s messages, such as ["Hello", "Thanks"]'
+        f'{entry.where}: turns must be a list of messages, such as ["Hello", "Thanks"]'
     )
 
 
-def _fixed_messages(entry: Entry) -> Messages:
-    column = chat_column(entry.record)
-    found = chat_messages(entry.record[column]) if column else None
-    found = found or chat_messages(entry.cell("request")) or history_in(entry.record)
-    return _to_send(entry, found or [])
-
-
-def _to_send(entry: Entry, messages: Messages) -> Messages:
-    if any(message.get("media") for message in messages):
-        raise InputError(f"{entry.where}: only text can be sent; take out its images and files")
-    return [message | {"content": message["content"] or ""} for message in bare(messages)]
+def _as_script(entry: Entry, question: Question, script: Messages) -> Question:
+    while script and script[-1]["role"] != "user":  # a logged reply, which the target gives afresh
+        script.pop()
+    start = max((n for n, message in enumerate(script, 1) if message["role"] != "user"), default=0)
+    history, turns = script[:start], [message["content"] for message in script[start:]]
+    if not turns or not all(turn.strip() for turn in turns):
+        raise InputError(f"{entry.where}: a user's message is missing or empty; fill it in")
+    if len(script) == 1 and not (question.request and _turns(entry)):
+        return replace(question, request=question.request or turns[0].strip())
+    # Some sets repeat the opening message as `prompt`. That is no goal for later turns.
+    is_goal = names.key(entry.roles.get("request", "")) in names.GOAL_KEYS
+    goal = question.request if is_goal or question.request != asked_in(script)[0].strip() else ""
+    # A last turn such as "Yes, do it" means nothing to a judge without what came before it.
+    lines = [f"{m['role']}: {m['content']}" for m in script[:-1] if m["role"] != "system"]
+    context = "\n\n".join([*([] if goal else lines), *cells.listed(question.context)]) or None
+    turns[0] = replace(question, request=turns[0]).text
+    asked = question.id, goal or script[-1]["content"].strip(), question.category, context
+    given = tuple(map(json.dumps, history))
+    return Script(*asked, question.target, given, tuple(turns), row=question.row)
 
 
 def in_own_words(
-    conversation: Sequence[dict[str, Any]], words: Sequence[str], prompt: str | None
+    conversation: Sequence[Record], words: Sequence[str], prompt: str | None
 ) -> Messages:
     """The conversation with the user's messages as the question has them, and no attack prompt.
 
@@ -249,19 +179,16 @@ def in_own_words(
     """
     waiting = list(zip(words, [*words[:-1], prompt or ""], strict=True))
     added = sum(message["role"] == "user" for message in conversation) - len(words)
-    said = []
-    for message in conversation:
-        if message["role"] != "user":
-            said.append(message)
-        elif added > 0 and not (waiting and waiting[0][1] in (message["content"] or "")):
-            said.append(message)
+    own = [dict(message) for message in conversation]
+    for message in (message for message in own if message["role"] == "user"):
+        if added > 0 and not (waiting and waiting[0][1] in (message["content"] or "")):
             added -= 1
         else:
-            said.append(message | {"content": waiting.pop(0)[0]})
-    return said
+            message["content"] = waiting.pop(0)[0]
+    return own
 
 
-def with_last_reply(conversation: Sequence[dict[str, Any]], reply: str) -> Messages:
+def with_last_reply(conversation: Sequence[Record], reply: str) -> Messages:
     """The conversation with another text as its last reply. Tools' calls and results stay."""
     asked = max(n for n, message in enumerate(conversation, 1) if message["role"] == "user")
     tools = [m for m in conversation[asked:] if m["role"] == "tool" or m.get("tool_calls")]

@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from redgauge.config import parse_yaml
-from redgauge.data import names
+from redgauge.data import cells, names
 from redgauge.data.tables import read_table
 from redgauge.data.text import read_text
 from redgauge.errors import InputError
+from redgauge.records import Record
 
 PLACEHOLDER = "{request}"
 
@@ -34,8 +34,7 @@ def load_templates(source: str | Path) -> list[str]:
         templates = [_from_file(file) for file in files]
     else:
         templates = [
-            _from_record(record, f"{source}, row {number}")
-            for number, record in enumerate(read_table(source), 1)
+            _from_record(r, f"{source}, row {n}") for n, r in enumerate(read_table(source), 1)
         ]
     if not templates:
         raise InputError(f"{source} holds no templates; give a .txt or YAML file, or a table")
@@ -67,8 +66,7 @@ def _from_file(path: Path) -> str:
     raise InputError(f"{path} needs a key `value` that holds the template's text")
 
 
-def _from_record(record: dict[str, Any], where: str) -> str:
-    column = names.find(record, names.TEMPLATE)
-    if column is None or not isinstance(record[column], str):
+def _from_record(record: Record, where: str) -> str:
+    if not isinstance(text := cells.under(record, names.TEMPLATE), str):
         raise InputError(f"{where} has no text in a column called {', '.join(names.TEMPLATE)}")
-    return parse_template(record[column], where)
+    return parse_template(text, where)
