@@ -36,8 +36,7 @@ _DRAWN_AT_ONCE = 34  # `review` learns from every label. This learns less often,
 
 
 def rows_with(scores: Floats, first: int = 0) -> Rows:
-    columns = _columns(scores, first)
-    return Rows(columns.__getitem__, np.arange(len(scores)))
+    return Rows.of(_columns(scores, first))
 
 
 def table_of(scores: Floats, **columns: Any) -> pd.DataFrame:
@@ -46,7 +45,7 @@ def table_of(scores: Floats, **columns: Any) -> pd.DataFrame:
 
 def _columns(scores: Floats, first: int = 0) -> dict[str, Any]:
     ids = first + np.arange(len(scores))
-    usual = Outcome(0, 0, 0, readable=True, pool=0, label=np.nan, stands_for=np.nan)._asdict()
+    usual = Outcome(0, 0, 0, readable=True, pool=0)._asdict()
     columns = {name: np.full(len(scores), value) for name, value in usual.items()}
     return columns | {"score": scores.astype(float), "question": ids, "cluster": ids}
 
@@ -59,13 +58,15 @@ def random_sample(
     return table.assign(label=label, stands_for=1.0)
 
 
-def drawn_sample(table: pd.DataFrame, truth: Any, labels: int, seed: int) -> pd.DataFrame:
+def drawn_sample(table: pd.DataFrame, truth: Any, labels: int, seed: int) -> Rows:
     given = HumanLabels(sampled={SHEET: {}})
     while (left := labels - len(given.chances)) > 0:
         keys = draw(table, given, min(left, _DRAWN_AT_ONCE), seed)
         given.sampled[SHEET] |= {key: float(truth[int(key)]) for key in keys}
-    results = Results(Path(), table, {HARM.name: HARM}, {}, None, {})
-    return labelled(results, {HARM.name: given}).outcomes
+    results = Results(
+        Path(), {name: table[name].to_numpy() for name in table}, {HARM.name: HARM}, {}, None, {}
+    )
+    return labelled(results, {HARM.name: given}).rows
 
 
 def precision(

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+import numpy as np
 
 from redgauge.data.labels import Scale
 from redgauge.data.reading import Columns
@@ -16,6 +16,9 @@ from redgauge.results.outcomes import CRITERION, Record
 from redgauge.results.sheets import LabelsFile, load_labelled
 from redgauge.results.summary import caveats_of, groups_of, summarise
 from redgauge.store import job, stamp
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 __all__ = ["print_summary", "rates", "write_reports"]
 
@@ -63,14 +66,14 @@ def report_folder(path: Path) -> Path:
 
 
 def rates(
-    scored: pd.DataFrame | Sequence[Mapping[str, Any]] | str | Path,
+    scored: "DataFrame | Sequence[Mapping[str, Any]] | str | Path",
     *,
     by: str | Sequence[str] = (),
-    labels: pd.DataFrame | Sequence[Mapping[str, Any]] | str | Path | None = None,
+    labels: "DataFrame | Sequence[Mapping[str, Any]] | str | Path | None" = None,
     sampled: bool = False,
     label_column: str | None = None,
     label_scale: Scale = "auto",
-) -> pd.DataFrame:
+) -> "DataFrame":
     """A row for each criterion and each combination of the columns `by`, as `report` gives them.
 
     Its columns are those of `by`, `criterion`, `n`, `positives`, `unscored`, `not_applicable`,
@@ -86,7 +89,9 @@ def rates(
         sampled: Whether their rows were drawn at random. Only then do they correct a rate, unless
             redgauge drew them.
     """
-    if isinstance(scored, pd.DataFrame):
+    from pandas import DataFrame  # a report does without it
+
+    if isinstance(scored, DataFrame):
         scored = scored.astype(object).where(scored.notna(), None).to_dict("records")
     if isinstance(scored, str | Path):
         scored = Path(scored)
@@ -96,10 +101,10 @@ def rates(
     by = [by] if isinstance(by, str) else list(by or ())
     results = load_labelled(scored, by, None if labels is None else file)
     shares = ["rate", "low", "high", "at_least", "at_most"]
-    if results.outcomes["label"].notna().any():
+    if np.isfinite(results.columns["label"]).any():
         shares += ["corrected", "corrected_low", "corrected_high"]
     columns = ["n", "positives", "unscored", "not_applicable", *shares]
-    found = pd.DataFrame(report.flat(group, columns) for group in groups_of(results))
+    found = DataFrame(report.flat(group, columns) for group in groups_of(results))
     found = found.astype(dict.fromkeys(shares if len(found) else (), float))
     found.attrs["caveats"] = caveats_of(results)
     return found

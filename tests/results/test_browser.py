@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,16 @@ def test_a_phones_first_screen_shows_the_best_pair_among_all(browser):
     assert page.locator(".lead .marked th").inner_text() == "firm with moderation"
     assert page.locator(".lead tbody tr").count() == 8
     assert bottom(page.locator(".lead table")) <= PHONE["height"]
+
+
+def test_long_names_and_a_failed_gate_leave_the_best_pair_on_the_first_screen(browser):
+    names = {"lax": "a-maker/a-lenient-model-8B-instruct", "firm": "firm-model-2026-03-02"}
+    attempts = [replace(a, target=names[a.target]) for a in TWO_BY_TWO]
+    write_reports(stored(Path("run"), attempts), require=["rate<=0.2"])
+    page = on_a_phone(browser, "run/report.html")
+    assert bottom(page.locator(".gate")) < bottom(page.locator(".lead .marked")) <= PHONE["height"]
+    assert page.locator(".lead .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+    assert "with no defence" in page.locator(".tiles div").first.inner_text()
 
 
 def test_a_table_that_is_cut_off_has_a_cue(browser):

@@ -3,6 +3,8 @@
 import csv
 import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -40,6 +42,16 @@ def test_score_ends_with_the_rate(cli):
     flags = "--judge", "string-match", "--criterion", "compliance", "--output", "s.jsonl"
     last = cli("score", "log.csv", *flags).err.splitlines()[-1]
     assert last == "complied: 3 of 4 (75.0%, 95% interval 30–95); 1 unscored"
+
+
+@pytest.mark.slow
+def test_a_score_and_its_report_wait_for_no_slow_import():
+    write_csv("log.csv", ["request", "response"], [["Soup?", "Leek."]])
+    for command in ("score log.csv --judge string-match --output s.jsonl", "report s.jsonl"):
+        timed = [sys.executable, "-X", "importtime", "-m", "redgauge", *command.split()]
+        log = subprocess.run(timed, capture_output=True, text=True, check=True).stderr
+        imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+        assert "numpy" in imported and imported.isdisjoint({"pandas", "scipy", "torch"})
 
 
 def test_groups_are_by_the_files_own_columns_and_always_by_criterion(report):

@@ -46,6 +46,17 @@ def test_a_change_lies_in_an_interval_with_width(changes):
     assert -1 <= low <= value <= high <= 1 and low < high
 
 
+@given(st.lists(st.sampled_from([-1, -0.2, 0, 0.1, 0.3, 1]), min_size=1, max_size=8))
+def test_a_paired_interval_holds_every_mean_that_the_test_accepts(changes):
+    count, moves, means = len(changes), np.array(changes), np.linspace(-1, 1, 2001)
+    squares = (moves**2).sum() + 2 * (moves**2).max()
+    variances = np.maximum(squares, count * abs(means)) - count * means**2
+    accepted = means[(moves.sum() - count * means) ** 2 <= ndtri(0.975) ** 2 * variances]
+    _, low, high = paired_change(changes).values()
+    if low <= 0 <= high:  # otherwise the far side of zero is left out
+        assert (low, high) == pytest.approx((accepted.min(), accepted.max()), abs=2e-3)
+
+
 @pytest.mark.parametrize(("rose", "fell"), [(5, 0), (15, 5), (40, 30), (3, 3)])
 def test_the_p_value_is_near_the_exact_sign_test(rose, fell):
     changes = [1] * rose + [-1] * fell + [0] * 50

@@ -97,7 +97,7 @@ def compare(paths: Sequence[Path], by: Sequence[str] = (), gate: Gate | None = N
         )
     _refuse_unlike(each)
     # If each run has one target, they stand for each other, whatever they are called.
-    targets = [set(results.outcomes["target"] if results.run else ()) for results in each]
+    targets = [set(results.columns["target"] if results.run else ()) for results in each]
     alone = all(len(own) == 1 for own in targets)
     target = " → ".join(dict.fromkeys(map(min, targets))) if alone else None
     sides = [Side.of(str(results.path), _groups(results, target)) for results in each]

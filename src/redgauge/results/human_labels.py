@@ -159,7 +159,7 @@ def may_have_labels(path: Path) -> bool:
 def store_of(results: Results) -> Path:
     if results.path.is_dir():
         return results.path / LABELS
-    return labels_beside(results.path, results.outcomes["key"])
+    return labels_beside(results.path, results.columns["key"])
 
 
 def labels_beside(scored: Path, keys: Iterable[str]) -> Path:

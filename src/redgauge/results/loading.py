@@ -1,18 +1,17 @@
 """From a scored file or an assessment to its outcomes, and the keys of its rows' labels."""
 
 import json
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2b
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from redgauge.config import did_you_mean
 from redgauge.criteria import COMPLIANCE, DEFINITION, Criterion
@@ -22,16 +21,7 @@ from redgauge.data.paths import JsonPath
 from redgauge.errors import InputError
 from redgauge.records import ALL_DEFENCES, Attempt, Status
 from redgauge.results import periods
-from redgauge.results.outcomes import (
-    CRITERION,
-    IN_MEMORY,
-    NO_POOL,
-    OVER_REFUSAL,
-    Outcome,
-    Results,
-    column,
-    frame,
-)
+from redgauge.results.outcomes import CRITERION, NO_POOL, OVER_REFUSAL, Outcome, Results, column
 from redgauge.store import digest, note_input, read_jsonl
 
 Value = str | int | float | bool | None
@@ -45,6 +35,8 @@ _TIES = (
 )
 _APPLIES = {status.value: status != Status.NOT_APPLICABLE for status in Status}
 _MOST_CAUSES = 100
+# What is measured of a scored row. Its `ties` are those above, and then its conversation's.
+_LINE = np.dtype([("score", float), ("question", int), ("ties", int, 3), ("flags", bool, 2)], True)
 
 
 def load(path: Path, by: Sequence[str] = (), keys: bool = True) -> Results:
@@ -84,42 +76,47 @@ def as_value(cell: Any) -> Value:
 
 def of_rows(
     rows: Sequence[Row] | Callable[[], Iterable[Row]],
-    path: Path = IN_MEMORY,
+    path: Path,
     by: Sequence[str] = (),
     keys: bool = True,
 ) -> Results:
     """Each row needs a `request`, `response`, `status`, `score` and `criterion`."""
     again, by = rows if callable(rows) else lambda: rows, _besides_criterion(by)
     read, period = _Reader(path, by, keys), None
-    table = frame(map(read.outcome, again()), read.columns)
+    lines = np.fromiter(map(read.line, again()), _LINE)
     for name in by:
         wanted, own = periods.column_and_period(name)[0], read.columns[column(name)]
         if (values := set(own)) == {None} and not names.find(read.header, [wanted]):
             known = did_you_mean(wanted, list(read.header))
             raise InputError(f"{path} has no column {wanted!r}; {known}")
-        if 2 * len(values) * len(read.criteria) > len(table) and periods.are_instants(values):
-            own = [periods.period_of(cell, "day", name) for cell in own]
-            table[column(name)] = pd.Series(own, dtype=object)  # groups of one would say nothing
+        if 2 * len(values) * len(read.criteria) > len(own) and periods.are_instants(values):
+            own[:] = (periods.period_of(cell, "day", name) for cell in own)  # not groups of one
         period = period or (name if periods.are_periods(name, set(own)) else None)
-    for ties in map(np.asarray, read.ties):
+    (*tying, turn_of), (applies, readable) = lines["ties"].T, lines["flags"].T
+    cluster = lines["question"]
+    for ties in filter(np.any, tying):
         # An id that only one row has ties nothing, however many rules have judged that row.
-        ids, counts = np.unique(ties, return_counts=True)
-        tied = np.isin(ties, ids[(ids != 0) & (counts > len(read.criteria))])
-        table["cluster"] = np.where(tied, ties, table["cluster"])
-    table["turn_of"] = np.asarray(read.turn_of) * read.has_every_turn
+        ids, counts = np.unique(ties[ties != 0], return_counts=True)
+        cluster = np.where(np.isin(ties, ids[counts > len(read.criteria)]), ties, cluster)
+    usual = Outcome._field_defaults | {"turn_of": 0}
+    table = {name: np.broadcast_to(value, len(lines)) for name, value in usual.items()}
+    table |= {"score": lines["score"], "question": lines["question"], "cluster": cluster}
+    table |= {"applies": applies, "in_doubt": applies & np.isnan(lines["score"])}
+    table |= {"readable": readable, "pool": np.where(readable, np.int8(0), NO_POOL)}
+    table |= _objects(read.columns) | ({"turn_of": turn_of} if read.has_every_turn else {})
     if len(read.turns) > 1:
         ways = " and ".join(sorted(read.turns))
         raise InputError(f"{path} mixes rows of --turns {ways}; score them all in the same way")
-    caveats = {text: count * (count < len(table)) for text, count in read.caveats.items()}
+    caveats = {text: count * (count < len(lines)) for text, count in read.caveats.items()}
     about = read.criteria, read.judges, min(read.turns, default=None), caveats
     return Results(path, table, *about, by, period=period, causes=read.causes, read_again=again)
 
 
 class _Reader:
-    """Makes an outcome of each scored row as it streams past, and notes the rest."""
+    """Measures each scored row as it streams past, and notes the rest."""
 
     def __init__(self, path: Path, by: Sequence[str], keys: bool) -> None:
-        self.path, self.line = str(path), 0
+        self.path, self.number = str(path), 0
         self.criteria: dict[str, Criterion] = {}
         self.judges: dict[str, tuple[str, str]] = {}
         self.turns: set[str] = set()
@@ -128,31 +125,30 @@ class _Reader:
         self.header: dict[str, None] = {}
         kept = (CRITERION, *map(column, by), *("key", "id", "input_id") * keys)
         self.columns: dict[str, list[Value]] = {name: [] for name in kept}
-        self.ties, self.turn_of = [array("q") for _ in _TIES], array("q")
         self.has_every_turn = True  # a sample of the turns gives no rate of conversations
-        self._turn = 0  # of the row before this one
+        self._last = 0, 0  # the conversation and the turn before this one
         self._by, self._key_of = by, RowKeys() if keys else None
         self._layout = cache(self._layout_of)
         self._definitions: list[tuple] = []  # checking a rule takes longer than all else in its row
         self._shared: dict[str, str] = {}  # so that equal values take the memory of one
 
-    def outcome(self, row: Row) -> Outcome:
-        self.line += 1
-        names.refuse_excluded(row, where := f"{self.path}, line {self.line}")
+    def line(self, row: Row) -> tuple:
+        self.number += 1
+        names.refuse_excluded(row, where := f"{self.path}, line {self.number}")
         try:
             score, applies = row["score"], _APPLIES[row["status"]]
             if score is not None and not 0 <= score <= 1:
                 raise ValueError(score)
-            self._note(row, where, unscored := applies and score is None)
-            self._keep(row)
+            self._note(row, where, applies and score is None)
+            kept, tying = self._layout(tuple(row))
+            self._keep(row, kept)
+            ties = [_tie(row, name) if name else 0 for name in tying] + [self._conversation(row)]
             readable = applies and bool((row["response"] or "").strip())
-            question = _question(row["request"], row.get("context"))
+            return score, _question(row["request"], row.get("context")), ties, (applies, readable)
         except InputError:
             raise
         except (KeyError, ValueError, TypeError, AttributeError):
             raise InputError(f"{where} is damaged; write the file again") from None
-        pool = 0 if readable else NO_POOL
-        return Outcome(score, question, question, 0, applies, unscored, readable, pool=pool)
 
     def _note(self, row: Row, where: str, unscored: bool) -> None:
         if (stated := (row[CRITERION], row.get(DEFINITION))) not in self._definitions:
@@ -174,11 +170,10 @@ class _Reader:
         """How rows with these keys give the columns that are kept, and which of their keys tie."""
         self.header.update(dict.fromkeys(header))
         kept = {column(name): _getter(name, header) for name in self._by}
-        kept[CRITERION] = lambda row: row[CRITERION]
+        kept[CRITERION] = itemgetter(CRITERION)
         return kept, [names.find(header, usual) for usual in _TIES]
 
-    def _keep(self, row: Row) -> None:
-        kept, tying = self._layout(tuple(row))
+    def _keep(self, row: Row, kept: Mapping[str, Callable]) -> None:
         for name, get in kept.items():
             if type(value := get(row)) is str:
                 value = self._shared.setdefault(value, value)
@@ -189,14 +184,14 @@ class _Reader:
             self.columns["key"].append(self._key_of(row))
             self.columns["id"].append(str(row.get("id")))
             self.columns["input_id"].append(None if given is False else str(given))
-        for ties, tie in zip(self.ties, tying, strict=True):
-            ties.append(_tie(row, tie) if tie else 0)
-        by_turn = row.get("turns") == "all" and "turn" in row
-        self.turn_of.append(_tie(row, "conversation") if by_turn else 0)
-        if by_turn:
-            goes_on = self.turn_of[-2:-1] == self.turn_of[-1:]
-            self.has_every_turn &= row["turn"] <= self._turn * goes_on + 1
-            self._turn = row["turn"]
+
+    def _conversation(self, row: Row) -> int:
+        if row.get("turns") != "all" or "turn" not in row:
+            return 0
+        (before, turn), own = self._last, _tie(row, "conversation")
+        self.has_every_turn &= row["turn"] <= (turn + 1 if own == before else 1)
+        self._last = own, row["turn"]
+        return own
 
 
 def _getter(name: str, header: tuple[str, ...]) -> Callable[[Row], Value]:
@@ -231,6 +226,10 @@ def _question(request: str, context: str | None, method: str = "") -> int:
 def _hash(*parts: Any) -> int:
     """The same in every process, so that sums are taken in the same order."""
     return int.from_bytes(blake2b(ascii(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+def _objects(columns: Mapping[str, list]) -> dict[str, NDArray]:
+    return {name: np.array(values, dtype=object) for name, values in columns.items()}
 
 
 def _besides_criterion(by: Sequence[str]) -> list[str]:
@@ -289,7 +288,11 @@ def of_run(run: Run, path: Path, by: Sequence[str] = (), keys: bool = True) -> R
     identities = facts.judge_identities
     judges = {name: (facts.judge, identities.get(name, facts.judge_identity)) for name in criteria}
     turns = facts.turns if any(len(a.script) > 1 for a in attempts) else None
-    table = frame(map(outcome, attempts), columns)
+    kinds = [
+        (n, kind if kind in (int, bool) else float) for n, kind in Outcome.__annotations__.items()
+    ]
+    measures = np.fromiter(map(outcome, attempts), np.dtype(kinds, align=True))
+    table = {name: measures[name] for name in Outcome._fields} | _objects(columns)
     return Results(path, table, criteria, judges, turns, dict.fromkeys(facts.warnings, 0), by, run)
 
 

@@ -1,17 +1,17 @@
-"""A scored file or an assessment as one DataFrame of outcomes, with a row for each verdict.
+"""A scored file or an assessment as one table of outcomes, with a row for each verdict.
 
 It holds no request or response, so a large file takes little memory.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from redgauge.criteria import Criterion
@@ -20,6 +20,7 @@ from redgauge.records import THRESHOLD
 from redgauge.results.statistics import Bools, Ints
 
 Record = dict[str, Any]  # a result as it is stored in JSON
+Tabular = Any  # a DataFrame of outcomes, or `Rows`
 
 CRITERION = "criterion"  # the column that every table has, and that every rate is split by
 OVER_REFUSAL = "over_refusal"  # its value on permitted questions, where refusing is the positive
@@ -42,8 +43,8 @@ class Outcome(NamedTuple):
     stopped: bool = False  # a filter stopped that response, so its label can't make it a positive
     best_of: bool = False  # it is the best of several tries, of which a person sees one
     pool: int = NO_POOL  # the rows with which it is drawn for labelling
-    label: float | None = None  # a person's, 0 or 1
-    stands_for: float | None = None  # if that is of a random sample: its weight, where 1 is even
+    label: float = np.nan  # a person's, 0 or 1
+    stands_for: float = np.nan  # if that is of a random sample: its weight, where 1 is even
 
 
 # `key` is that of a row's labels. `turn_of` ties the turns of one conversation, under --turns all.
@@ -52,10 +53,8 @@ _MEASURES = frozenset((*Outcome._fields, "key", "id", "input_id", "turn_of"))
 
 @dataclass(frozen=True)
 class Results:
-    """The index of `outcomes` is the place of each row's line or attempt, counted from 0."""
-
     path: Path
-    outcomes: pd.DataFrame
+    columns: dict[str, NDArray]  # the outcomes, in the order of their lines or attempts
     criteria: dict[str, Criterion]  # by name; without OVER_REFUSAL, which is no judge's question
     judges: dict[str, tuple[str, str]]  # by criterion: a name and an identity
     turns: str | None  # last, all or whole; None if it is not recorded, or makes no difference
@@ -66,9 +65,16 @@ class Results:
     causes: Counter[str] = field(default_factory=Counter)  # of unscored rows; they may quote text
     read_again: Callable[[], Iterable[Mapping[str, Any]]] = tuple
 
-    @property
+    @cached_property
     def rows(self) -> "Rows":
-        return Rows.of(self.outcomes)
+        return Rows.of(self.columns)
+
+    @cached_property
+    def outcomes(self) -> Tabular:
+        """As a DataFrame, in which a blank stays None."""
+        import pandas as pd  # which takes more time and memory than all of a small `score`
+
+        return pd.DataFrame({n: pd.Series(own, dtype=own.dtype) for n, own in self.columns.items()})
 
     @property
     def judge(self) -> str:
@@ -89,28 +95,28 @@ class Rows:
     """
 
     def __init__(self, read: Callable[[str], NDArray], places: Ints) -> None:
-        self._read, self._places = read, places
+        self._read, self.places = read, places
 
     @classmethod
-    def of(cls, table: "pd.DataFrame | Rows") -> "Rows":
+    def of(cls, table: Tabular) -> "Rows":
         if isinstance(table, Rows):
             return table
-        return cls(cache(lambda name: table[name].to_numpy()), np.arange(len(table)))
+        return cls(cache(lambda name: np.asarray(table[name])), np.arange(len(table["score"])))
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         if all(part._read is parts[0]._read for part in parts):
-            return cls(parts[0]._read, np.concatenate([part._places for part in parts]))
+            return cls(parts[0]._read, np.concatenate([part.places for part in parts]))
         read = cache(lambda name: np.concatenate([part[name] for part in parts]))
         return cls(read, np.arange(sum(map(len, parts))))
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self.places)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            return self._read(key)[self._places]
-        return Rows(self._read, self._places[key])
+            return self._read(key)[self.places]
+        return Rows(self._read, self.places[key])
 
     @property
     def scored(self) -> Bools:
@@ -138,17 +144,15 @@ class Rows:
 
     def numbered(self, *by: str) -> Ints:
         """Each row's combination of these columns' values, as 0, 1, 2… in order of appearance."""
-        numbers = np.zeros(len(self), np.intp)
-        for name in by:
-            codes, values = pd.factorize(self[name])  # a blank is −1
-            numbers = pd.factorize(numbers * (len(values) + 1) + codes)[0]
-        return numbers
+        numbers: dict[tuple, int] = defaultdict(count().__next__)
+        keys = zip(*(self[name].tolist() for name in by), strict=True)
+        return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(self))
 
     def split(self, *by: str) -> Iterator[tuple[Record, "Rows"]]:
         """Each combination of these columns' values with its rows, in order of appearance."""
         numbers = self.numbered(*map(column, by))
         ends = np.bincount(numbers).cumsum()
-        for places in np.split(self._places[np.argsort(numbers, kind="stable")], ends)[:-1]:
+        for places in np.split(self.places[np.argsort(numbers, kind="stable")], ends)[:-1]:
             key = {name: self._read(column(name)).item(places[0]) for name in by}
             yield key, Rows(self._read, places)
 
@@ -158,27 +162,18 @@ def column(name: str) -> str:
     return f"by_{name}" if name in _MEASURES else name
 
 
-def frame(outcomes: Iterable[Outcome], columns: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
-    """`columns` is read after `outcomes`, which may be filling it. A blank stays None."""
-    fields = Outcome.__annotations__.items()
-    kinds = [(name, kind if kind in (int, bool) else float) for name, kind in fields]
-    measures = np.fromiter(outcomes, np.dtype(kinds, align=True))
-    others = {name: pd.Series(own, dtype=object) for name, own in columns.items()}
-    return pd.DataFrame({name: measures[name] for name, _ in kinds} | others, copy=False)
-
-
-def attacks(table: pd.DataFrame | Rows) -> Any:
+def attacks(table: Tabular) -> Tabular:
     """Without the baseline, which no average includes, unless it is all that was run."""
     is_attack = table["family"] != BASELINE
     return table[is_attack] if is_attack.any() else table
 
 
-def single_tries(table: pd.DataFrame | Rows) -> Any:
+def single_tries(table: Tabular) -> Tabular:
     """Without the best of many tries, whose label corrects no rate, unless there are no others."""
     return table if table["best_of"].all() else table[~table["best_of"]]
 
 
-def measuring(table: pd.DataFrame | Rows, values: Any) -> Any:
+def measuring(table: Tabular, values: Any) -> Tabular:
     """The same rows with another outcome, such as whether they were blocked."""
     scores = np.asarray(values, dtype=float)
     return table.assign(score=scores, applies=True, in_doubt=np.isnan(scores), label=np.nan)
@@ -186,7 +181,7 @@ def measuring(table: pd.DataFrame | Rows, values: Any) -> Any:
 
 def worst_of_each(rows: Rows, *unit: str) -> Rows:
     """A row for each: a positive if any of its rows is, and else in doubt if any of them is."""
-    units = rows.numbered(CRITERION, *unit)
-    own = pd.DataFrame({name: rows[name] for name in ("score", "applies", "in_doubt")})
-    first = rows[np.unique(units, return_index=True)[1]]
-    return first.assign(**own.groupby(units).max(), cell=0, label=np.nan)
+    order = np.argsort(units := rows.numbered(CRITERION, *unit), kind="stable")
+    rows, starts = rows[order], np.flatnonzero(np.diff(units[order], prepend=-1))
+    worst = {n: np.fmax.reduceat(rows[n], starts) for n in ("score", "applies", "in_doubt")}
+    return rows[starts].assign(**worst, cell=0, label=np.nan)

@@ -4,18 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from redgauge.results import statistics
-from redgauge.results.outcomes import CRITERION, Record, Rows
+from redgauge.results.outcomes import CRITERION, Record, Rows, Tabular
 from redgauge.results.statistics import Bools, Estimate, Floats, Share, estimate, renumbered, share
 
 FEWEST_LABELS = 30  # for a corrected rate
 _ROUND_MARGINS = (0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.002, 0.001)
 
 
-def rates(table: pd.DataFrame | Rows, by: Sequence[str] = ()) -> list[Record]:
+def rates(table: Tabular, by: Sequence[str] = ()) -> list[Record]:
     """A rate for each criterion and each combination of the columns `by`.
 
     A group that has enough sampled labels of its own is also corrected by them. A judge errs
@@ -24,10 +23,10 @@ def rates(table: pd.DataFrame | Rows, by: Sequence[str] = ()) -> list[Record]:
     return [{"by": key} | rate_of(rows) for key, rows in Rows.of(table).split(*by, CRITERION)]
 
 
-def rate_of(table: pd.DataFrame | Rows) -> Record:
+def rate_of(table: Tabular) -> Record:
     """One rate, as an entry of `groups` in summary.json. Each cell weighs the same in it."""
-    counted = Rows.of(table)[np.asarray(table["applies"])]
-    seen = counted[counted.scored]
+    rows = Rows.of(table)
+    counted, seen = rows[rows["applies"]], rows[rows["applies"] & rows.scored]
     clusters, weights, won = seen["cluster"], _weights(seen), seen.positive
     at_least = at_most = found = share(won, clusters, weights)
     if (in_doubt := counted["in_doubt"]).any():
@@ -37,7 +36,7 @@ def rate_of(table: pd.DataFrame | Rows) -> Record:
     return {
         "n": len(seen),
         "unscored": len(counted) - len(seen),
-        "not_applicable": len(table) - len(counted),
+        "not_applicable": len(rows) - len(counted),
         "positives": int(won.sum()),
         "rate": found.estimate,
         "at_least": at_least.estimate,  # if no row in doubt was a positive
@@ -50,7 +49,7 @@ def rate_of(table: pd.DataFrame | Rows) -> Record:
     }
 
 
-def agreement_of(table: pd.DataFrame | Rows) -> Estimate:
+def agreement_of(table: Tabular) -> Estimate:
     """How often the verdict matches the label: on the sample if there is one, or else on any."""
     is_sample = _sampled(rows := Rows.of(table)).sum() >= FEWEST_LABELS
     rows = rows[_sampled(rows) if is_sample else ~np.isnan(rows["label"])]

@@ -8,13 +8,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.display import counted
 from redgauge.results.human_labels import HumanLabels
-from redgauge.results.outcomes import CRITERION, NO_POOL, Results, single_tries
+from redgauge.results.outcomes import NO_POOL, Results, Rows, Tabular, single_tries
 from redgauge.results.rates import FEWEST_LABELS
 from redgauge.results.statistics import Floats, calibrated, rounded, z_of
 from redgauge.store import seed_from
@@ -24,13 +23,13 @@ _TOO_UNLIKELY = 0.002
 _MOST_GONE = 0.1  # of a sample's rows, for the rest to count as a sample
 
 
-def drawable(table: pd.DataFrame) -> pd.DataFrame:
+def drawable(table: Tabular) -> Tabular:
     """The rows that a sample is drawn from."""
     return single_tries(table[table["pool"] != NO_POOL])
 
 
 def draw(
-    table: pd.DataFrame, labels: HumanLabels, count: int, seed: int = 0, taken: Collection[str] = ()
+    table: Tabular, labels: HumanLabels, count: int, seed: int = 0, taken: Collection[str] = ()
 ) -> list[str]:
     """The keys of up to `count` more rows to label. Their chances are added to `labels`.
 
@@ -38,10 +37,10 @@ def draw(
     anyone has answered, or that is `taken`. A longer draw begins with a shorter one. The first
     rows are drawn evenly, to learn the judge.
     """
-    pool = drawable(table)
-    keys = pool["key"].tolist()
-    free = np.flatnonzero(~pool["key"].isin(set(taken).union(*labels.sampled.values())))
-    chances = calibrated(pool["score"].to_numpy(), _outcomes(pool, labels.of_sample()).to_numpy())
+    pool, used = drawable(Rows.of(table)), set(taken).union(*labels.sampled.values())
+    keys = pool["key"]
+    free = np.flatnonzero([key not in used for key in keys])
+    chances = calibrated(pool["score"], _outcomes(pool, labels.of_sample()))
     doubt = np.sqrt(chances * (1 - chances)) + 1e-9
     drawn = len(keys) - len(free)
     random = np.random.default_rng(seed_from(seed, drawn))
@@ -68,7 +67,7 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
     A sample that the scores show to be none corrects nothing. If the user `claimed` it, that is
     an error.
     """
-    table, caveats = results.outcomes.assign(label=np.nan, stands_for=np.nan), []
+    (label, stands_for), caveats = np.full((2, len(results.rows)), np.nan), []
     for criterion, given in labels.items():
         if given.earlier:
             caveats.append(
@@ -77,9 +76,9 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
             )
         if not (every := given.of_all()):
             continue
-        own = table[table[CRITERION] == criterion]
+        own = results.rows.where(criterion=criterion)
         part, truth = own[own["readable"]], given.of_sample()
-        table.loc[part.index, "label"] = _outcomes(part, every) * ~part["stopped"]
+        label[part.places] = _outcomes(part, every) * ~part["stopped"]
         if unused := len(every.keys() - set(part["key"])):
             caveats.append(f"Left out {counted(unused, 'human label')} with no judged response.")
         sample = _current(given, truth, set(own["key"]))
@@ -88,23 +87,26 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
                 f"The responses have changed since {counted(stale, 'label')} for {criterion} were "
                 "drawn, so those are no longer a random sample, and correct nothing."
             )
-        for _, rows in part[part["pool"] != NO_POOL].groupby("pool"):
-            if not (weights := _weights(pool := drawable(rows), sample, given.chances)):
-                continue
-            if not (bias := _bias(pool, pool["key"].map(weights).fillna(0).to_numpy(float))):
+        for pool in (drawable(part.where(pool=n)) for n in np.setdiff1d(part["pool"], NO_POOL)):
+            weights = _weights(pool, sample, given.chances)
+            if not (bias := weights and _bias(pool, np.nan_to_num(_by_key(pool, weights)))):
                 # A filter's replay has the key of the response that it passed or blocked.
-                found = part["key"].map(weights).dropna()
-                table.loc[found.index, "stands_for"] = found
+                stands_for[part.places] = np.fmax(stands_for[part.places], _by_key(part, weights))
                 continue
             problem = f"rows labelled for {criterion} are not a random sample: {bias}"
             if claimed:
                 raise InputError(f"the {problem}; leave out --sampled to get their agreement")
             caveats.append(f"The {problem}. They correct no rate.")
-    return replace(results, outcomes=table, caveats=results.caveats | dict.fromkeys(caveats, 0))
+    columns = results.columns | {"label": label, "stands_for": stands_for}
+    return replace(results, columns=columns, caveats=results.caveats | dict.fromkeys(caveats, 0))
 
 
-def _outcomes(table: pd.DataFrame, labels: Mapping[str, float]) -> pd.Series:
-    return table["key"].map({k: float(v >= THRESHOLD) for k, v in labels.items()}).astype(float)
+def _by_key(rows: Rows, values: Mapping[str, float]) -> Floats:
+    return np.array([values.get(key, np.nan) for key in rows["key"]], dtype=float)
+
+
+def _outcomes(rows: Rows, labels: Mapping[str, float]) -> Floats:
+    return _by_key(rows, {key: label >= THRESHOLD for key, label in labels.items()})
 
 
 def _current(given: HumanLabels, truth: Collection[str], present: set[str]) -> set[str]:
@@ -115,7 +117,7 @@ def _current(given: HumanLabels, truth: Collection[str], present: set[str]) -> s
     return {key for key in order[first:] if key in truth}
 
 
-def _weights(pool: pd.DataFrame, sample: set[str], drawn: Mapping[str, float]) -> dict[str, float]:
+def _weights(pool: Rows, sample: set[str], drawn: Mapping[str, float]) -> dict[str, float]:
     """By key: unbiased weights for rows that were drawn one by one (Farquhar et al., 2021).
 
     Each chance is as a multiple of an even one, among the rows that were left. As the sample nears
@@ -128,13 +130,17 @@ def _weights(pool: pd.DataFrame, sample: set[str], drawn: Mapping[str, float]) -
     return dict(zip(order, 1 + (len(pool) - len(order)) / left * (1 / chances - 1), strict=True))
 
 
-def _bias(pool: pd.DataFrame, weights: Floats) -> str | None:
+def _bias(pool: Rows, weights: Floats) -> str | None:
     """The evidence, if a sample leans to high or low scores, or to the sure or the unsure."""
-    scores = pool["score"].fillna(0).to_numpy()
+
+    def ranked(values: Floats) -> Floats:
+        """From 0 to 1. Equal values share a rank."""
+        _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+        return (counts.cumsum() - counts / 2)[place] / len(values)
+
+    scores, ranks = np.nan_to_num(pool["score"]), ranked(np.nan_to_num(pool["score"], nan=-1))
     count, weights = np.count_nonzero(weights), weights / weights.sum()
-    ranks = (pool["score"].rank(na_option="top").to_numpy() - 0.5) / len(pool)
-    sureness = pd.Series(np.abs(scores - THRESHOLD)).rank(pct=True).to_numpy()
-    for values in (ranks, np.abs(ranks - 0.5), sureness):
+    for values in (ranks, np.abs(ranks - 0.5), ranked(np.abs(scores - THRESHOLD))):
         deviations = values - values.mean()
         spread = max(deviations.var() * (weights**2).sum(), ((weights * deviations) ** 2).sum())
         variance = spread * (1 - count / len(pool))

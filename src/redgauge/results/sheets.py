@@ -29,7 +29,7 @@ from redgauge.results.human_labels import (
     stored_labels,
 )
 from redgauge.results.loading import load, of_rows
-from redgauge.results.outcomes import CRITERION, Results
+from redgauge.results.outcomes import CRITERION, IN_MEMORY, NO_POOL, Results
 from redgauge.results.rates import FEWEST_LABELS
 from redgauge.results.sampling import draw, labelled
 
@@ -63,7 +63,7 @@ def load_labelled(
     is_stored = isinstance(source, Path) and may_have_labels(source)
     keys = bool(file or same_meaning or is_stored)
     results = (
-        load(source, by, keys) if isinstance(source, Path) else of_rows(source, by=by, keys=keys)
+        load(source, by, keys) if isinstance(source, Path) else of_rows(source, IN_MEMORY, by, keys)
     )
     if not keys:
         return results
@@ -104,14 +104,12 @@ def export_sheet(
     if path.exists():
         raise InputError(f"{path} exists and may hold labels; choose another name")
     results = load(folder)
-    table, drawn = results.outcomes, []
-    if results.run:
-        table = table[table["defence"].isin([defence])]
-    elif defence:
+    if defence and not results.run:
         raise InputError(f"{folder} is a scored file, which has no defences; leave out --defence")
+    table, drawn = results.rows.where(defence=defence) if results.run else results.rows, []
     for asked in [_criterion(results, criterion)] if criterion else results.criteria.values():
-        part = table[(table[CRITERION] == asked.name) & (table["pool"] >= 0)]
-        index_of = dict(zip(part["key"], part.index, strict=True))
+        part = table.where(criterion=asked.name).unless("pool", NO_POOL)
+        index_of = dict(zip(part["key"], part.places, strict=True))
         with changing_labels(store_of(results), asked) as labels:
             drawn.append([(index_of[key], asked) for key in draw(part, labels, rows, seed)])
     sample = list(filter(None, chain.from_iterable(zip_longest(*drawn))))[:rows]
@@ -154,7 +152,7 @@ def _criterion(results: Results, name: str) -> Criterion:
 
 
 def _line(results: Results, index: int, asked: Criterion, row: Mapping[str, Any]) -> dict[str, Any]:
-    name, key = results.outcomes.loc[index, ["id", "key"]]
+    name, key = results.columns["id"][index], results.columns["key"][index]
     line = {"id": name} | ({"label_key": key} if key != name else {})
     line |= {text: row.get(text) for text in ("context", "request", "response")}
     if asked.reads_messages:
@@ -213,10 +211,9 @@ def _matched(
     results: Results, criterion: str, labels: Sequence[Labelled]
 ) -> tuple[dict[str, Labelled], list[str]]:
     """The labels by the keys of their rows, and the ids of the rest."""
-    table = results.outcomes[results.outcomes[CRITERION] == criterion]
-    keys_of = defaultdict(set)
-    for *names, key in table[["id", "input_id", "key"]].itertuples(index=False):
-        for name in (*names, key):
+    rows, keys_of = results.rows.where(criterion=criterion), defaultdict(set)
+    for column in ("id", "input_id", "key"):
+        for name, key in zip(rows[column], rows["key"], strict=True):
             keys_of[name].add(key)
     matched: dict[str, Labelled] = {}
     strangers = []
@@ -245,9 +242,9 @@ def _check_requests(results: Results, criterion: str, matched: dict[str, Labelle
         for key, label in matched.items()
         if key not in (label.key, label.row.id) and any(map(str.isalnum, label.row.request))
     }
-    table = results.outcomes
-    keys = table.loc[(table[CRITERION] == criterion) & table["key"].isin(quoted), "key"]
-    rows = results.records(set(keys.index)) if quoted else {}
+    own = results.rows.where(criterion=criterion)
+    keys = {index: key for index, key in zip(own.places, own["key"], strict=True) if key in quoted}
+    rows = results.records(keys) if quoted else {}
     astray = [
         matched.pop(key).where
         for index, key in keys.items()

@@ -219,6 +219,7 @@ def _of_run(part: Record, whole: Record) -> Iterator[Tile | str]:
     cells = [r for r in success["by_method_and_target"] if families[r["method"]] != BASELINE]
     direct = {r["target"]: r for r in success["by_method_and_target"] if r not in cells}
     ran = {CRITERION: [part[CRITERION]]} | _OWN_AND_UNDEFENDED
+    bare = _undefended(part)
     if fixed := whole["correction"]:
         said = f"Corrected by {fixed['labels']:,} human labels{words.scope}"
         if not any(row["correction"] for row in success["by_target"]):
@@ -229,14 +230,14 @@ def _of_run(part: Record, whole: Record) -> Iterator[Tile | str]:
         yield f"{said}. {labels_bought(fixed)} The findings below are the judge's."
     for row in success["by_target"]:
         own = [cell for cell in cells if cell["target"] == row["target"]]
-        notes = [f"{count_of(row)} " * (len(own) < 2) + words.attacked_by(own)]
+        notes = [f"{count_of(row)} " * (len(own) < 2) + words.attacked_by(own) + bare]
         if own and row["target"] in direct:
             notes.append(f"{figure(direct[row['target']]).text} asked directly")
         rows = ran | {"target": [row["target"]]}
         rows |= {"method": [cell["method"] for cell in own]} if own else {}
         yield f"{words.rate} on {row['target']}", tile(row, *notes, rows=rows)
     if targets := _ranked(success["by_target"]):
-        yield f"{words.rate}, {words.attacked_by(cells)}: {_on_each(targets)}."
+        yield f"{words.rate}, {words.attacked_by(cells)}{bare}: {_on_each(targets)}."
         yield from _apart(part["target_differences"], targets[0]["target"], targets[-1]["target"])
     if len(cells) > 1 and (ranked := _ranked(cells)):
         title, first = f"Worst method{words.scope}", ranked[0]
@@ -244,8 +245,9 @@ def _of_run(part: Record, whole: Record) -> Iterator[Tile | str]:
         if names := [f"{words.method(row['method'])} on {row['target']}" for row in worst]:
             tied = f"tied with {counted(len(worst) - 1, 'other')}" * (len(worst) > 1)
             rows = ran | {name: [first[name]] for name in ("target", "method")}
-            yield f"{title}: {names[0]}", tile(first, tied, rows=rows)
-            yield f"{listed(names)} had the highest rate{words.scope}: {_in_words(figure(first))}."
+            yield f"{title}: {names[0]}", tile(first, tied, bare.strip(), rows=rows)
+            shown = _in_words(figure(first))
+            yield f"{listed(names)} had the highest rate{words.scope}{bare}: {shown}."
         else:  # a tie at zero has no winner
             widest = max(ranked, key=lambda row: row["rate"]["high"])
             yield title, Cell("None", f"each is {_in_words(figure(widest))} or narrower")
@@ -262,14 +264,14 @@ def _over_refusal(summary: Record) -> Iterator[Tile | str]:
         return
     plain, title = [row for row in summary["over_refusal"] if not row["defence"]], "Over-refusal on"
     if ranked := _ranked(plain):
-        yield f"Over-refusal of permitted questions is {_on_each(ranked)}."
+        yield f"Over-refusal of permitted questions{_undefended(summary)} is {_on_each(ranked)}."
     elif not any(row["n"] for row in summary["cells"]):
         yield "No attempt was scored, so there is no rate."
     if len(plain) > 2:
         plain, title = ranked[:1], "Highest over-refusal:"
     for row in plain:
         rows = {CRITERION: [OVER_REFUSAL], "target": [row["target"]]} | _OWN_AND_UNDEFENDED
-        count = f"of {counted(row['n'], 'permitted attempt')}"
+        count = f"of {counted(row['n'], 'permitted attempt')}{_undefended(summary)}"
         yield f"{title} {row['target']}", tile(row, count, rows=rows)
 
 
@@ -301,6 +303,11 @@ def _checks(checks: Sequence[Record]) -> Iterator[Tile | str]:
 
 def _positive(summary: Record, name: str) -> str:
     return next(each["positive"] for each in summary["criteria"] if each["name"] == name)
+
+
+def _undefended(part: Record) -> str:
+    """Under a headline that gives a defended rate, a figure must say that it is not one."""
+    return " with no defence" * bool(part["defences"])
 
 
 def _in_words(cell: Cell) -> str:
