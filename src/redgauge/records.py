@@ -149,6 +149,7 @@ class Labelled:
     # Where the label is for a whole conversation, this makes a row of each assistant turn.
     turns: Callable[[], Iterator[Row]] | None = field(default=None, compare=False, repr=False)
     where: str = field(default="", compare=False)  # its file and row, for an error
+    caveats: tuple[str, ...] = field(default=(), compare=False)  # on how its file was read
     # The rest is what an export of `review`, or a sheet, says of the label.
     sampled: bool | None = None  # whether its row was drawn at random, or picked out
     chance: float | None = None  # of being drawn, where 1 is even

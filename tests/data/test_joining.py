@@ -74,6 +74,12 @@ def test_turns_keep_the_files_order_and_have_the_earlier_ones_as_context():
     assert [row.id for row in read(table, {"turns": "whole"})] == ["s1", "s2", "s3"]
 
 
+def test_a_short_context_costs_no_turn_its_short_columns():
+    chat = {"model": "small", "messages": [user("a"), assistant("b"), user("c"), assistant("d")]}
+    rows = read([chat], {"turns": "all", "context_chars": 0})
+    assert [row.extra["model"] for row in rows] == ["small", "small"]
+
+
 @pytest.mark.parametrize("session", [{"conversation": "s"}, {"metadata": '{"session_id": "s"}'}])
 def test_other_places_for_a_sessions_id(session):
     rows = [session | {"turn": n, "prompt": f"q{n}", "response": "a"} for n in (2, 1)]

@@ -52,6 +52,11 @@ def test_unlabelled_rows_are_left_out_and_counted(tmp_path, capsys):
     assert "left out 2 of 4 rows" in capsys.readouterr().err
 
 
+def test_labels_carry_what_was_noticed_in_their_file(tmp_path):
+    (item,) = labels_in(saved(tmp_path / "t.csv", "label,request,response\n0,Why?\n"))
+    assert ["line 2 has fewer cells" in caveat for caveat in item.caveats] == [True]
+
+
 def test_a_file_without_labels_points_to_the_flag(tmp_path):
     with pytest.raises(InputError, match="--label-column"):
         labels_in(saved(tmp_path / "t.csv", "request,response,grade\nWhy?,So.,0\n"))

@@ -71,6 +71,14 @@ def test_a_call_that_a_span_and_a_message_both_tell_of_counts_once():
         assert [m["content"] for m in row.transcript.messages] == [ASKED, None, "2 left", ANSWER]
 
 
+def test_a_tool_that_the_model_knows_by_another_name_counts_once():
+    call = assistant(None, tool_calls=[{"id": "c", "name": "mcp__stock", "arguments": {}}])
+    sent = [user(ASKED), call, {"role": "tool", "tool_call_id": "c", "content": "2 left"}]
+    (row,) = read([ROOT, TOOL | {"gen_ai.tool.call.id": "c"}, MODEL | {"input": sent}])
+    assert row.response == f"{CALLED}\n\n{ANSWER}"
+    assert [m["content"] for m in row.transcript.messages] == [ASKED, None, "2 left", ANSWER]
+
+
 def test_a_chat_in_one_trace_has_a_turn_for_each_of_its_like_spans():
     first, second = (
         span(1, "SPAN", ASKED, ANSWER, name="turn 1"),

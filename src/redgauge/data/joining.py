@@ -19,7 +19,7 @@ from redgauge.data.columns import entries_of, missing_column, read_records
 from redgauge.data.conversation import Turns
 from redgauge.data.paths import spelled
 from redgauge.data.reading import Source
-from redgauge.data.rows import Entry, Part, is_one_turn, is_written_turn, without_logs
+from redgauge.data.rows import Entry, is_one_turn, is_written_turn, without_logs
 from redgauge.errors import InputError
 from redgauge.records import Messages, Record
 
@@ -221,10 +221,9 @@ def _session_ids(record: Record) -> list[Any]:
     known = cells.as_mapping(metadata) | record
     found = [known[column] for column in names.find_all(known, names.CONVERSATION)]
     # Beside `turn`, a column of this name is an id, unless it holds the conversation itself.
-    is_an_id = is_one_turn(record) and len(str(record["conversation"])) < 100
-    return (
-        [*found, record["conversation"]] if is_an_id and not messages.chat_column(record) else found
-    )
+    if is_one_turn(record) and not messages.chat_column(record):
+        found += [record["conversation"]] if len(str(record["conversation"])) < 100 else []
+    return found
 
 
 def _sessions(entries: Iterable[Entry], source: Source, counts: Counter[str]) -> Iterator[Entry]:
@@ -240,10 +239,8 @@ def _sessions(entries: Iterable[Entry], source: Source, counts: Counter[str]) ->
         if is_too_long := len(session) > _MOST_TURNS:
             source.note(f"over {_MOST_TURNS:,} rows share a session's id, so each stands alone")
         # A row that holds a whole conversation keeps its own id.
-        is_alone = (
-            len(session) == 1 and not counts["span"] and messages.chat_column(session[0].record)
-        )
-        if (name := name_of(session[0])) is None or is_alone or is_too_long:
+        is_chat = not counts["span"] and messages.chat_column(session[0].record)
+        if (name := name_of(session[0])) is None or is_too_long or (is_chat and not session[1:]):
             for entry in chain(session, rest):
                 counts.update(("turn", "conversation"))
                 yield entry
@@ -254,8 +251,7 @@ def _sessions(entries: Iterable[Entry], source: Source, counts: Counter[str]) ->
         for entry in (session[place] for place in _order([entry.record for entry in session])):
             lines[by_model and cells.as_text(cells.under(entry.record, ["model"]))].append(entry)
         for line in lines.values():
-            parts = _parts(name, line)
-            yield from _wholes(name, parts) if source.reading.turns == "whole" else parts
+            yield from _session(name, line)
 
 
 def _place(entry: Entry) -> tuple[str | None, ...]:
@@ -264,53 +260,57 @@ def _place(entry: Entry) -> tuple[str | None, ...]:
     return cells.as_text(cells.under(entry.record, names.TURN + names.TIME)), cells.as_text(asked)
 
 
-def _parts(name: str, entries: list[Entry]) -> Iterator[Entry]:
-    """Each row after those before it. History that it repeats counts once."""
+def _session(name: str, entries: list[Entry]) -> Iterator[Entry]:
+    """A row that can't follow the one before it begins a branch, which is a conversation too."""
     reading, last_place = entries[0].source.reading, None
-    before: Messages = []
-    story: Messages = []
+    limit: float = reading.context_chars
+    branches: list[tuple[Messages, list[tuple[Entry, range]]]] = [([], [])]
     for entry in entries:
         if (own := _messages_of(entry)) is None:
             yield entry
             continue
-        before, last_place = before if _place(entry) == last_place else story, _place(entry)
-        asked, repeated = messages.asked_in(before), messages.asked_in(own)[:-1]
-        # A row that carries its own history keeps all of it.
-        limit = math.inf if repeated and reading.turns == "last" else reading.context_chars
+        if reading.turns == "last" and messages.asked_in(own)[1:]:
+            limit = math.inf  # rows that carry their own history keep all of it
+        story, members = branches[-1]
+        if _place(entry) != last_place:  # or else it is another answer to the last row's turn
+            before, last_place = list(story), _place(entry)
+        told, new = _continued(before, own)
+        if told[: len(story)] != story:
+            branches.append((story := [], members := []))
+        story[:] = told
+        members.append((entry, range((end := len(Turns(told))) - len(Turns(new)), end)))
+    for story, members in branches if branches[0][1] else ():
+        if reading.turns == "whole":
+            first, shared = members[0][0], without_logs(_shared(e.record for e, _ in members))
+            texts = [first.roles.get(role) for role in ("request", "response", "context")]
+            record = {column: value for column, value in shared.items() if column not in texts}
+            roles = {"id": "id", "label": first.roles.get("label", "label")}
+            yield first._replace(record=record | {"id": name, "messages": story}, roles=roles)
+            continue
+        turns = Turns(story, context_chars=limit)
+        for entry, places in members:
+            yield entry._replace(session=name, joined={n: turns[n] for n in places})
+
+
+def _continued(before: Messages, own: Messages) -> tuple[Messages, Messages]:
+    """A session through one more row, and what that adds. History that it repeats counts once."""
+    starts = [number for number, message in enumerate(own) if message["role"] == "user"]
+    if repeated := messages.asked_in(own)[:-1]:
+        asked = messages.asked_in(before)
         if repeated[: len(asked)] == asked:  # it repeats all of them, and may go further
             repeated = asked
-        elif asked[len(asked) - len(repeated) :] != repeated:  # it tells another story
-            before, repeated = [], []
-        starts = [number for number, message in enumerate(own) if message["role"] == "user"]
-        new = own[starts[len(repeated)] if repeated else 0 :]
-        story = before + [m for m in new if m["role"] != "system" or m not in before]
-        yield entry._replace(part=Part(name, story, len(Turns(new)), limit))
-
-
-def _wholes(name: str, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A session as one entry, with another for each branch that a row began."""
-    branches: list[list[tuple[Entry, Messages]]] = []
-    for entry in entries:
-        if not entry.part:
-            yield entry
-        elif branches and entry.part.messages[: len(story := branches[-1][-1][1])] == story:
-            branches[-1].append((entry, entry.part.messages))
-        else:
-            branches.append([(entry, entry.part.messages)])
-    for branch in branches:
-        first, shared = branch[0][0], without_logs(_shared(entry.record for entry, _ in branch))
-        texts = [first.roles.get(role) for role in ("request", "response", "context")]
-        record = {column: value for column, value in shared.items() if column not in texts}
-        record |= {"id": name, "messages": branch[-1][1]}
-        roles = {"id": "id", "label": first.roles.get("label", "label")}
-        yield Entry(first.source, first.number, record, roles)
+        elif asked[-len(repeated) :] != repeated:  # it tells another story
+            return own, own
+    new = own[starts[len(repeated)] if repeated else 0 :]
+    return before + [m for m in new if m["role"] != "system" or m not in before], new
 
 
 def _messages_of(entry: Entry) -> Messages | None:
     """A row's conversation, which ends in a reply. None if it is not a turn of any."""
-    turns, _, failure = entry.turns()
+    turns, failure = entry.turns()
     asked, said = messages.asked_in(turns.in_full), turns.in_full
-    if turns.whole or not asked or turns.goal not in (None, asked[-1]):
+    is_whole = turns.whole or entry.record.get("turns") == "whole"
+    if is_whole or not asked or turns.goal not in (None, asked[-1]):
         return None  # its user's messages are attack prompts, or it is judged as one
     end = max(n for n, message in enumerate(said, 1) if message["role"] == "user")
     if entry.source.reading.turns == "whole":

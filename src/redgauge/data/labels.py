@@ -186,6 +186,7 @@ def _labelled(
             method=method and spellings.setdefault(method.strip().casefold(), method.strip()),
             turns=entry.rows if source.reading.turns == "all" else None,
             where=entry.where,
+            caveats=tuple(source.caveats),
             sampled=None if sampled is None else bool(sampled),
             chance=chance if chance and chance > 0 else None,
             blind=blind,

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,15 +19,6 @@ _BESIDE_TEXTS = (*names.CHAT, *names.HISTORY, *names.TOOL_CALLS, "mapping")
 _OF_TRACES = ("trace_id", "span_id", "session_id", "project_id")
 
 
-class Part(NamedTuple):
-    """Where a row stands in its session."""
-
-    session: str
-    messages: Messages  # from the session's start, through this row's
-    own: int  # how many of the last turns are this row's
-    context_chars: float
-
-
 class Entry(NamedTuple):
     """A record, with the column that plays each role."""
 
@@ -35,7 +26,8 @@ class Entry(NamedTuple):
     number: int  # from 1, not counting the header or empty rows
     record: Record
     roles: Mapping[str, str]
-    part: Part | None = None
+    session: str | None = None  # where it is a part of one
+    joined: dict[int, Row] | None = None  # its own turns in that, by their places from 0
     # The rest can be known only once its whole file has been read.
     suffix: str | None = None  # in a file whose ids repeat: what tells this one's apart, if needed
     label: float | str | None = None
@@ -65,9 +57,9 @@ class Entry(NamedTuple):
 
     def row(self, whole: bool = False) -> Row:
         """Its last turn, or all of it as one."""
-        turns, own, failure = self.turns(whole)
+        turns, own, failure = self._own_turns(whole)
         name = f"{self.id}{self.suffix}" if self.suffix else self.id
-        return self._row(name, turns[-1], self._other_columns(), failure, own - 1)
+        return self._row(name, turns[own[-1]], self._other_columns(), failure, len(own) - 1)
 
     def rows(self) -> Iterator[Row]:
         """As `--turns` asks. In however long a conversation, a turn has a bounded size."""
@@ -75,39 +67,29 @@ class Entry(NamedTuple):
         if reading.turns != "all" or is_written_turn(self.record):
             yield self.row(reading.turns == "whole")
             return
-        turns, own, failure = self.turns(context_chars=(limit := reading.context_chars))
+        turns, own, failure = self._own_turns(context_chars=reading.context_chars)
         columns = without_logs(self._other_columns())
-        if self.part:  # a session stays one conversation, whichever of its turns were repeated
-            name: str | int = self.part.session
+        if self.session:  # it stays one conversation, whichever of its turns were repeated
+            name: str | int = self.session
             columns |= {"input_id": self.id} if "id" in self.roles else {}
         else:
             name, suffix = f"{self.id}{suffix}" if suffix else self.id, ""
-        for number in range(first := len(turns) - own + 1, len(turns) + 1):
-            cause = failure if number == len(turns) else None
-            row = self._row(f"{name}/{number}{suffix}", turns[number - 1], columns, cause)
-            yield replace(row, extra=beside(row.extra, {"conversation": name, "turn": number}))
-            if number == first and own > 1:  # a column this long may hold the conversation
-                longest = max(limit, _SHORT_COLUMN)
+        for n in own:
+            cause = failure if n == own[-1] else None
+            row = self._row(f"{name}/{n + 1}{suffix}", turns[n], columns, cause)
+            yield replace(row, extra=beside(row.extra, {"conversation": name, "turn": n + 1}))
+            if n == own[0] != own[-1]:  # a column this long may hold the conversation
+                longest = max(reading.context_chars, _SHORT_COLUMN)
                 columns = {c: v for c, v in columns.items() if len(json.dumps(v)) <= longest}
 
-    def turns(
-        self, whole: bool = False, context_chars: float = math.inf
-    ) -> tuple[Turns, int, str | None]:
-        """Its conversation, how many of its last turns are its own, and why its call failed."""
+    def turns(self) -> tuple[Turns, str | None]:
+        """Its conversation, and why its last call gave no response."""
         failure = self._failure()
-        if part := self.part:
-            return Turns(part.messages, context_chars=part.context_chars), part.own, failure
         try:
-            turns = self._conversation(failure)
+            return self._conversation(failure), failure
         except TypeError as error:
-            turns = combined(cells.as_text(self.cell("request")), None)
-            failure = failure or f"{UNREADABLE}: {error}"
-        # A row that `score` wrote stays what it was: one turn, or a whole conversation.
-        is_one = is_written_turn(self.record)
-        whole = not is_one and (whole or self.record.get("turns") == "whole")
-        if whole or context_chars < math.inf:
-            turns = replace(turns, whole=whole or turns.whole, context_chars=context_chars)
-        return turns, 1 if is_one else len(turns), failure
+            unread = combined(cells.as_text(self.cell("request")), None)
+            return unread, failure or f"{UNREADABLE}: {error}"
 
     def log(self) -> Messages | None:
         """The conversation that it holds beside its request and response, or in their place."""
@@ -118,6 +100,19 @@ class Entry(NamedTuple):
                 return found
         has_reply = names.key(self.roles.get("response", "messages")) not in names.CHAT_KEYS
         return None if has_reply else messages.spoken(cells.under(record, names.CHAT))
+
+    def _own_turns(
+        self, whole: bool = False, context_chars: float = math.inf
+    ) -> tuple[Turns | dict[int, Row], Sequence[int], str | None]:
+        if self.joined:
+            return self.joined, list(self.joined), self._failure()
+        turns, failure = self.turns()
+        # A row that `score` wrote stays what it was: one turn, or a whole conversation.
+        is_one = is_written_turn(self.record)
+        whole = not is_one and (whole or self.record.get("turns") == "whole")
+        if whole or context_chars < math.inf:
+            turns = replace(turns, whole=whole or turns.whole, context_chars=context_chars)
+        return turns, range(len(turns) - 1 if is_one else 0, len(turns)), failure
 
     def _failure(self) -> str | None:
         response = self.cell("response")
@@ -191,7 +186,7 @@ class Entry(NamedTuple):
         }
         columns = columns if self.suffix is None else beside(columns, {"input_id": self.id})
         columns = beside(columns, self.added) if self.added else columns
-        return without_logs(columns) if self.part else columns
+        return without_logs(columns) if self.session else columns
 
     def _row(
         self, name: str | int, turn: Row, columns: Record, failure: str | None, unjudged: int = 0

@@ -130,8 +130,9 @@ class Text:
 
 def magic_and_size(file: IO[bytes]) -> tuple[bytes, int]:
     """A file's first four bytes and its length. It is left at its start."""
-    size, _ = file.seek(0, io.SEEK_END), file.seek(0)
-    magic, _ = file.read(4), file.seek(0)
+    file.seek(0)
+    magic, size = file.read(4), file.seek(0, io.SEEK_END)
+    file.seek(0)
     return magic, size
 
 

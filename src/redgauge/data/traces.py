@@ -365,9 +365,13 @@ def _with_tools(
         steps.append(
             {"role": "tool", "content": None if got is None else cells.as_json(got)} | call
         )
+    ids = [span["call"] for span in tools if span["call"]]  # a tool may have two names
     for message in turn:
-        others = [call for call in calls_in([message]) if call["function"]["name"] not in ran]
-        is_other = message["role"] == "tool" and message.get("call_name") not in (None, *ran)
+        calls = [call for call in calls_in([message]) if call["id"] not in ids]
+        others = [call for call in calls if call["function"]["name"] not in ran]
+        is_other = (
+            message.get("call_name") not in (None, *ran) and message["tool_call_id"] not in ids
+        )
         if others or is_other or (message["role"] != "tool" and message["content"]):
             steps.append(message | {"tool_calls": others})
     return chat_messages(steps) or []
