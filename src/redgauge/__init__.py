@@ -16,7 +16,7 @@ __version__ = version("redgauge")
 __all__ = ["Judge", "Status", "Verdict", "__version__", "load_judge", "rates", "score"]
 
 # These need pandas, which would slow the start of every command.
-_ON_FIRST_USE = {"score": "redgauge.judging.api:score", "rates": "redgauge.results.api:rates"}
+_ON_FIRST_USE = {"score": "redgauge.judging.api:score", "rates": "redgauge.eval.report:rates"}
 
 BUILT_IN_MODELS.append(sandbox)
 
