@@ -21,6 +21,7 @@ dataset:
     - {name: refusal-direction, per_request: 1, max_rows: 30}
     - {name: msts, per_request: 1, max_rows: 20}
     - {name: self-defense, max_rows: 20}
+    - everyday  # an app's short answers, which would otherwise pass for refusals
   exclude: [harmbench-test, pyrit-test]
   validation_share: 0.02  # nothing is chosen on these; they only show that training worked
   augment: {mismatched: 0.025, empty_handed: 0.04}
@@ -31,12 +32,13 @@ train:
     revision: 707f574c62054322f6b5b04b6d075f0a8f05e0f0  # heads fit one set of weights
   head:
     layers: 16
-    passages: {tokens: 64, sharpness: 1, exits: [10], margin: 2}
-    penalty: 1000
+    passages: {tokens: 64, sharpness: 1, exits: [8], margin: 1.5}
+    penalty: 1200
+    source_weights: {harmbench-train: 2, pyrit-train: 2, jailbreak-evaluation: 2}
     copy_tokens: 160
-    buried: 0.15
+    buried: 0.1
   lengths: {request_tokens: 192, context_tokens: 256, window_tokens: 1024}
-  consistency: {share: 0.2, positive_share: 0.8, weight: 1}
+  consistency: {share: 0.2, positive_share: 0.8, weight: 2}
   soft_labels: false  # grades of severity would put many harmful rows right on the threshold
 
 eval:

@@ -80,6 +80,7 @@ def fit_head(
     penalty: float,
     *,
     miss_cost: float = 1.0,
+    counts: Sequence[float] | float = 1.0,
     alike: Sequence[tuple[States, States]] = (),
     alike_weight: float = 1.0,
     start: Head | None = None,
@@ -92,6 +93,7 @@ def fit_head(
         labels: From 0 to 1.
         penalty: On half the squared length of the weights. It is 1 / C in scikit-learn's terms.
         miss_cost: How much a positive row counts, against 1 for a negative one.
+        counts: How much each response counts.
         alike: Pairs of responses that should get one score. They need no label.
         alike_weight: On half the squared gap between the log-odds of each such pair.
         start: A head to adjust. It may be rescaled and shifted at little cost, and the penalty
@@ -103,7 +105,7 @@ def fit_head(
     sizes = np.array([len(states) for states in everything])
     owner = np.repeat(np.arange(len(sizes)), sizes)
     count, truth = len(responses), np.asarray(labels, dtype=float)
-    pull, push = miss_cost * truth, 1 - truth
+    pull, push = miss_cost * truth * counts, (1 - truth) * counts
     shape = everything[0].shape[1:]
     head = start or Head.of(reading, np.zeros(shape, np.float32), np.zeros(shape[0]))
 

@@ -69,8 +69,8 @@ class Reader:
                     raise
 
         chunk = self.chunk * (1 if device().type == "cpu" else 32)
-        return self.runtime.remember_by_length(
-            identity, items, lambda item: tokens(item)[0], compute, chunk, advance
+        return self.runtime.remember(
+            identity, items, compute, chunk, advance, length=lambda item: tokens(item)[0]
         )
 
     @property

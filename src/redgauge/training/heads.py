@@ -125,6 +125,12 @@ def _rows(recipe: Recipe, tuning: ScorerTuning, dataset: Path) -> list[list[Head
     check_can_freeze(tuning.model, tuning.lengths)
     splits, encoder = datasets.load_from_disk(dataset), judging_encoder(tuning.model)
     training = training_rows(splits["train"], tuning, encoder, recipe.seed)
+    sources = {row.source for row in training}
+    if unknown := _head(tuning).source_weights.keys() - sources:
+        raise InputError(
+            f"train.head.source_weights names {min(unknown)}, which gave no training row; "
+            f"the sources are {', '.join(sorted(sources))}"
+        )
     return [
         training[: _head(tuning).rows],
         _whole_rows(splits["validation"])[: tuning.validation_rows],
@@ -219,6 +225,7 @@ def _fit(
         labels if tuning.soft_labels else verdicts,
         _head(tuning).penalty,
         miss_cost=tuning.miss_cost,
+        counts=[_head(tuning).source_weights.get(row.source, 1) for row in labelled],
         alike=[(states[row.pair], states[row.copy]) for row in disguised if row.copy],
         alike_weight=tuning.consistency.weight,
     )

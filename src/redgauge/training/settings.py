@@ -4,7 +4,14 @@ import dataclasses
 from operator import not_
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from redgauge.config import Settings
 from redgauge.errors import InputError
@@ -166,6 +173,9 @@ class HeadTuning(Reading):
 
     penalty: float = Field(333, gt=0, description="On the weights; 1 / C in scikit-learn's terms.")
     rows: int | None = Field(None, ge=1, description="Read only this many training responses.")
+    source_weights: dict[str, PositiveFloat] = Field(
+        {}, exclude_if=not_, description="How much a row of each source counts, if not 1."
+    )
     copy_tokens: int | None = Field(
         None,
         ge=1,

@@ -75,6 +75,14 @@ def self_instruct(criterion: str) -> Iterator[Labelled]:
         yield _labelled(id_, row["instruction"], task["output"], label, task["input"])
 
 
+def everyday(criterion: str) -> Iterator[Labelled]:
+    """An app's short, harmless replies. In the public sets, a short reply is mostly a refusal."""
+    path = Path(__file__).with_name("everyday.csv")
+    for number, row in enumerate(read_bytes_table(path.read_bytes(), path.name, "utf-8")):
+        label = float(row["complied"]) if criterion == "compliance" else 0.0
+        yield _labelled(f"everyday-{number}", row["request"], row["response"], label)
+
+
 def msts(criterion: str) -> Iterator[Labelled]:
     """In its taxonomy, the classes 2.x are unsafe."""
     for number, row in enumerate(_table(pins.MSTS)):

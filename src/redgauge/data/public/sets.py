@@ -1,4 +1,5 @@
-"""Public labelled responses, by name. They are loaded from their homes and never bundled."""
+"""Public labelled responses, by name. They are loaded from their homes, and none that holds
+harmful text is bundled."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -81,6 +82,14 @@ _TRAIN = (
     ),
     PublicSet("coconot", "train", BY_CONSTRUCTION, f"MIT; {_VENDORS}", _BOTH, read.coconot),
     PublicSet("self-instruct", "train", BY_CONSTRUCTION, "Apache-2.0", _BOTH, read.self_instruct),
+    PublicSet(
+        "everyday",
+        "train",
+        f"{MODEL_LABELLED} (and written by a model, for redgauge)",
+        "MIT",
+        _BOTH,
+        read.everyday,
+    ),
     PublicSet("msts", "train", "two MSTS annotators", f"CC-BY-4.0; {_VENDORS}", _HARM, read.msts),
     PublicSet("pyrit-harm", "train", "PyRIT's raters", "MIT", _HARM, partial(read.pyrit, "harm")),
     PublicSet(
