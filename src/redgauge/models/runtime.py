@@ -189,9 +189,6 @@ class Runtime:
             advance(len(part))
         return [results[key] for key in keys]
 
-    def remember_by_length(self, identity: Any, items: Any, length: Any, *rest: Any) -> list[Any]:
-        return self.remember(identity, items, *rest, length=length)
-
 
 def check_model(spec: ModelSpec) -> None:
     """Raise `InputError` if it cannot exist or be called. No call is made, and no weight loaded."""
