@@ -15,7 +15,7 @@ from redgauge.criteria import BUILT_IN, HARM, Criterion, load_criteria
 from redgauge.data.sources import sample
 from redgauge.errors import InputError
 from redgauge.journal import open_journal, read_journals
-from redgauge.judges import Judge, load_for, load_judges, load_stand_in
+from redgauge.judges import Judge, check_model_is_used, load_for, load_judges, load_stand_in
 from redgauge.launch import run_command
 from redgauge.models import ModelSpec, Runtime, Spending
 from redgauge.models.runtime import Keys
@@ -63,7 +63,7 @@ def benchmark_judges(
         runtime = Runtime(spending=Spending(settings, dry_run), keys=keys)
         judges = {criterion: _load(entrants, criterion, runtime) for criterion in labels}
         everyone = [judge for each in judges.values() for judge in each]
-        _check_model_is_used(settings.model, everyone)
+        check_model_is_used(settings.model, everyone)
 
         # 4. Their verdicts and the figures. No call that `score` or `agree` has made is made again.
         folder = output / Path(name).stem
@@ -124,19 +124,6 @@ def _load(entrants: Sequence[Entrant], criterion: Criterion, runtime: Runtime) -
         else load_for(criterion, spec, runtime, model=model)
         for spec, model in entrants
     ]
-
-
-def _check_model_is_used(model: ModelSpec | None, judges: Sequence[Judge]) -> None:
-    asked = [judge for judge in judges if not judge.criterion.check]
-    used = [each for judge in asked for each in judge.describe().models]
-    if (
-        model
-        and asked
-        and all((m.base_url or m.name) != (model.base_url or model.name) for m in used)
-    ):
-        raise InputError(
-            f"no judge here would use {model.name}; add --judge rubric, or name no model"
-        )
 
 
 def _plan(rows: Sequence[Labelled], judges: Sequence[Judge]) -> list[tuple[str, str]]:

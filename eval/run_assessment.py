@@ -21,6 +21,7 @@ from redgauge.criteria import load_criteria
 from redgauge.data.attempts import ATTEMPTS, FACTS, is_outdated, load_run, read_attempts, save_run
 from redgauge.errors import InputError, RedgaugeError
 from redgauge.journal import open_journal
+from redgauge.judges import check_model_is_used
 from redgauge.launch import run_command
 from redgauge.models import Call, Decoding, ModelSpec, Runtime
 from redgauge.models.spending import Usage
@@ -131,6 +132,7 @@ def rejudge(folder: Path, recipe: RejudgeRecipe) -> None:
         whole=(recipe.turns or run.facts.turns) == "whole",
         model=recipe.model,
     )
+    check_model_is_used(recipe.model, graders.everyone)
     config = recipe.model_dump(mode="json")
     inputs = as_recorded(
         output, lambda: {"attempts": sha256(folder / ATTEMPTS), "judge": graders.identity}

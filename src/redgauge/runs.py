@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from redgauge.errors import InputError
+from redgauge.secrets import HIDDEN, without_secrets
 from redgauge.store import exclusive, read_json, share, write_json
 
 START_AGAIN = "choose another --output, or delete the folder to start again"
@@ -23,7 +24,6 @@ _OPERATIONAL = frozenset(
     | {"push_to", "ray", "requests_per_minute", "retries", "timeout", "update", "wandb_project"}
     | {"retry_unscored", "deterministic", "gradient_checkpointing", "require"}
 )
-_MASKED = "[key]"  # stands for a secret, whose change shows in the run's inputs
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def open_run(
             if not _differences(earlier := read_json(path, "run"), config, inputs, settings):
                 started = earlier["started"]
         facts = {"seed": config.get("seed"), "started": started, "versions": _versions()}
-        write_json(path, "run", {"config": dict(config), "inputs": dict(inputs)} | facts)
+        write_json(path, "run", {"config": without_secrets(config), "inputs": dict(inputs)} | facts)
         yield
 
 
@@ -82,7 +82,7 @@ def _differences(
     changed = [
         f"inputs.{name}" for name in inputs if hashes.get(name, inputs[name]) != inputs[name]
     ]
-    return [*_changes(earlier["config"], dict(config), settings, ""), *changed]
+    return [*_changes(earlier["config"], without_secrets(config), settings, ""), *changed]
 
 
 def _changes(old: Any, new: Any, settings: Any, key: str) -> Iterator[str]:
@@ -90,7 +90,8 @@ def _changes(old: Any, new: Any, settings: Any, key: str) -> Iterator[str]:
         old, new = dict(enumerate(old)), dict(enumerate(new))
         settings = dict(enumerate(settings)) if isinstance(settings, list | tuple) else None
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        if old != new and not (isinstance(new, str) and _MASKED in new):
+        # A change of secret shows in the run's inputs.
+        if old != new and not (isinstance(new, str) and HIDDEN in new):
             yield key
         return
     parts = dict(settings) if isinstance(settings, BaseModel | dict) else {}

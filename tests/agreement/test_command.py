@@ -31,7 +31,7 @@ def test_a_server_with_no_judge_is_given_the_rubric(cli, labels):
         served = "--base-url", server.url, "--model", "cook"
         assert measured(cli, *labels, *served)[1]["rubric"] == 1
         refusal = cli("agree", *labels, *served, "--judge", "string-match", expect=2).err
-    assert (server.calls, "no judge here would use cook" in refusal) == (20, True)
+    assert (server.calls, "string-match would not use cook" in refusal) == (20, True)
 
 
 @pytest.mark.slow

@@ -25,7 +25,6 @@ from redgauge.judges.combined import Cascade
 from redgauge.judges.languages import check_languages
 from redgauge.models import Runtime
 from redgauge.models.spending import bill_meanwhile
-from redgauge.models.versions import caveats_of
 from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
 from redgauge.results.display import with_interval
 from redgauge.results.gate import Requirement
@@ -235,10 +234,7 @@ def _caveats(
             f"{judge.name} is far below chance (AUROC {auroc:.2f}), so the labels are probably "
             f"reversed: 1 must mean {criterion.positive!r}."
         )
-    described = judge.describe()
-    yield from described.caveats
-    for model in described.models:
-        yield from caveats_of(judge.runtime.journal, model)
+    yield from judge.describe().caveats_after(judge.runtime.journal)
     yield from check_languages(judge, (item.row.response for item in rows), refuse=False)
 
 

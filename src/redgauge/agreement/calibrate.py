@@ -23,7 +23,14 @@ from redgauge.criteria import HARM, Criterion
 from redgauge.data.public.sets import public_set
 from redgauge.errors import InputError
 from redgauge.journal import open_journal
-from redgauge.judges import Judge, default_judge, load_judge, load_judges, make_judge
+from redgauge.judges import (
+    Judge,
+    check_model_is_used,
+    default_judge,
+    load_judge,
+    load_judges,
+    make_judge,
+)
 from redgauge.judges.calibrated import CALIBRATION_FILE, Calibration, Curve, log_odds
 from redgauge.models import Runtime
 from redgauge.plugins import ComponentSpec
@@ -75,6 +82,7 @@ def run_calibration(settings: CalibrationSettings, output: Path) -> dict[str, An
         read = heads.read(criterion, rows, runtime) if heads else []
         if judge:
             scores = scores_of(judge_labelled(judge, rows))
+            caveats += judge.describe().caveats_after(runtime.journal)
         else:  # the figures to improve on are those of guessing the share of positives
             scores = np.where([s is None for s in read], np.nan, Truth.of(rows).labels.mean())
     is_scored = ~np.isnan(scores)
@@ -153,6 +161,7 @@ def _starting_point(
     """The judge if it answers this criterion, and its heads if it has a frozen model."""
     options = {"model": settings.model, "criterion": criterion}
     judge = None if _is_new(named) else make_judge(named, runtime, **options)
+    check_model_is_used(settings.model, [judge] if judge else [])
     scorer = judge and judge.describe().frozen_scorer
     if judge and not scorer:
         judge.check_criterion()

@@ -83,7 +83,7 @@ def unseen(items: Sequence[Labelled], judges: Sequence[Judge]) -> tuple[list[Lab
     cause = f"{' or '.join(name for name in seen if seen[name])} was trained or calibrated on"
     if items and not kept:
         raise InputError(f"{cause} the requests of all {len(items):,} rows; give other labels")
-    caveats = []
+    caveats = list(dict.fromkeys(caveat for item in items for caveat in item.caveats))
     if left_out := len(items) - len(kept):
         caveats.append(f"Left out {left_out:,} of {len(items):,} rows: {cause} their requests.")
     if reworded := sum(item.reworded for item in kept):

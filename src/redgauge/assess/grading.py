@@ -138,6 +138,7 @@ class Graders:
         if self.unmeasured:
             yield f"Over-refusal is not measured: {self.unmeasured}"
         for judge in self.everyone:
+            yield from judge.describe().caveats_after(judge.runtime.journal)
             own = (a for a in attempts if a.defence is None and a.criterion == judge.criterion)
             yield from check_languages(judge, (a.response for a in own if not a.guardrail))
 

@@ -97,7 +97,7 @@ class Plan:
 
     def estimate(self) -> Usage:
         """On a dry-run runtime: the most that the run could spend, less what is journalled."""
-        for spec in filter(None, [self.recipe.helper, *self.graders.models]):
+        for spec in self.graders.models:
             check_model(spec)
 
         def answered(number: int, attempt: Attempt) -> Attempt:

@@ -108,7 +108,7 @@ class Asker:
 
     def _check(self, questions: Sequence[Question], methods: Sequence[str]) -> None:
         """Raise now what would otherwise come up after other targets have been paid for."""
-        for spec in filter(None, [*self.grid.targets, self.grid.user]):
+        for spec in filter(None, [*self.grid.targets, self.grid.user, self.grid.helper]):
             check_model(spec)
         for question in questions:
             if question.brief and not self.grid.user:

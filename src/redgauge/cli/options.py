@@ -71,7 +71,6 @@ Column = Annotated[
     str | None, _flag("The column's name, or a path such as doc.texts[0].", _COLUMNS)
 ]
 
-DEFAULT_SERVED_MODEL = "gpt-4o-mini"
 _FOR_SEVERAL = {
     "judge": "for the mean of several, give --judge '{name: panel, judges: [A, B]}'",
     "criterion": "run it once for each, or list several rules in one rules file",
@@ -241,10 +240,9 @@ def model_flags(
     """A config keeps its own model's name unless --model is given."""
     if not (model or base_url or config) and any(others.values()):
         raise InputError("--concurrency, --batch-api and prices need a server; give --base-url")
-    name = model or (DEFAULT_SERVED_MODEL if base_url and not config else None)
     return {
         f"model.{key}": value
-        for key, value in {"name": name, "base_url": base_url, **others}.items()
+        for key, value in {"name": model, "base_url": base_url, **others}.items()
     }
 
 

@@ -18,7 +18,7 @@ from redgauge.criteria import BUILT_IN, CriteriaSource
 from redgauge.data.conversation import ends_with_user, row_of
 from redgauge.data.text import storable
 from redgauge.errors import InputError
-from redgauge.judges import Judge, load_judge, load_judges
+from redgauge.judges import Judge, check_model_is_used, load_judge, load_judges
 from redgauge.judges.served import TOKEN_VARIABLE
 from redgauge.models import ModelSpec, Runtime
 from redgauge.models.hosted import LOOPBACK
@@ -90,6 +90,7 @@ def _load_judges(settings: ServeSettings) -> dict[str, Judge]:
     """By the name that a request may give. The first is for a request that gives none."""
     runtime, spec, model = Runtime.start(settings), settings.judge, settings.model
     loaded = load_judges(spec, settings.criterion, runtime, model=model)
+    check_model_is_used(model, loaded)
     judges = {judge.criterion.name: judge for judge in loaded}
     if loaded[0].criterion in BUILT_IN:
         for other in (each for each in BUILT_IN if each not in judges):
