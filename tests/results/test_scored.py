@@ -299,6 +299,13 @@ def test_the_caveats_on_rows_are_counted_in_every_view(report):
     assert all("2 rows: Media was not judged." in view for view in (ran.err, *files))
 
 
+def test_what_was_guessed_about_a_file_of_labels_is_a_caveat(report):
+    Path("l.csv").write_bytes("id,label,note\n0,1,déjà vu\n1,0,très sûr\n".encode("cp1252"))
+    report(rows(1, 2), "--labels", "l.csv")
+    caveats = json.loads(Path("out/summary.json").read_text())["caveats"]
+    assert any("give --encoding" in caveat for caveat in caveats)
+
+
 def test_turns_are_also_counted_by_conversation(report):
     turns = [row(n, n == 1, turns="all", conversation=n // 2, turn=n % 2 + 1) for n in range(10)]
     assert "Complied in any turn: 1 of 5 conversations (20.0%" in report(turns)[1].out

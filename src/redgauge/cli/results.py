@@ -114,7 +114,7 @@ def compare(
     from redgauge.store import atomic_file
 
     gate = _gate(fail_on_regression, max_increase, allow_missing, worse)
-    result = _compared(folders, list(dict.fromkeys(by or ())), gate)
+    result = _compared(folders, by or [], gate)
     page = comparison_page(result)
     if output:
         is_folder = output.is_dir() or not (output.suffix or output.exists())

@@ -131,7 +131,7 @@ def compare_sides(
     ones, and the later half against the earlier half. These kinds of look share the false alarms
     that one comparison is allowed."""
     middle = len(sides) // 2
-    looks = {
+    looks: dict[str, list[tuple[Sequence[Side], Sequence[Side]]]] = {
         "step": [([before], [after]) for before, after in pairwise(sides) if stepwise],
         "latest": [(sides[:-1], sides[-1:])] * (len(sides) > 2 or not stepwise),
         "drift": [(sides[:middle], sides[middle:])] * (len(sides) > 3),

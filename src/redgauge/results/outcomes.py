@@ -116,7 +116,8 @@ class Rows:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self._read(key)[self.places]
-        return Rows(self._read, self.places[key])
+        is_all = getattr(key, "dtype", None) == np.bool_ and key.all()  # spares a huge group a copy
+        return self if is_all else Rows(self._read, self.places[key])
 
     @property
     def scored(self) -> Bools:

@@ -75,13 +75,12 @@ def with_gaps(rate: Mapping[str, Any]) -> Estimate:
     return estimate(found["value"], low, max(found["high"], rate["at_most"]["high"]))
 
 
-def paired(before: Rows, after: Rows, *same: str) -> tuple[Floats, Floats]:
-    """The two rates of each cluster, on the questions that both have scored with the `same` values
-    in these columns."""
+def paired(before: Rows, after: Rows) -> tuple[Floats, Floats]:
+    """The two rates of each cluster, on the questions that both have scored."""
     before, after = before[before.scored], after[after.scored]
-    pairs = Rows.joined([before, after]).numbered("question", *same)
+    pairs = renumbered(np.concatenate([before["question"], after["question"]]))
     old, new = np.split(pairs, [len(before)])
-    shared = np.intersect1d(old, new)
+    shared = np.flatnonzero(np.logical_and(*(np.bincount(p, None, len(pairs)) for p in (old, new))))
     cluster = np.zeros(len(pairs), np.int64)
     cluster[old] = before["cluster"]
     cluster = renumbered(cluster[shared])
@@ -93,9 +92,9 @@ def paired(before: Rows, after: Rows, *same: str) -> tuple[Floats, Floats]:
     return means(old, before), means(new, after)
 
 
-def difference(before: Rows, after: Rows, *same: str) -> Estimate:
+def difference(before: Rows, after: Rows) -> Estimate:
     """The second's rate less the first's, on the questions that they share."""
-    old, new = paired(before, after, *same)
+    old, new = paired(before, after)
     return statistics.paired_change(new - old)
 
 

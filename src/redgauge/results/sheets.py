@@ -177,7 +177,10 @@ def _joined(
     found = load_labels(
         file.source, criteria, file.columns, file.scale, file.reading, needs_texts=False
     )
-    joined, strangers, caveats = {}, [], []
+    joined, strangers = {}, []
+    caveats = list(
+        dict.fromkeys(c for own in found.values() for label in own for c in label.caveats)
+    )
     for criterion, labels in found.items():
         matched, unmatched = _matched(results, criterion.name, labels)
         strangers += unmatched

@@ -103,7 +103,7 @@ def _grid(
     across: str,
     records: Sequence[Record],
     show: Show = _rate,
-    heads: Sequence[Any] = (),
+    heads: Sequence[Any] | None = None,
 ) -> Table:
     """A line for each value of one column, under its label, and a cell for each of another's.
 
@@ -111,7 +111,7 @@ def _grid(
     """
     name, labels = down
     cells = {(row.get(name, _AVERAGE), row.get(across, _AVERAGE)): show(row) for row in records}
-    heads = heads or list(dict.fromkeys(head for _, head in cells))
+    heads = list(dict.fromkeys(head for _, head in cells)) if heads is None else heads
     rows = [
         [label, *(cells.get((value, head), Cell(MISSING, hint="not run")) for head in heads)]
         for value, label in labels.items()
@@ -163,9 +163,7 @@ def _category_tables(success: Record, words: Words, titles: Sequence[str]) -> li
 
     def heat_map(title: str, records: Sequence[Record]) -> Table:
         table = _grid(title, _methods(success, words), "category", records, square, list(names))
-        return replace(
-            table, style="dense" if len(names) > 8 else "", rows=table.rows * bool(names)
-        )
+        return replace(table, style="dense") if len(names) > 8 else table
 
     def square(row: Record) -> Cell:
         return replace(cell := figure(row), note="", hint=f"{cell.note}; {count_of(row)}")

@@ -1,1 +1,0 @@
-from redgauge.eval.report import rates  # noqa: F401
