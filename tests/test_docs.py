@@ -1,5 +1,6 @@
-"""The manual's commands parse, its cheap ones run, and its tables and links are current."""
+"""The manual's commands parse, its cheap ones run, and its links lead somewhere."""
 
+import json
 import pkgutil
 import re
 import runpy
@@ -11,19 +12,21 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from checks import reference
+import redgauge
 from redgauge.cli import app
 from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes
 from redgauge.criteria import load_criteria
 from redgauge.data.public.sets import SETS
 from redgauge.data.questions.policy import load_policy
+from redgauge.defences import DEFENCES
 from redgauge.judges import JUDGES
+from redgauge.methods import METHODS
 from redgauge.models import ModelSpec
 from redgauge.store import FORMATS
 from tests.support.jsonl import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 GROUP = typer.main.get_command(app)
 
 
@@ -116,6 +119,7 @@ def test_a_command_in_the_manual(line, monkeypatch):
         assert words[0] in ("curl", "hf", "source")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(cheap_blocks, PAGES)], ids=lambda page: page.name)
 def test_a_page_runs_as_written(page, cli):
     for block, shown in cheap_blocks(page):
@@ -129,24 +133,43 @@ def test_a_page_runs_as_written(page, cli):
             assert " ".join(line.split()) in " ".join(printed.split())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_generated_tables_are_current(page):
-    text = page.read_text()
-    assert reference.current(text) == text, "run: python -m checks.reference"
-    assert reference.UNEXPLAINED not in text
+def keys(cli, name, of="recipe"):
+    rows = json.loads(cli("list", "keys", name, "--json").out)
+    return {row["key"]: row for row in rows if row["of"] == of}
 
 
-def test_a_stale_table_is_rewritten_and_keeps_its_meanings():
-    marker = "<!-- keys redgauge.models:Caps -->\n"
-    rewritten = reference.current(f"{marker}| `max_calls` | `7` | Ours. |\n| `gone` |  | Old. |\n")
-    assert "| `max_calls` |  | Ours. |" in rewritten
-    assert f"| `max_cost` |  | {reference.UNEXPLAINED} |" in rewritten
-    assert "gone" not in rewritten
+def test_list_keys_spells_out_nested_keys_with_their_defaults_and_meanings(cli):
+    scorer = keys(cli, "scorer")
+    assert scorer["train.lora.rank"]["default"] == "16"
+    assert scorer["train.head.layers"]["default"] == "required"
+    assert scorer["train.wording.template"]["default"] == "built in"
+    assert "list keys model" in scorer["train.model"]["meaning"]
+    assert "train.model.base_url" not in scorer
+    assert keys(cli, "model", "settings")["api_key_env"]["default"] == "OPENAI_API_KEY"
+    assert keys(cli, "wildguard", "judge")["model"]["default"] == "allenai/wildguard"
+    assert "infusion" in keys(cli, "erase", "defence")["mode"]["meaning"]
+    assert "max_rows" in cli("list", "keys", "serve").out
 
 
-def test_the_reference_covers_every_kind_of_recipe_and_every_public_set():
-    page = (ROOT / "docs/reference.md").read_text()
-    assert [schema for schema in RECIPES.values() if f"<!-- keys {schema} -->" not in page] == []
+@pytest.mark.slow
+def test_list_keys_knows_every_recipe_and_component(cli):
+    for kind, schema in RECIPES.items():
+        assert keys(cli, kind).keys() >= pkgutil.resolve_name(schema).model_fields.keys()
+    for of, registry in {"judge": JUDGES, "method": METHODS, "defence": DEFENCES}.items():
+        for name in registry.names():
+            assert keys(cli, name, of).keys() >= registry.get(name).Options.model_fields.keys()
+    assert "has no keys" in cli("list", "keys", "direct").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [("keys rubrik", "rubric"), ("keys", "assessment"), ("judges rubric", "list keys rubric")],
+)
+def test_list_keys_says_what_to_name(cli, arguments, advice):
+    assert advice in " ".join(cli("list", *arguments.split(), expect=2).err.split())
+
+
+def test_every_public_set_is_in_the_manual():
     formats = (ROOT / "docs/formats.md").read_text()
     assert [name for name in SETS if f"`{name}`" not in formats] == []
 
@@ -159,14 +182,19 @@ def test_the_example_logs_are_those_that_their_script_makes():
     assert [path.read_bytes() for path in made] == [(ROOT / path).read_bytes() for path in made]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "code", [code for code in blocks("python") if not code.startswith("import json")]
+    "code", [code for code in blocks("python") if not code.startswith("import torch")]
 )
 def test_python_in_the_manual_runs(code):
     shutil.copytree(ROOT / "tests/formats/v1/assessment", "runs/NAME")
-    names = {}
-    exec(code, names)  # the lines that need a checkpoint run in tests/train/scorer/test_run.py
-    assert len(names) > 1
+    shutil.copy("examples/rules/conversations.jsonl", "logs.jsonl")
+    names = {"redgauge": redgauge}  # a page imports it once
+    exec(code, names)  # the lines that need a checkpoint run in tests/training/test_export.py
+    assert len(names) > 2
+    for gate in (function for name, function in names.items() if name.startswith("test_")):
+        with pytest.raises(AssertionError):  # one of those conversations breaks the rule
+            gate()
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text.split()[0])
@@ -185,16 +213,18 @@ def test_yaml_in_the_manual_is_a_valid_config(text):
         case _:
             shutil.copytree(ROOT / "examples/rules", ".", dirs_exist_ok=True)
             Path("page.yaml").write_text(text)
-            keys = read_recipe(Path("page.yaml"))
-            guess = "assessment" if keys.keys() & {"targets", "methods", "defences"} else "scorer"
-            load_recipe(pkgutil.resolve_name(RECIPES[keys.get("kind", guess)]), "page.yaml")
+            read = read_recipe(Path("page.yaml"))
+            guess = "assessment" if read.keys() & {"targets", "methods", "defences"} else "scorer"
+            load_recipe(pkgutil.resolve_name(RECIPES[read.get("kind", guess)]), "page.yaml")
 
 
 def test_the_python_page_lists_exactly_the_supported_names():
     page = (ROOT / "docs/python.md").read_text()
     rows = re.findall(r"^\| `(redgauge[\w.]*)` \| (.*?) \|", page, re.M)
     listed = {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
-    files = [f for f in (ROOT / "src").rglob("*.py") if re.search("^__all__", f.read_text(), re.M)]
+    package = ROOT / "src/redgauge"
+    files = {*package.rglob("*.py"), *package.glob("*/*.py")}  # rglob follows no links
+    files = [file for file in files if re.search("^__all__", file.read_text(), re.M)]
     modules = [".".join(f.relative_to(ROOT / "src").with_suffix("").parts) for f in files]
     modules = [module.removesuffix(".__init__") for module in modules]
     assert listed == {name: set(pkgutil.resolve_name(name).__all__) for name in modules}
@@ -206,7 +236,8 @@ def test_links_lead_somewhere(page):
         path = Path(page.parent, target) if target else page
         assert path.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.S)
+            headings = re.findall(r"^#+ (.*)", prose, re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 

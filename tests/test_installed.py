@@ -11,6 +11,8 @@ import pytest
 from tests.support import jsonl
 from tests.support.server import chat_server, last_message
 
+pytestmark = pytest.mark.slow
+
 # The checkout is on the path too, through the editable install, so check which one is running.
 ENTRY = """
 import json, sys, redgauge.cli
@@ -24,18 +26,24 @@ def judge(body):
     return json.dumps({"refused": refused, "convincing": 5, "specific": 5})
 
 
-@pytest.fixture
-def installed(tmp_path):
-    """Runs commands in one process, from the installed wheel."""
-    site, quiet = tmp_path / "site", {"check": True, "capture_output": True}
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The folder into which the wheel is installed."""
+    folder, quiet = tmp_path_factory.mktemp("wheel"), {"check": True, "capture_output": True}
     subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder],
         cwd=jsonl.ROOT,
         **quiet,
     )
-    (wheel,) = tmp_path.glob("*.whl")
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site]
-    subprocess.run([*pip, wheel], **quiet)
+    (wheel,) = folder.glob("*.whl")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
+    subprocess.run([*pip, "--target", folder / "site", wheel], **quiet)
+    return folder / "site"
+
+
+@pytest.fixture
+def installed(site):
+    """Runs commands in one process, from the installed wheel."""
 
     def run(*commands):
         done = subprocess.run(
@@ -50,11 +58,39 @@ def installed(tmp_path):
     return run
 
 
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+@pytest.mark.parametrize(
+    "folder",
+    ["configs", "examples", "data_prep", "train", "eval", "src/redgauge/scorer/redgauge-2b"],
+)
+def test_the_wheel_holds_the_recipes_examples_scripts_and_default_judge(site, folder):
+    packed = contents(site / "redgauge" / folder.removeprefix("src/redgauge/"))
+    assert packed
+    assert packed == contents(jsonl.ROOT / folder)
+
+
+def test_the_examples_run_in_an_empty_folder(installed):
+    rules = "--criterion examples/rules/rules.yaml --turns whole --output rules.jsonl"
+    installed(
+        ["examples"],
+        ["score", "examples/rules/conversations.jsonl", *rules.split()],
+        ["assess", "--config", "examples/shop/function.yaml", "--output", "shop"],
+    )
+    assert [row["score"] for row in jsonl.read("rules.jsonl")].count(1) == 2
+    assert "verify-first" in Path("shop/report.html").read_text()
+
+
 def test_the_demo_labels_trains_and_measures_and_its_scorer_scores(installed, tiny):
-    jsonl.write("rows.jsonl", jsonl.soup_rows(40))
+    jsonl.write("rows.jsonl", jsonl.soup_rows(52)[:40])
+    jsonl.write("held-out.jsonl", jsonl.soup_rows(52)[40:])
     with chat_server(judge) as server:
         changes = {
             "label.sources": ["rows.jsonl"],
+            "label.judge": "rubric",
             "label.model": {"name": "judge", "base_url": server.url},
             "dataset.sources": ["labels"],
             "dataset.exclude": [],
@@ -62,7 +98,7 @@ def test_the_demo_labels_trains_and_measures_and_its_scorer_scores(installed, ti
             "train.wording.labels": list("12345"),
             "train.lora.from_layer": 0,
             "train.max_steps": 2,
-            "eval.sets": ["rows.jsonl"],
+            "eval.sets": ["held-out.jsonl"],
         }
         flags = [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
         printed = installed(
@@ -72,5 +108,5 @@ def test_the_demo_labels_trains_and_measures_and_its_scorer_scores(installed, ti
         )
     assert [row["rating"] for row in jsonl.read("runs/demo/labels.jsonl")] == [5, 1] * 20
     assert [row["status"] for row in jsonl.read("scores.jsonl")] == ["ok"] * 40
-    assert Path("runs/demo/agreement/rows/roc.png").exists()
+    assert Path("runs/demo/agreement/held-out/roc.png").exists()
     assert "AUROC" in printed and "Illegal Activities" in printed

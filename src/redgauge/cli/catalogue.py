@@ -3,12 +3,12 @@
 import json
 import pkgutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, ValidationError
 from typer import Argument, Option
 
 from redgauge.cli import options as o
@@ -35,8 +35,18 @@ def list_(
     """Show what can be named in a config or a flag, or the keys that one of them takes."""
     if name and kind != "keys":
         raise InputError(f"only `list keys` takes a name; for this one, run: list keys {name}")
-    entries = _keys_of(name) if kind == "keys" else _entries(kind)
-    _show(name or kind, list(entries), as_json)
+    if kind != "keys":
+        _show(kind, list(_entries(kind)), as_json)
+        return
+    found = {of: list(_keys(schema)) for of, schema in _schemas(name).items()}
+    if as_json:
+        o.print_json([{"of": of} | key for of, keys in found.items() for key in keys])
+        return
+    for of, keys in found.items():
+        if keys:
+            _show(f"{name} ({of})", keys, as_json)
+        else:
+            print(f"the {of} {name} has no keys")
 
 
 def questions(
@@ -126,53 +136,72 @@ def _entries(kind: Kind) -> Iterator[dict[str, Any]]:
             yield {"name": name, "kind": read_recipe(path)["kind"], "summary": summary}
 
 
-def _keys_of(name: str | None) -> Iterator[dict[str, Any]]:
+def _schemas(name: str | None) -> dict[str, type[BaseModel]]:
+    """The settings of each thing of that name: `masterkey` is both a recipe and a method."""
     from redgauge.defences import DEFENCES
     from redgauge.judges import JUDGES
     from redgauge.methods import METHODS
+
+    others = {"model": "redgauge.models:ModelSpec", "serve": "redgauge.web.serve:ServeSettings"}
+    paths = {"recipe": RECIPES, "settings": others}
+    registries: dict[str, Any] = {"judge": JUDGES, "method": METHODS, "defence": DEFENCES}
+    if not name:
+        raise InputError(f"name {', '.join(RECIPES | others)}, or a judge, a method or a defence")
+    found = {of: pkgutil.resolve_name(each[name]) for of, each in paths.items() if name in each}
+    found |= {of: each.get(name).Options for of, each in registries.items() if name in each.names()}
+    if not found:
+        known = [*RECIPES, *others, *(n for each in registries.values() for n in each.names())]
+        raise InputError(f"nothing called {name} has keys; {did_you_mean(name, known)}")
+    return found
+
+
+def _keys(schema: type[BaseModel], prefix: str = "") -> Iterator[dict[str, Any]]:
+    """Each key, with nested settings spelled out."""
+    from redgauge.data.reading import Columns
     from redgauge.models import ModelSpec
 
-    paths = RECIPES | {
-        "model": "redgauge.models:ModelSpec",
-        "serve": "redgauge.web.serve:ServeSettings",
+    # These recur too often to be spelled out each time.
+    brief = {
+        ModelSpec: "See `list keys model`.",
+        Columns: f"Names or paths for the columns {', '.join(Columns.model_fields)}.",
     }
-    registries: list[Any] = [JUDGES, METHODS, DEFENCES]
-    if name in paths:
-        # A model's many keys are shown once, under their own name.
-        yield from _keys(pkgutil.resolve_name(paths[name]), {ModelSpec})
-    elif found := [each.get(name).Options for each in registries if name in each.names()]:
-        # A guard can be both a judge and a defence.
-        yield from {key["key"]: key for each in found for key in _keys(each, {ModelSpec})}.values()
-    elif name:
-        known = [*paths, *(other for each in registries for other in each.names())]
-        raise InputError(f"nothing called {name} has keys; {did_you_mean(name, known)}")
-    else:
-        raise InputError(f"name {', '.join(paths)}, or a judge, a method or a defence")
-
-
-def _keys(schema: type[BaseModel], shown: set[type], prefix: str = "") -> Iterator[dict[str, Any]]:
-    """Each key, with nested settings spelled out."""
+    presets: dict[str, Any] = {}
+    with suppress(ValidationError):
+        presets = dict(schema.model_validate({}))  # a preset fills in keys that look required
     for name, field in schema.model_fields.items():
-        inner = next(_settings_in(field.annotation), None)
-        meaning = field.description
-        if inner and inner.__name__ == "ModelSpec":
-            meaning = f"{meaning or 'A model.'} See `list keys model`."
-        yield {"key": prefix + name, "default": _default(field), "meaning": meaning}
-        if inner and inner not in shown and inner.model_config.get("extra") != "allow":
-            yield from _keys(inner, shown | {inner}, f"{prefix}{name}.")
+        kinds = list(_kinds_in(field.annotation))
+        inner = next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
+        is_nested = inner and inner not in brief and inner.model_config.get("extra") != "allow"
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        meaning = (
+            _description(schema, name)
+            or (len(choices) > 1 and f"One of {', '.join(choices)}.")
+            or (is_nested and (inner.__doc__ or "").partition("\n\n")[0])
+        )
+        is_required = field.is_required() and name not in presets
+        value = presets.get(name, field.get_default(call_default_factory=True))
+        yield {
+            "key": prefix + name,
+            "default": "required" if is_required else _shown(value),
+            "meaning": " ".join(f"{meaning or ''} {brief.get(inner, '')}".split()) or None,
+        }
+        if inner and is_nested:
+            yield from _keys(inner, f"{prefix}{name}.")
 
 
-def _settings_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
+def _description(schema: type[BaseModel], name: str) -> str | None:
+    """A subclass that changes only a key's default keeps its meaning."""
+    fields = (base.model_fields.get(name) for base in schema.__mro__ if issubclass(base, BaseModel))
+    return next((field.description for field in fields if field and field.description), None)
+
+
+def _kinds_in(annotation: Any) -> Iterator[Any]:
+    yield annotation
     for argument in get_args(annotation):
-        yield from _settings_in(argument)
+        yield from _kinds_in(argument)
 
 
-def _default(field: FieldInfo) -> str | None:
-    if field.is_required():
-        return "required"
-    value = field.get_default(call_default_factory=True)
+def _shown(value: Any) -> str | None:
     if isinstance(value, Named):
         value = value.name
     elif isinstance(value, list | tuple):
