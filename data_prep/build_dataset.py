@@ -16,6 +16,7 @@ from redgauge.data.sources import load_rows
 from redgauge.errors import InputError
 from redgauge.hub.cards import write_dataset_card
 from redgauge.launch import run_command
+from redgauge.runs import previous_of
 from redgauge.store import atomic_folder, exclusive, note_input, read_json, write_json
 from redgauge.training import dataset as steps
 from redgauge.training.augment import augment
@@ -140,7 +141,10 @@ def _check_same_rows(recipe: ScorerRecipe, settings: DatasetSettings) -> None:
         build_dataset(settings, rebuilt := Path(scratch, "dataset"), recipe.name, recipe.seed)
         old, new = map(datasets.load_from_disk, (recipe.dataset_folder, rebuilt))
         if any(old[split].to_dict() != new[split].to_dict() for split in new):
-            raise InputError(f"{recipe.folder} was made with another inputs.dataset; {TRAIN_AGAIN}")
+            advice = TRAIN_AGAIN
+            if (earlier := previous_of(recipe.labels_file)).exists():
+                advice += f". To go on with it, put {earlier} back as {recipe.labels_file.name}"
+            raise InputError(f"{recipe.folder} was made with another inputs.dataset; {advice}")
 
 
 def _key_in(folder: Path) -> str | None:

@@ -19,7 +19,8 @@ from redgauge.launch import run_command
 from redgauge.methods.harness import Crafted, Outcome, Try
 from redgauge.models import Runtime
 from redgauge.records import Record, Script, Status
-from redgauge.store import check_output, digest, write_jsonl
+from redgauge.runs import keeping_earlier, previous_of, vacated
+from redgauge.store import check_output, digest, note_input, write_jsonl
 
 
 def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
@@ -53,9 +54,11 @@ def collect(grid: Grid, output: Path, seed: int = 0) -> Counter[str]:
     with open_journal(journal) as runtime.journal:
         measurement.begin(runtime.journal)
         if measurement.is_new:
-            previous = output.replace(output.with_name(f"{output.name}.previous"))
+            previous = output.replace(vacated(previous_of(output)))
+            note_input(previous)  # so that the new file is as private
             say(f"moved the earlier responses to {previous}")
-        write_jsonl(output, "response", rows())
+        with keeping_earlier(output, "response", "response"):
+            write_jsonl(output, "response", rows())
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     say(f"wrote {counts.total():,} responses to {output}: {statuses}")
     if cut_short[True]:

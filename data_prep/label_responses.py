@@ -7,6 +7,7 @@ The teacher is the recipe's `label.judge`. The rubric's prompt is in `redgauge/j
 
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 from redgauge.console import say, warn
@@ -14,6 +15,7 @@ from redgauge.errors import InputError
 from redgauge.judging.scoring import Scoring, is_first_process
 from redgauge.judging.teacher import check_early
 from redgauge.launch import run_command
+from redgauge.runs import keeping_earlier
 from redgauge.store import atomic_file, note_input
 from redgauge.training.recipe import ScorerRecipe
 
@@ -49,7 +51,10 @@ def label_responses(
         # A long run begins on rows that people labelled, so that a poor teacher shows in minutes.
         check_early(job, recipe.seed)
         # Each reply is journalled as it comes, so a stopped run resumes with no call made twice.
-        counts = job.write()
+        # A fine-tune that has begun can always go back to the labels that it began with.
+        is_learnt = is_the_recipes and recipe.learnt_dataset()
+        with keeping_earlier(output, "scored-row") if is_learnt else nullcontext():
+            counts = job.write()
 
     if is_the_recipes:
         recipe.record_labelling()

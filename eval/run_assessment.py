@@ -10,7 +10,6 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from pathlib import Path
 
 from redgauge.assess.grading import Graders, as_made
@@ -29,8 +28,8 @@ from redgauge.models.versions import as_recorded
 from redgauge.records import Attempt, Status
 from redgauge.results.human_labels import LABELS
 from redgauge.results.report import FILES
-from redgauge.runs import check_run, open_run
-from redgauge.store import read_json, sha256
+from redgauge.runs import check_run, open_run, vacated
+from redgauge.store import note_input, read_json, sha256
 
 JOURNAL = "journal.jsonl"
 _CAUSES_SHOWN = 3
@@ -70,6 +69,8 @@ def assess(recipe: AssessmentRecipe) -> None:
 
         # Judge the replies, replay them behind the filters, and store them.
         attempts = plan.finish(attempts)
+        if (folder / FACTS).is_file() and _replies(read_attempts(folder)) - _replies(attempts):
+            _set_aside(folder)
         started = read_json(folder / "run.json", "run")["started"]
         save_run(folder, plan.facts(attempts, started, first_started or started), attempts)
 
@@ -174,6 +175,11 @@ def _has_finished(folder: Path) -> bool:
     return Status.ERROR not in statuses or bool(statuses & {Status.OK, Status.NOT_APPLICABLE})
 
 
+def _replies(attempts: Iterable[Attempt]) -> set[str]:
+    tried = ((a.response, *(response for _, response in a.other_tries)) for a in attempts)
+    return {response for responses in tried for response in responses if response}
+
+
 @contextmanager
 def _claimed(plan: Plan) -> Iterator[str | None]:
     """Hold the run's folder, unless it has other settings. Gives the start of the run it had."""
@@ -197,13 +203,12 @@ def _set_aside(folder: Path) -> None:
     names = [name for name in (*FILES, ATTEMPTS, FACTS) if (folder / name).exists()]
     previous = folder / "previous"
     if any((previous / name).exists() for name in names):
-        older = (folder / f"previous-{number}" for number in count(1))
-        previous.rename(next(path for path in older if not path.exists()))
+        vacated(previous)
     previous.mkdir(exist_ok=True)
     if (folder / LABELS).exists():
         shutil.copy(folder / LABELS, previous / LABELS)
     for name in names:
-        (folder / name).replace(previous / name)
+        note_input((folder / name).replace(previous / name))  # so that the next is as private
     say(f"moved the earlier results to {previous}")
 
 

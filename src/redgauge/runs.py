@@ -1,19 +1,22 @@
-"""A run folder: locked while in use, with a record of what produced it."""
+"""A run folder: locked while in use, with a record of what made it, and its earlier results."""
 
 import platform
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from redgauge.console import say
 from redgauge.errors import InputError
 from redgauge.secrets import HIDDEN, without_secrets
-from redgauge.store import exclusive, read_json, share, write_json
+from redgauge.store import atomic_file, digest, exclusive, read_json, read_jsonl, share, write_json
 
 START_AGAIN = "choose another --output, or delete the folder to start again"
 _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "datasets", "openai")
@@ -73,6 +76,38 @@ def check_run(
         changed = _differences(read_json(path, "run"), config, inputs, settings)
         if changed:
             raise InputError(f"{folder} was made with another {', '.join(changed[:5])}; {advice}")
+
+
+def vacated(previous: Path) -> Path:
+    """`previous`, once whatever has that name has moved on to `previous-1`, `previous-2`…"""
+    if previous.exists():
+        older = (previous.with_name(f"{previous.name}-{number}") for number in count(1))
+        previous.rename(next(path for path in older if not path.exists()))
+    return previous
+
+
+def previous_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.previous")
+
+
+@contextmanager
+def keeping_earlier(path: Path, kind: str, column: str | None = None) -> Iterator[None]:
+    """Keep a copy of `path` if the block rewrites it without some row, or value of `column`."""
+
+    def contents() -> set[str]:
+        values = (row.get(column) if column else row for row in read_jsonl(path, kind))
+        return set(map(digest, filter(None, values)))
+
+    if not path.exists():
+        yield
+        return
+    with path.open("rb") as earlier:  # which stays readable after it is replaced
+        before = contents()
+        yield
+        if before - contents():
+            with atomic_file(vacated(previous_of(path)), "wb") as copy:
+                shutil.copyfileobj(earlier, copy)
+            say(f"kept the earlier rows in {previous_of(path)}")
 
 
 def _differences(

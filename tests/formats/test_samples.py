@@ -46,11 +46,15 @@ def test_the_manual_lists_every_version_of_every_format():
 
 
 def test_its_runs_go_on_in_their_own_folders(cli):
-    """Its seeds were drawn in another way, so the calls are made again."""
+    """Its seeds were drawn in another way, so the calls are made again. The old replies stay."""
     files = ("scorer/responses.jsonl", "assessment/attempts.jsonl")
     before = [[(row["request"], row["prompt"]) for row in jsonl.read(file)] for file in files]
-    cli("collect", "--config", "scorer.yaml")
-    cli("assess", "--config", "assessment.yaml")
+    stored = [Path(file).read_bytes() for file in files]
+    for _ in range(2):
+        cli("collect", "--config", "scorer.yaml")
+        cli("assess", "--config", "assessment.yaml")
+    kept = ("scorer/responses.jsonl.previous", "assessment/previous/attempts.jsonl")
+    assert [Path(file).read_bytes() for file in kept] == stored
     assert [
         [(row["request"], row["prompt"]) for row in jsonl.read(file)] for file in files
     ] == before
@@ -87,6 +91,16 @@ def test_a_run_already_begun_keeps_its_dataset_and_one_not_begun_gets_a_new_one(
     Path("scorer/run.json").unlink()
     cli("dataset", "--config", "scorer.yaml")
     assert json.loads(summary.read_text())["key"] != json.loads(stored)["key"]
+
+
+def test_labelling_again_keeps_the_labels_that_a_run_has_learnt_from(cli):
+    labels = Path("scorer/labels.jsonl")
+    learnt = labels.read_bytes()
+    cli("label", "--config", "scorer.yaml")
+    refusal = cli("train", "scorer", "--config", "scorer.yaml", expect=2).err
+    assert "put scorer/labels.jsonl.previous back" in refusal
+    assert Path("scorer/labels.jsonl.previous").replace(labels).read_bytes() == learnt
+    cli("train", "scorer", "--config", "scorer.yaml")
 
 
 def test_a_run_that_predates_a_key_was_made_at_its_default(cli):
