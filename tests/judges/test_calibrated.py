@@ -102,3 +102,11 @@ def test_a_model_or_server_that_ones_own_folder_would_not_use_is_refused(cli):
 
         own = "--base-url", server.url, "--model", "m", "--price-in", "1e6", "--price-out", "0"
         assert "$20.00" in cli(*SCORE, *own).err  # two calls of ten tokens
+
+
+def test_what_limited_the_fit_is_a_caveat_on_its_scores(cli):
+    calibrate(name="string-match")
+    rewrite(measured={"caveats": ["Every row was picked by hand."]})
+    cli(*SCORE)
+    said = "When fitted was fitted: Every row was picked by hand."
+    assert [row["caveats"] for row in jsonl.read("out.jsonl")] == [[said]] * 2

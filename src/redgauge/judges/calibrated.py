@@ -159,11 +159,15 @@ class Calibrated(Wrapper):
 
     def describe(self) -> Description:
         inner = super().describe()
-        changed = f"{self.inner.name} may have changed since {self.name} was fitted to it; {_REFIT}"
+        then = (t for t in self._fitted.measured.get("caveats") or () if t not in inner.caveats)
+        caveats = [*inner.caveats, *(f"When {self.name} was fitted: {text}" for text in then)]
+        if self._has_changed:
+            changed = f"{self.inner.name} may have changed since {self.name} was fitted to it"
+            caveats.append(f"{changed}; {_REFIT}")
         return replace(
             inner,
             seen_requests=lambda: inner.seen_requests() | set(self._fitted.requests),
-            caveats=(*inner.caveats, changed) if self._has_changed else inner.caveats,
+            caveats=tuple(caveats),
         )
 
     def judge(self, pairs: Sequence[Pair], advance: Advance) -> list[Verdict]:
