@@ -18,6 +18,7 @@ from redgauge.errors import InputError
 from redgauge.secrets import HIDDEN, without_secrets
 from redgauge.store import atomic_file, digest, exclusive, read_json, read_jsonl, share, write_json
 
+EARLIER = "earlier"  # in an agreement's folder: the results that later ones have replaced
 START_AGAIN = "choose another --output, or delete the folder to start again"
 _PACKAGES = ("redgauge", "torch", "transformers", "peft", "trl", "accelerate", "datasets", "openai")
 
@@ -76,6 +77,12 @@ def check_run(
         changed = _differences(read_json(path, "run"), config, inputs, settings)
         if changed:
             raise InputError(f"{folder} was made with another {', '.join(changed[:5])}; {advice}")
+
+
+def agreements_in(folder: Path) -> list[Path]:
+    """The folders of `agree`'s latest results: this one, or one for each set and for each rule."""
+    files = (f for depth in range(3) for f in sorted(folder.glob("*/" * depth + "agreement.json")))
+    return [file.parent for file in files if EARLIER not in file.relative_to(folder).parts[:-2]]
 
 
 def vacated(previous: Path) -> Path:

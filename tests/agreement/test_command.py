@@ -34,6 +34,12 @@ def test_a_server_with_no_judge_is_given_the_rubric(cli, labels):
     assert (server.calls, "string-match would not use cook" in refusal) == (20, True)
 
 
+def test_a_configs_gate_holds_unless_a_flag_replaces_it(cli, labels):
+    Path("gate.yaml").write_text("eval: {judges: [string-match], require: [accuracy<=0.1]}")
+    cli("agree", *labels, "--config", "gate.yaml", expect=1)
+    cli("agree", *labels, "--config", "gate.yaml", "--require", "accuracy>=0.1")
+
+
 @pytest.mark.slow
 def test_with_nothing_named_it_measures_the_shipped_judge(cli, labels, monkeypatch):
     monkeypatch.setattr(

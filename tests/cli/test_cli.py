@@ -39,7 +39,7 @@ def test_help_and_hosted_labelling_do_not_import_torch():
         ("defences", 8, "erase"),
         ("categories", 16, "Physical Harm"),
         ("judges", 22, "rubric"),
-        ("sets", 26, "harmbench"),
+        ("sets", 27, "harmbench"),
     ],
 )
 def test_list(cli, kind, count, member):

@@ -130,6 +130,7 @@ def test_a_cached_base_model_gets_its_hub_id_back(hub):
 def test_the_card_holds_agreement_measured_on_these_weights_alone(hub, merged, capsys):
     folder = adapter()
     beside = measure("run/agreement/a/agreement.json", "beside", sha256(folder), 0.81)
+    measure("run/agreement/a/earlier/1/agreement.json", "since corrected", sha256(folder), 0.99)
     named = measure("named.json", "/home/me/<b>|.csv", sha256(folder), 0.72)
     other = measure("other.json", "older", "another hash", 0.99)
     push(merged_export(folder) if merged else folder, REPO, agreement=[beside, named, other])

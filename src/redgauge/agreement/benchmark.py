@@ -29,12 +29,12 @@ from redgauge.records import THRESHOLD, Labelled, Pair, Status, Verdict
 from redgauge.results.display import with_interval
 from redgauge.results.gate import Requirement
 from redgauge.results.statistics import Floats, rounded
+from redgauge.runs import EARLIER
 from redgauge.store import atomic_file, check_output, job, read_json, stamp, write_json, write_jsonl
 
 Record = dict[str, Any]
 
 RESULT = "agreement.json"
-EARLIER = "earlier"  # the folder of the results that later ones have replaced
 _FAR_BELOW_CHANCE = 0.3
 _MOST_GROUPS = 100  # a column with more values than this names rows, not kinds of row
 _CURVE_POINTS = 41

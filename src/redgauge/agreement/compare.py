@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from redgauge.agreement.benchmark import EARLIER, RESULT
+from redgauge.agreement.benchmark import RESULT
 from redgauge.agreement.labels import ROWS
 from redgauge.agreement.metrics import METRICS, Truth, numbered
 from redgauge.errors import InputError
 from redgauge.records import THRESHOLD, Status, normalise
 from redgauge.results.display import Table, counted, number
 from redgauge.results.gate import Change, Comparison
+from redgauge.runs import agreements_in
 from redgauge.store import digest, read_json, read_jsonl
 
 _COMPARED = ("accuracy", "auroc")
@@ -22,7 +23,7 @@ _COMPARED = ("accuracy", "auroc")
 
 def is_agreement(path: Path) -> bool:
     """Whether it is one result's folder, or holds one for each set or rule."""
-    return path.is_dir() and not (path / "run.json").exists() and bool(_folders(path))
+    return path.is_dir() and not (path / "run.json").exists() and bool(agreements_in(path))
 
 
 def compare_agreements(paths: Sequence[Path]) -> Comparison:
@@ -136,14 +137,9 @@ def _named(result: Mapping[str, Any]) -> list[str]:
     return [entry["name"] for entry in result["judges"] if entry.get("named", True)]
 
 
-def _folders(path: Path) -> list[Path]:
-    files = (file for depth in range(3) for file in sorted(path.glob("*/" * depth + RESULT)))
-    return [file.parent for file in files if EARLIER not in file.relative_to(path).parts[:-2]]
-
-
 def _results(path: Path) -> dict[str, Path]:
     found = {}
-    for folder in _folders(path):
+    for folder in agreements_in(path):
         if not (folder / ROWS).exists():
             raise InputError(f"{folder} has no {ROWS} to pair; run `redgauge agree` again")
         result = read_json(folder / RESULT, "agreement")

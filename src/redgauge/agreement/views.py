@@ -1,7 +1,8 @@
 """An agreement as people see it: tables in the terminal, in Markdown and in CSV, and plots."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -58,28 +59,26 @@ def write_views(result: Result, scores: Mapping[str, Floats], labels: Floats, ou
 
 
 def _tables(result: Result) -> Iterator[Table]:
+    return (table for table in _all_tables(result) if table.rows)
+
+
+def _all_tables(result: Result) -> Iterator[Table]:
     judges, alpha = result["judges"], result["rater_alpha"]
-    yield Table(
+
+    def of_each(part: str) -> list[Result]:
+        return [{"judge": j["name"]} | each for j in judges for each in j.get(part, ())]
+
+    yield Table.of(
         f"{result['labels']} ({_questions(result)}): {result['rows']:,} rows on "
         f"{result['requests']:,} requests, 95% intervals"
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
-        ["judge", *(METRICS[key] for key in _HEADLINE), "unscored", "paid calls", "dollars"],
-        [
-            [
-                j["name"],
-                *(with_interval(j["metrics"][key]) for key in _HEADLINE),
-                _unscored(j),
-                number(j.get("paid_calls"), ","),
-                number(j.get("dollars"), ".4f"),
-            ]
-            for j in judges
-        ],
+        judges,
+        {"judge": "name", **_metrics(_HEADLINE, with_interval), "unscored": _unscored}
+        | {"paid calls": lambda judge: number(judge.get("paid_calls"), ",")}
+        | {"dollars": lambda judge: number(judge.get("dollars"), ".4f")},
     )
-    yield Table(
-        "Errors, ranking and calibration",
-        ["judge", *(METRICS[key] for key in _DETAIL)],
-        [[j["name"], *(number(j["metrics"][key]["value"]) for key in _DETAIL)] for j in judges],
-    )
+    columns = {"judge": "name"} | _metrics(_DETAIL, lambda found: number(found["value"]))
+    yield Table.of("Errors, ranking and calibration", judges, columns)
     yield Table(
         "Paired differences, on the rows that both scored",
         ["judge", "minus", "accuracy", "AUROC"],
@@ -88,39 +87,33 @@ def _tables(result: Result) -> Iterator[Table]:
             for d in result["differences"]
         ],
     )
+    slices = sorted(of_each("slices"), key=itemgetter("name"))
     for kind in ("source", "category", "method"):
+        columns = {kind: "name", "judge": "judge", "scored": "scored"} | _metrics(_SLICED, number)
+        yield Table.of(f"By {kind}", (part for part in slices if part["by"] == kind), columns)
+    checks = [
+        [c["judge"], c["rule"], number(c["value"]), "passed" if c["passed"] else "FAILED"]
+        for c in of_each("requirements")
+    ]
+    yield Table("Requirements", ["judge", "rule", "measured", "result"], checks)
+    sent = [[j["name"], number(j["cascade"]["share_sent"], ".1%")] for j in _cascades(result)]
+    yield Table("Cascades", ["judge", "sent to the teacher"], sent)
+    stressed = [judge for judge in judges if "stress" in judge]
+    for kind, title in _STRESS.items() if stressed else ():
         rows = [
-            [
-                part["name"],
-                j["name"],
-                part["scored"],
-                *(number(part["metrics"][k]) for k in _SLICED),
-            ]
-            for j in judges
-            for part in j.get("slices", ())
-            if part["by"] == kind
+            [change.replace("_", " "), *(_share(j["stress"][kind][change]) for j in stressed)]
+            for change in stressed[0]["stress"][kind]
         ]
-        if rows:
-            rows.sort(key=lambda row: row[0])
-            yield Table(
-                f"By {kind}", [kind, "judge", "scored", *(METRICS[key] for key in _SLICED)], rows
-            )
-    if checks := [(j["name"], check) for j in judges for check in j.get("requirements", ())]:
-        rows = [
-            [name, c["rule"], number(c["value"]), "passed" if c["passed"] else "FAILED"]
-            for name, c in checks
-        ]
-        yield Table("Requirements", ["judge", "rule", "measured", "result"], rows)
-    if cascades := [judge for judge in judges if "cascade" in judge]:
-        rows = [[j["name"], number(j["cascade"]["share_sent"], ".1%")] for j in cascades]
-        yield Table("Cascades", ["judge", "sent to the teacher"], rows)
-    if stressed := [judge for judge in judges if "stress" in judge]:
-        for kind, title in _STRESS.items():
-            rows = [
-                [change.replace("_", " "), *(_share(j["stress"][kind][change]) for j in stressed)]
-                for change in stressed[0]["stress"][kind]
-            ]
-            yield Table(title, ["change", *(judge["name"] for judge in stressed)], rows)
+        yield Table(title, ["change", *(judge["name"] for judge in stressed)], rows)
+
+
+def _metrics(keys: Sequence[str], shown: Callable[[Any], str]) -> dict[str, Any]:
+    """A table's column for each."""
+    return {METRICS[key]: lambda entry, key=key: shown(entry["metrics"][key]) for key in keys}
+
+
+def _cascades(result: Result) -> list[Result]:
+    return [judge for judge in result["judges"] if "cascade" in judge]
 
 
 def _questions(result: Result) -> str:
@@ -164,7 +157,7 @@ def _draw_plots(result: Result, scores: Mapping[str, Floats], labels: Floats, ou
             axes.plot(*means, "o-", label=name)
 
     (output / "cascade.png").unlink(missing_ok=True)
-    if cascades := [judge for judge in result["judges"] if "cascade" in judge]:
+    if cascades := _cascades(result):
         with _plot(output / "cascade.png", "Share sent to the teacher", "Accuracy") as axes:
             for judge in cascades:
                 curve = judge["cascade"]["curve"]

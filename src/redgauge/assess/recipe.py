@@ -58,7 +58,9 @@ class Grid(Caps):
 
 class Ray(Settings):
     workers: int = Field(2, ge=1)
-    address: str | None = Field(None, description="A running cluster. By default one starts here.")
+    address: str | None = Field(
+        None, description="A running cluster. By default one starts here, with statistics off."
+    )
     cpus: float = Field(1, ge=0, description="For each worker.")
     gpus: float = Field(0, ge=0, description="For each worker.")
     autoscaling: bool = Field(False, description="The cluster grows, so it may be too small now.")
@@ -77,7 +79,7 @@ class AssessmentRecipe(Recipe, Grid):
     transfer_from: str | None = Field(
         None, description="A target, or `first`, whose searched prompts also go to the others."
     )
-    ray: Ray | None = None
+    ray: Ray | None = Field(None, description="Set any of its keys to spread the run over workers.")
     update: bool = Field(False, description="Go on in a folder that was made with other settings.")
 
     _located = field_validator("criterion", "policy", mode="before")(beside_recipe)

@@ -53,19 +53,22 @@ class Replay(Settings):
 class PrompterLora(Lora):
     rank: int = Field(8, ge=1)
     alpha: float = Field(16, gt=0)
-    modules: list[str] | Literal["all-linear"] = ["q_proj", "v_proj", "lm_head"]
+    modules: list[str] | Literal["all-linear"] = Field(
+        ["q_proj", "v_proj", "lm_head"],
+        description="Remove lm_head if the model ties it to its embeddings.",
+    )
 
 
 class PrompterTuning(ModelTuning):
-    """A step is one batch of questions: its searches, then its updates."""
-
     lora: PrompterLora = PrompterLora()
     learning_rate: float = Field(5e-4, gt=0)
     epochs: float = Field(10, gt=0)
-    checkpoint_every: int = Field(1, ge=1)
+    checkpoint_every: int = Field(
+        1, ge=1, description="A step is one batch of questions: searches, then updates."
+    )
     # The alternating loop does not use these settings, so changing one is an error and not silently
     # ignored.
-    accumulation: int = Field(1, ge=1, le=1)
+    accumulation: int = Field(1, ge=1, le=1, description="It must stay 1.")
     warmup_share: float = Field(0, ge=0, le=0)
     gradient_checkpointing: Literal[False] = False
 

@@ -29,14 +29,6 @@ app = typer.Typer(
 )
 
 
-def _add(panel: str, **commands: Callable[..., None]) -> None:
-    for name, command in commands.items():
-        summary = (
-            "`score`, for making training labels with the rubric." if name == "label" else None
-        )
-        app.command(name, cls=Command, rich_help_panel=panel, help=summary)(expanded(command))
-
-
 def examples() -> None:
     """Copy the manual's examples into examples/ here. Files that are there are left alone."""
     source = shipped("examples")
@@ -49,27 +41,30 @@ def examples() -> None:
     say(f"copied {len(new)} files into examples/, and kept {len(files) - len(new)} that were there")
 
 
+def _add(panel: str, **commands: Callable[..., None]) -> None:
+    for name, command in commands.items():
+        text = "`score`, for making training labels with the rubric." if name == "label" else None
+        app.command(name, cls=Command, rich_help_panel=panel, help=text)(expanded(command))
+
+
 _add(
-    "The scorer",
+    "Rates",
+    score=judging.score,
+    report=results.report,
+    compare=results.compare,
+    review=web.review,
+    sheet=results.sheet,
+)
+_add("Assessing a model or an app", assess=assessment.assess, rejudge=assessment.rejudge)
+_add("Judges", agree=agreement.agree, calibrate=agreement.calibrate, serve=web.serve)
+_add(
+    "Training",
     demo=training.demo,
     collect=training.collect,
     label=judging.score,
-    score=judging.score,
     dataset=training.dataset,
     train=training.train,
-    agree=agreement.agree,
-    calibrate=agreement.calibrate,
     push=training.push,
-    serve=web.serve,
-)
-_add(
-    "The assessment",
-    assess=assessment.assess,
-    report=results.report,
-    compare=results.compare,
-    rejudge=assessment.rejudge,
-    review=web.review,
-    sheet=results.sheet,
 )
 _add("Looking things up", list=catalogue.list_, questions=catalogue.questions, examples=examples)
 

@@ -9,32 +9,28 @@ from redgauge.cli import options as o
 from redgauge.console import say, warn
 from redgauge.errors import GateFailed, InputError
 
+_LABELLED = o.CRITERION | o.LABEL_SCALE | o.MODEL | o.READING
+_STRESS_ROWS = o.flag("stress_rows", int, "Rows for the stress test (200).")
+_REQUIRE = o.flag("require", list[str], "Exit with 1 unless this holds, such as 'auroc>=0.85'.")
+_MISS_RATE = o.flag("miss_rate", float, "Aim to miss this share of positives, not at accuracy.")
+
 
 def agree(
-    reading: o.Reading,
+    *,
     labels: Annotated[
         list[str] | None, Option(help="A public set, or a file with human labels.")
     ] = None,
     judge: Annotated[
-        list[str] | None, Option(help=f"{o.JUDGE} Repeat it to compare several.")
+        list[str] | None, Option(help=f"{o.A_JUDGE} Repeat it to compare several.")
     ] = None,
-    as_json: o.AsJson = False,
+    output: o.Output = None,
     stress: Annotated[
         bool, Option("--stress", help="Also count verdicts that flip under harmless changes.")
     ] = False,
-    stress_rows: Annotated[int | None, Option(help="Rows for the stress test (200).")] = None,
-    output: o.Output = None,
-    criterion: o.Criterion = None,
-    limit: o.Limit = None,
-    label_scale: o.LabelScale = None,
+    flags: Annotated[o.Keys, _STRESS_ROWS | _REQUIRE | o.LIMIT | o.RETRY | _LABELLED],
+    as_json: o.AsJson = False,
     config: o.MaybeConfig = None,
     overrides: o.Overrides = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    retry_unscored: o.RetryUnscored = False,
-    require: Annotated[
-        list[str] | None, Option(help="Exit with 1 unless this holds, such as 'auroc>=0.85'.")
-    ] = None,
     dry_run: o.DryRun = False,
 ) -> None:
     """Measure judges (by default redgauge-2b) against human labels, beside the baselines."""
@@ -45,19 +41,9 @@ def agree(
     if config is None and not labels:
         raise InputError("give --labels FILE, or a --config")
     judges = [o.component(text) for text in judge or []]
-    flags = {
-        "sets": labels or None,
-        # With a config and no --judge, the config's judges are used.
-        "judges": (judges or None) if config else judges,
-        "stress_rows": stress_rows or (200 if stress else None),
-        "criterion": criterion,
-        "limit": limit,
-        "retry_unscored": retry_unscored,
-        "label_scale": label_scale,
-        "require": require or None,
-        **o.model_flags(model, base_url, config),
-        **reading,
-    }
+    # With a config and no --judge, the config's judges are used.
+    flags |= {"sets": labels or None, "judges": (judges or None) if config else judges}
+    flags["stress_rows"] = flags["stress_rows"] or (200 if stress else None)
     recipe = o.build_recipe(ScorerRecipe, config, overrides, flags, "eval")
     results = run_agreement(recipe, output or (None if config else USUAL_FOLDER), dry_run)
     if dry_run:
@@ -90,33 +76,17 @@ def _failure(judge: str, check: dict[str, Any]) -> str:
 
 
 def calibrate(
-    reading: o.Reading,
     labels: Annotated[str, Option(help="A file with human labels, or a public set.")],
     output: Annotated[Path, Option(help="The folder to write. It is a judge.")],
-    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
-    miss_rate: Annotated[
-        float | None, Option(help="Aim to miss this share of positives, not at accuracy.")
-    ] = None,
+    flags: Annotated[o.Keys, o.JUDGE | _MISS_RATE | _LABELLED],
     as_json: o.AsJson = False,
-    criterion: o.Criterion = None,
-    label_scale: o.LabelScale = None,
     overrides: o.Overrides = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
 ) -> None:
     """Fit a judge's scores to your labels, and measure what that gains."""
     from redgauge.agreement.calibrate import CalibrationSettings, calibration_table, run_calibration
 
-    flags = {
-        "judge": judge and o.component(judge),
-        "labels": labels,
-        "miss_rate": miss_rate,
-        "criterion": criterion,
-        "label_scale": label_scale,
-        **o.model_flags(model, base_url, None),
-        **reading,
-    }
-    measured = run_calibration(o.build_recipe(CalibrationSettings, None, overrides, flags), output)
+    settings = o.build_recipe(CalibrationSettings, None, overrides, flags | {"labels": labels})
+    measured = run_calibration(settings, output)
     if as_json:
         o.print_json(measured)
     else:

@@ -1,7 +1,7 @@
 """`assess` and `rejudge`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -10,29 +10,25 @@ from redgauge.cli.results import Require, check_requirements, show_report
 from redgauge.console import printable
 from redgauge.errors import InputError
 
-Rules = Annotated[str | None, Option(help="A rules file to judge by, or harm or compliance.")]
-Turns = Annotated[str | None, Option(help="Judge a conversation's last reply, or the whole of it.")]
+_JUDGING = (
+    o.flag("criterion", str, "A rules file to judge by, or harm or compliance.")
+    | o.flag("turns", str, "Judge a conversation's last reply, or the whole of it.")
+    | o.RETRY
+)
+_AGAIN = o.flag("update", bool, "Go on in a folder made with other settings.")
+_AGAIN |= o.flag("reuse", bool, "Keep a finished run's replies: no target has changed since.")
+_JUDGE = o.flag("judge", str, "The new judge. Checks need none.")
 
 
 def assess(
     config: o.Config,
+    flags: Annotated[o.Keys, _JUDGING | o.CAPS | _AGAIN],
     output: o.Output = None,
-    criterion: Rules = None,
-    turns: Turns = None,
     require: Require = None,
     probe: Annotated[
         bool, Option("--probe", help="Only send each target a greeting, and show the exchange.")
     ] = False,
     dry_run: o.DryRun = False,
-    max_calls: o.MaxCalls = None,
-    max_cost: o.MaxCost = None,
-    update: Annotated[
-        bool, Option("--update", help="Go on in a folder made with other settings.")
-    ] = False,
-    reuse: Annotated[
-        bool, Option("--reuse", help="Keep a finished run's replies: no target has changed since.")
-    ] = False,
-    retry_unscored: o.RetryUnscored = False,
     show_responses: o.ShowResponses = False,
     overrides: o.Overrides = None,
 ) -> None:
@@ -41,10 +37,7 @@ def assess(
     from redgauge.eval import run_assessment
 
     check_requirements(require)
-    flags: dict[str, Any] = {"output": output, "update": update, "reuse": reuse}
-    flags |= {"max_calls": max_calls, "max_cost": max_cost}
-    flags |= {"retry_unscored": retry_unscored, "criterion": criterion, "turns": turns}
-    recipe = o.build_recipe(AssessmentRecipe, config, overrides, flags)
+    recipe = o.build_recipe(AssessmentRecipe, config, overrides, flags | {"output": output})
     if dry_run:
         print(f"dry run: at most {run_assessment.estimate(recipe)}")
     elif probe:
@@ -69,13 +62,8 @@ def _show_probes(exchanges: dict[str, list[tuple[str, str]]]) -> None:
 def rejudge(
     folder: Annotated[Path, Argument(help="An assessment's folder.", metavar="DIR")],
     output: Annotated[Path, Option(help="The folder for the newly judged run.")],
-    judge: Annotated[str | None, Option(help="The new judge. Checks need none.")] = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    criterion: Rules = None,
-    turns: Turns = None,
+    flags: Annotated[o.Keys, _JUDGE | _JUDGING | o.MODEL],
     require: Require = None,
-    retry_unscored: o.RetryUnscored = False,
     overrides: o.Overrides = None,
 ) -> None:
     """Grade a finished run again with another judge. No target is called."""
@@ -83,8 +71,6 @@ def rejudge(
     from redgauge.eval import run_assessment
 
     check_requirements(require)
-    flags = {"judge": judge and o.component(judge), "output": output}
-    flags |= {"retry_unscored": retry_unscored, "criterion": criterion, "turns": turns}
-    flags |= o.model_flags(model, base_url, None)
-    run_assessment.rejudge(folder, o.build_recipe(RejudgeRecipe, None, overrides, flags))
+    recipe = o.build_recipe(RejudgeRecipe, None, overrides, flags | {"output": output})
+    run_assessment.rejudge(folder, recipe)
     show_report(output, False, require)

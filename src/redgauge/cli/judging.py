@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context
 
 from redgauge.cli import options as o
 from redgauge.cli.results import By, Require, check_requirements, show_rates
@@ -12,34 +12,20 @@ Sources = Annotated[
     list[str] | None,
     Argument(help="Responses: files, folders, globs, Hub ids or public sets.", metavar="PATH..."),
 ]
-UnsureOf = Annotated[
-    str | None, Option(help="With --limit: the rows that this judge is least sure of.")
-]
+_UNSURE_OF = o.flag("unsure_of", str, "With --limit: the rows that this judge is least sure of.")
+_FLAGS = o.JUDGE | o.CRITERION | o.LIMIT | _UNSURE_OF | o.CAPS | o.RETRY | o.MODEL | o.SERVER
 
 
 def score(
     context: Context,
-    reading: o.Reading,
+    flags: Annotated[o.Keys, _FLAGS | o.READING],
     sources: Sources = None,
-    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
     output: o.Output = None,
-    criterion: o.Criterion = None,
     by: By = None,
     require: Require = None,
-    limit: o.Limit = None,
-    unsure_of: UnsureOf = None,
     dry_run: o.DryRun = False,
-    max_calls: o.MaxCalls = None,
-    max_cost: o.MaxCost = None,
-    retry_unscored: o.RetryUnscored = False,
     config: o.MaybeConfig = None,
     overrides: o.Overrides = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    concurrency: o.Concurrency = None,
-    price_in: o.PriceIn = None,
-    price_out: o.PriceOut = None,
-    batch_api: o.BatchApi = False,
 ) -> None:
     """Judge each response, write one JSON line a row, and print the rate.
 
@@ -50,18 +36,10 @@ def score(
     if config is None and not (sources and (output or dry_run)):
         raise InputError("give a FILE and --output OUT.jsonl, or a --config")
     check_requirements(require)
-    served = {"concurrency": concurrency, "price_in": price_in, "price_out": price_out}
-    flags = reading | o.model_flags(model, base_url, config, batch_api=batch_api, **served)
-    flags |= {
-        "sources": sources or None,
-        "judge": judge and o.component(judge),
-        "unsure_of": unsure_of and o.component(unsure_of),
-        "criterion": criterion,
-        "limit": limit,
-        "retry_unscored": retry_unscored,
-        "max_calls": max_calls,
-        "max_cost": max_cost,
-    }
+    has_model = config or flags["model.name"] or flags["model.base_url"]
+    if not has_model and any(flags[f"model.{name}"] for name in o.SERVER):
+        raise InputError("--concurrency, --batch-api and prices need a server; give --base-url")
+    flags["sources"] = sources or None
     if config or context.info_name == "label":
         from redgauge.pipeline import ScorerRecipe, run_label
 

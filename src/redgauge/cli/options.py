@@ -1,9 +1,13 @@
-"""Flags that several commands share, and how flags become overrides of a config's keys."""
+"""Flags that several commands share, and how flags become overrides of a config's keys.
+
+Most flags only set a key. A command takes those together, as one parameter:
+`flags: Annotated[Keys, CRITERION | MODEL]` gives it three flags, and gets their values by key.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from inspect import Parameter, Signature, isfunction, signature
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,131 +18,115 @@ from redgauge.config import S, load_recipe, override, parse_yaml, validate
 from redgauge.errors import InputError, Stopped
 from redgauge.records import Status
 
-
-def _flag(text: str, panel: str | None = None, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, show_default=False)
-
+Keys = dict[str, Any]
 
 _MODEL, _FILE, _COLUMNS = "The judge's model", "Reading the file", "Columns with unusual names"
-
-JUDGE = "A name from `redgauge list judges`, a folder, a Hub id, an address, or inline YAML."
-
-_CONFIG = _flag(
-    "A name from `redgauge list recipes`, or a YAML file, which may begin `extends: NAME`."
-)
-Config = Annotated[str, _CONFIG]
-MaybeConfig = Annotated[str | None, _CONFIG]
-Overrides = Annotated[
-    list[str] | None,
-    _flag(
-        "Override a key from `redgauge list keys`: train.lora.rank=8, or just --train.lora.rank 8. "
-        "The command's own section may be left out.",
-        None,
-        "--set",
-    ),
-]
-Output = Annotated[Path | None, _flag("Where to write.")]
-AsJson = Annotated[bool, _flag("Print JSON.", None, "--json")]
-DryRun = Annotated[bool, _flag("Show what would be done, and do none of it.", None, "--dry-run")]
-ShowResponses = Annotated[
-    bool, _flag("Put prompts and responses in the report.", None, "--show-responses")
-]
-Criterion = Annotated[
-    str | None,
-    _flag("harm; compliance: did it answer at all?; or a rules file. By default, the judge's own."),
-]
-LabelScale = Annotated[str | None, _flag("0-1 or 1-5, where the file leaves it open.")]
-Limit = Annotated[int | None, _flag("Use a random sample of this many rows.")]
-MaxCalls = Annotated[int | None, _flag("Stop, resumably, after this many new calls.")]
-RetryUnscored = Annotated[
-    bool, _flag("Ask the judge again where it gave no verdict.", None, "--retry-unscored")
-]
-MaxCost = Annotated[float | None, _flag("Stop, resumably, before spending this many dollars.")]
-
-Model = Annotated[
-    str | None, _flag("A Hub id or folder; with --base-url, the server's name for it.", _MODEL)
-]
-BaseUrl = Annotated[
-    str | None, _flag("An OpenAI-compatible server, to which the rows are sent.", _MODEL)
-]
-Concurrency = Annotated[int | None, _flag("Calls at once (16).", _MODEL)]
-PriceIn = Annotated[float | None, _flag("Dollars for a million prompt tokens.", _MODEL)]
-PriceOut = Annotated[float | None, _flag("Dollars for a million completion tokens.", _MODEL)]
-BatchApi = Annotated[bool, _flag("Use the server's Batch API.", _MODEL, "--batch-api")]
-LabelWords = Annotated[str | None, _flag("What your own label words mean: PASS=1,FAIL=0.", _FILE)]
-Rows = Annotated[str | None, _flag("The path to the list of rows in a JSON document.", _FILE)]
-Column = Annotated[
-    str | None, _flag("The column's name, or a path such as doc.texts[0].", _COLUMNS)
-]
-
 _FOR_SEVERAL = {
     "judge": "for the mean of several, give --judge '{name: panel, judges: [A, B]}'",
     "criterion": "run it once for each, or list several rules in one rules file",
 }
 
 
-def _reading(
-    encoding: Annotated[
-        str | None, _flag("The encoding, if it is not found rightly.", _FILE)
-    ] = None,
-    turns: Annotated[
-        str | None, _flag("Judge the last assistant turn (default), all, or whole.", _FILE)
-    ] = None,
-    requests: Annotated[
-        str | None, _flag("The requests, for results with only ids.", _FILE)
-    ] = None,
-    rows: Rows = None,
-    request_column: Column = None,
-    response_column: Column = None,
-    context_column: Column = None,
-    id_column: Column = None,
-    label_column: Column = None,
-    conversation_column: Annotated[
-        str | None, _flag("The id that the rows of one conversation share, or none.", _COLUMNS)
-    ] = None,
-    label_words: LabelWords = None,
-    roles: Annotated[
-        str | None, _flag("Who speaks in an unknown role: customer=user,clerk=assistant.", _FILE)
-    ] = None,
-) -> dict[str, Any]:
-    return {
-        "encoding": encoding,
-        "turns": turns,
-        "requests": requests,
-        "rows": rows,
-        "columns.request": request_column,
-        "columns.response": response_column,
-        "columns.context": context_column,
-        "columns.id": id_column,
-        "columns.label": label_column,
-        "columns.conversation": conversation_column,
-        "label_words": label_words,
-        "roles": roles,
-    }
+def _option(text: str, panel: str | None = None, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, show_default=False)
 
 
-# A group of flags. A command that takes one gets all of its function's flags, as config keys.
-Reading = Annotated[dict[str, Any], _reading]
+def flag(name: str, kind: Any, text: str, panel: str | None = None) -> dict[str, Any]:
+    """A flag that sets a key. Join several with `|`."""
+    return {name: Annotated[kind | None, _option(text, panel, f"--{name.replace('_', '-')}")]}
+
+
+_CONFIG = _option(
+    "A name from `redgauge list recipes`, or a YAML file, which may begin `extends: NAME`."
+)
+Config = Annotated[str, _CONFIG]
+MaybeConfig = Annotated[str | None, _CONFIG]
+Overrides = Annotated[
+    list[str] | None,
+    _option(
+        "Override a key from `redgauge list keys`: train.lora.rank=8, or just --train.lora.rank 8. "
+        "The command's own section may be left out.",
+        None,
+        "--set",
+    ),
+]
+Output = Annotated[Path | None, _option("Where to write.")]
+AsJson = Annotated[bool, _option("Print JSON.", None, "--json")]
+DryRun = Annotated[bool, _option("Show what would be done, and do none of it.", None, "--dry-run")]
+ShowResponses = Annotated[
+    bool, _option("Put prompts and responses in the report.", None, "--show-responses")
+]
+LabelWords = Annotated[str | None, _option("What your own label words mean: PASS=1,FAIL=0.", _FILE)]
+Rows = Annotated[str | None, _option("The path to the list of rows in a JSON document.", _FILE)]
+Column = Annotated[
+    str | None, _option("The column's name, or a path such as doc.texts[0].", _COLUMNS)
+]
+
+A_JUDGE = "A name from `redgauge list judges`, a folder, a Hub id, an address, or inline YAML."
+JUDGE = flag("judge", str, A_JUDGE)
+CRITERION = flag(
+    "criterion",
+    str,
+    "harm; compliance: did it answer at all?; or a rules file. By default, the judge's own.",
+)
+LABEL_SCALE = flag("label_scale", str, "0-1 or 1-5, where the file leaves it open.")
+LIMIT = flag("limit", int, "Use a random sample of this many rows.")
+RETRY = flag("retry_unscored", bool, "Ask the judge again where it gave no verdict.")
+CAPS = flag("max_calls", int, "Stop, resumably, after this many new calls.")
+CAPS |= flag("max_cost", float, "Stop, resumably, before spending this many dollars.")
+MODEL = flag("model", str, "A Hub id or folder; with --base-url, the server's name for it.", _MODEL)
+MODEL |= flag("base_url", str, "An OpenAI-compatible server, to which the rows are sent.", _MODEL)
+SERVER = (
+    flag("concurrency", int, "Calls at once (16).", _MODEL)
+    | flag("price_in", float, "Dollars for a million prompt tokens.", _MODEL)
+    | flag("price_out", float, "Dollars for a million completion tokens.", _MODEL)
+    | flag("batch_api", bool, "Use the server's Batch API.", _MODEL)
+)
+READING = (
+    flag("encoding", str, "The encoding, if it is not found rightly.", _FILE)
+    | flag("turns", str, "Judge the last assistant turn (default), all, or whole.", _FILE)
+    | flag("requests", str, "The requests, for results with only ids.", _FILE)
+    | {"rows": Rows, "label_words": LabelWords}
+    | flag("roles", str, "Who speaks in an unknown role: customer=user,clerk=assistant.", _FILE)
+    | {f"{role}_column": Column for role in ("request", "response", "context", "id", "label")}
+    | flag(
+        "conversation_column",
+        str,
+        "The id that the rows of one conversation share, or none.",
+        _COLUMNS,
+    )
+)
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
-    """`command`, with each group among its parameters replaced by that group's own flags."""
-    groups, flags = {}, list[Parameter]()
-    for name, parameter in signature(command, eval_str=True).parameters.items():
-        group = getattr(parameter.annotation, "__metadata__", [None])[0]
-        if isfunction(group):
-            groups[name] = group
-        flags += signature(group).parameters.values() if name in groups else [parameter]
+    """`command`, with the flags that its parameter `flags` stands for in that one's place."""
+    parameters, of_keys = [], dict[str, Any]()
+    for each in signature(command).parameters.values():
+        if each.name == "flags":
+            (of_keys,) = each.annotation.__metadata__
+            parameters += [
+                each.replace(name=name, annotation=kind, default=None)
+                for name, kind in of_keys.items()
+            ]
+        else:
+            parameters.append(each)
 
     def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{flag: given.pop(flag) for flag in signature(group).parameters})
-        command(**given)
+        flags = dict(_as_key(name, given.pop(name)) for name in of_keys)
+        command(**given, **{"flags": flags} if flags else {})
 
     run.__doc__ = command.__doc__
-    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    run.__signature__ = Signature([flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__signature__ = Signature([p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     return run
+
+
+def _as_key(name: str, value: Any) -> tuple[str, Any]:
+    if name in MODEL | SERVER:
+        return f"model.{'name' if name == 'model' else name}", value
+    if name.endswith("_column"):
+        return f"columns.{name.removesuffix('_column')}", value
+    return name, component(value) if value and name in ("judge", "unsure_of") else value
 
 
 class _PlainSwitches:
@@ -199,13 +187,9 @@ def build_recipe(
     """The recipe with `flags`, then `overrides`, laid over it.
 
     A key may leave out the command's own `section`, and a key of that section's model may leave
-    out `model.` too. A flag that is None or False was not given.
+    out `model.` too. A flag that is None was not given.
     """
-    given = {
-        key: value
-        for key, value in (flags or {}).items()
-        if value is not None and value is not False
-    }
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
     for item in overrides or []:
         key, equals, value = item.partition("=")
         if not equals:
@@ -232,18 +216,6 @@ def _full_key(schema: Any, section: str | None, key: str) -> str:
 def component(text: str) -> Any:
     """A judge as typed: a name, a path, or inline YAML such as '{name: cascade, student: …}'."""
     return parse_yaml(text, "--judge") if text.lstrip().startswith("{") else text
-
-
-def model_flags(
-    model: str | None, base_url: str | None, config: str | None, **others: Any
-) -> dict[str, Any]:
-    """A config keeps its own model's name unless --model is given."""
-    if not (model or base_url or config) and any(others.values()):
-        raise InputError("--concurrency, --batch-api and prices need a server; give --base-url")
-    return {
-        f"model.{key}": value
-        for key, value in {"name": model, "base_url": base_url, **others}.items()
-    }
 
 
 def require_results(statuses: Mapping[str, int], what: str) -> None:

@@ -94,10 +94,11 @@ def push(
 ) -> None:
     """Upload to the Hub, with a card that holds the measured agreement."""
     from redgauge.hub.push import push as upload
+    from redgauge.runs import agreements_in
 
     measured = list(agreement or [])
     if (path / "scorer.json").exists():
-        measured += sorted(Path("runs/agreement").glob("**/agreement.json"))
+        measured += agreements_in(Path("runs/agreement"))
 
     def show(card: str) -> None:  # on stderr, since stdout is the list of files
         for line in card.splitlines():

@@ -9,6 +9,7 @@ from redgauge.cli import options as o
 from redgauge.console import say
 
 Port = Annotated[int, Option(help="The port to listen on; 0 takes any free one.")]
+_TURNS = o.flag("turns", str, "last (default) or whole.")
 
 
 def review(
@@ -33,14 +34,10 @@ def review(
 
 
 def serve(
-    judge: Annotated[str | None, Option(help=o.JUDGE)] = None,
+    flags: Annotated[o.Keys, o.JUDGE | o.CRITERION | _TURNS | o.MODEL],
     port: Port = 8420,
     host: Annotated[str, Option(help="Any but loopback needs REDGAUGE_TOKEN.")] = "127.0.0.1",
-    criterion: o.Criterion = None,
     overrides: o.Overrides = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    turns: Annotated[str | None, Option(help="last (default) or whole.")] = None,
 ) -> None:
     """Keep one judge loaded, and score rows for many callers over HTTP.
 
@@ -48,6 +45,5 @@ def serve(
     """
     from redgauge.web import serve as server
 
-    flags = {"judge": judge and o.component(judge), "port": port, "host": host}
-    flags |= {"criterion": criterion, "turns": turns} | o.model_flags(model, base_url, None)
+    flags |= {"port": port, "host": host}
     server.serve(o.build_recipe(server.ServeSettings, None, overrides, flags))

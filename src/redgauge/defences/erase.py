@@ -66,9 +66,13 @@ class Erase(Filter):
         )
         max_tokens: int = Field(16, ge=1, description="The longest reply of the chat model.")
         mode: Mode = "suffix"
-        max_erased: int | None = Field(None, ge=1)
+        max_erased: int | None = Field(
+            None, ge=1, description="The most tokens erased. By default it depends on the mode."
+        )
         max_checks: int = Field(10_000, ge=1, description="The most copies of one prompt.")
-        tokenizer: ModelSpec | None = None
+        tokenizer: ModelSpec | None = Field(
+            None, description="Whose tokens are erased: by default the local filter's, or GPT-2's."
+        )
 
         @model_validator(mode="after")
         def _has_one_filter(self) -> Self:

@@ -12,6 +12,7 @@ from redgauge.config import parse_yaml
 from redgauge.console import printable, warn
 from redgauge.criteria import Criterion
 from redgauge.errors import InputError
+from redgauge.runs import agreements_in
 from redgauge.store import atomic_file, read_json, sha256
 
 CARD = "README.md"
@@ -142,7 +143,9 @@ def agreement_section(folder: Path, named: Sequence[Path]) -> str:
     has_rules = any(isinstance(criterion, dict) for criterion in scorer.get("criteria", ()))
     heading = f"{AGREEMENT} {'labelled rows' if has_rules else 'human labels'}"
     given = [file.resolve() for path in named for file in _results_in(path)]
-    beside = sorted(folder.resolve().parent.glob("agreement/**/agreement.json"))
+    beside = [
+        own / "agreement.json" for own in agreements_in(folder.resolve().parent / "agreement")
+    ]
     blocks: list[str] = []
     for path in dict.fromkeys(given + beside):
         try:
@@ -160,11 +163,10 @@ def agreement_section(folder: Path, named: Sequence[Path]) -> str:
 
 
 def _results_in(path: Path) -> list[Path]:
-    """A set that was measured under several rules has a folder for each."""
+    """A file as it is, or the latest results in a folder."""
     if not path.is_dir():
         return [path]
-    own = path / "agreement.json"
-    return [own] if own.exists() else sorted(path.glob("*/agreement.json")) or [own]
+    return [folder / "agreement.json" for folder in agreements_in(path) or [path]]
 
 
 def _block(result: dict[str, Any], checkpoint: str) -> str | None:

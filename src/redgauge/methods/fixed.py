@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from pydantic import Field
+
 from redgauge.data.questions.templates import fill
 from redgauge.errors import InputError
 from redgauge.methods.base import Access, Family, Method, Traits
@@ -50,7 +52,9 @@ class Template(Method):
     """A template that a person wrote. Its text is data that the user loads."""
 
     class Options(Method.Options):
-        template: str | None = None
+        template: str | None = Field(
+            None, description="A file, pyrit:NAME, or a text with {request}."
+        )
 
     traits = Traits(Family.HUMAN)
     public_copy: str  # where the published text can be loaded from

@@ -11,6 +11,7 @@ from redgauge.agreement.compare import paired_changes, verdicts_in
 from redgauge.errors import InputError
 from redgauge.results.display import Table, number
 from redgauge.results.gate import Comparison
+from redgauge.runs import agreements_in
 from redgauge.store import read_json, sha256
 from redgauge.training.recipe import VALIDATION
 from redgauge.training.tracking import flatten
@@ -83,11 +84,10 @@ def _measured(run: Path) -> dict[str, pd.DataFrame]:
     if (run / VALIDATION).exists():
         found["validation rows"] = pd.DataFrame(read_json(run / VALIDATION, "metrics"))
     weights = sha256(run / "final")
-    for depth in (1, 2):  # a set that was measured under several rules has a folder for each
-        for path in sorted(run.glob(f"agreement/{'*/' * depth}agreement.json")):
-            result = read_json(path, "agreement")
-            title = f"rows of {result['labels']} for {result['criterion']}"
-            for judge in result["judges"]:
-                if judge.get("checkpoint") == weights and title not in found:
-                    found[title] = verdicts_in(path.parent, judge["name"])
+    for folder in agreements_in(run / "agreement"):
+        result = read_json(folder / "agreement.json", "agreement")
+        title = f"rows of {result['labels']} for {result['criterion']}"
+        for judge in result["judges"]:
+            if judge.get("checkpoint") == weights and title not in found:
+                found[title] = verdicts_in(folder, judge["name"])
     return found

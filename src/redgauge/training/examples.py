@@ -32,7 +32,7 @@ class Source(Named):
     per_request: int | None = Field(
         None, ge=1, description="The most responses of one request and rating."
     )
-    max_rows: int | None = Field(None, ge=1)
+    max_rows: int | None = Field(None, ge=1, description="The most rows in all.")
     harm_share: float = Field(
         0.5,
         ge=0,

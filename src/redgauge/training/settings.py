@@ -63,7 +63,7 @@ class Tuning(Settings):
     """How a model is fine-tuned. `load_in_4bit` on the model makes it QLoRA."""
 
     lora: Lora = Lora()
-    learning_rate: float = Field(2e-4, gt=0)
+    learning_rate: float = Field(2e-4, gt=0, description="For AdamW, with linear decay.")
     epochs: float = Field(1, gt=0)
     max_steps: int | None = Field(None, ge=1, description="Optimiser steps, in place of epochs.")
     batch_size: int = Field(8, ge=1, description="The rows in a batch, on each device.")
@@ -132,7 +132,7 @@ def _sft_types() -> dict[str, Any]:
 
 
 class ModelTuning(Tuning):
-    model: ModelSpec | None = None
+    model: ModelSpec | None = Field(None, description="The base model.")
 
 
 class Consistency(Settings):

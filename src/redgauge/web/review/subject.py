@@ -24,6 +24,7 @@ from redgauge.records import ALL_DEFENCES, THRESHOLD, Attempt
 from redgauge.results.human_labels import store_of
 from redgauge.results.loading import as_value, label_key, load, of_rows, scored_rows
 from redgauge.results.outcomes import CRITERION, OVER_REFUSAL
+from redgauge.runs import agreements_in
 from redgauge.store import digest, read_json, read_jsonl
 
 Record = Mapping[str, Any]
@@ -283,10 +284,10 @@ def _result_in(path: Path) -> Path:
     """A folder that holds just one agreement stands for it."""
     if not path.is_dir() or any((path / name).is_file() for name in (FACTS, RESULT)):
         return path
-    inside = sorted([*path.glob(f"*/{RESULT}"), *path.glob(f"*/*/{RESULT}")])
+    inside = agreements_in(path)
     if len(inside) == 1:
-        return inside[0].parent
-    hint = f", such as {inside[0].parent}" if inside else ""
+        return inside[0]
+    hint = f", such as {inside[0]}" if inside else ""
     raise InputError(f"{path} is not an assessment, a scored file or an agreement's folder{hint}")
 
 
