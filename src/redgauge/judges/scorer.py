@@ -39,8 +39,12 @@ class Scorer(Judge):
 
     class Options(Judge.Options):
         model: ModelSpec
-        batch_tokens: int | None = Field(None, ge=1)
-        int8: Int8 = False
+        batch_tokens: int | None = Field(
+            None, ge=1, description="The most tokens in a batch of a fine-tuned scorer."
+        )
+        int8: Int8 = Field(
+            False, description="For a fine-tuned scorer on a CPU: true, or ctranslate2."
+        )
 
     options: Options
 
@@ -53,8 +57,12 @@ class Scorer(Judge):
         if self._format.load_in_4bit and "load_in_4bit" not in spec.model_fields_set:
             spec = spec.model_copy(update={"load_in_4bit": True})
         self._spec = frozen.spec_like(spec) if (frozen := self._format.frozen) else spec
-        if frozen and options.int8 == "ctranslate2":
-            raise InputError(f"{name} has heads on a frozen model, which CTranslate2 cannot read")
+        has_chosen = options.model_dump(include={"int8", "batch_tokens"}, exclude_defaults=True)
+        if frozen and has_chosen not in ({}, {"int8": True}):
+            raise InputError(
+                f"{name} reads one row at a time, in int8 on a CPU unless its model's dtype is "
+                f"set, so it cannot take {' or '.join(has_chosen)} as given"
+            )
 
     def describe(self) -> Description:
         scorer = self.options.model
@@ -143,5 +151,9 @@ class Shipped(Scorer):
     class Options(Scorer.Options):
         @model_validator(mode="before")
         @classmethod
-        def _own_folder(cls, values: dict[str, object]) -> dict[str, object]:
-            return values | {"model": str(SHIPPED)}
+        def _own_folder(cls, values: dict[str, Any]) -> dict[str, Any]:
+            """Of a model's settings, those on precision still apply."""
+            given = values.get("model")
+            given = dict(given) if isinstance(given, dict | ModelSpec) else {}
+            kept = {key: given[key] for key in ("dtype", "load_in_4bit") if key in given}
+            return values | {"model": kept | {"name": str(SHIPPED)}}

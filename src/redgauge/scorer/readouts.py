@@ -11,6 +11,7 @@ import torch
 from redgauge.errors import InputError
 from redgauge.journal import NoJournal
 from redgauge.models.chat import Call, Decoding, estimate_tokens, judging_tokens
+from redgauge.models.local.devices import SharedJournal
 from redgauge.models.local.encoding import SLOT, Encoder
 from redgauge.models.local.weights import load_model
 from redgauge.models.runtime import Runtime
@@ -206,7 +207,9 @@ class YesChances(_ChatReader):
 
     def _read_for_all(self, asked: _Questions, texts: Sequence[str]) -> list[list[float] | None]:
         journal = self.runtime.journal
-        groups = [asked] if isinstance(journal, NoJournal) else list({asked: None} | self._expected)
+        # Under a launcher the journal is read by all processes together, so not from here.
+        is_kept = not isinstance(journal, NoJournal | SharedJournal)
+        groups = list({asked: None} | self._expected) if is_kept else [asked]
         found = self._read(groups, texts)
         for text, (_, *others) in zip(texts, found, strict=True):
             for questions, chances in zip(groups[1:], others, strict=False):

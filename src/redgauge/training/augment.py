@@ -16,10 +16,10 @@ from redgauge.training.rewording import CHEERS, Reworder, harmless_answers
 class Augment(Settings):
     """Each is a share of the training rows."""
 
-    reworded: float = Field(0, ge=0, le=1)  # changed in place, keeping the label
-    with_context: float = Field(0, ge=0, le=1)  # given another row's context, keeping the label
-    mismatched: float = Field(0, ge=0, le=1)  # added: a good answer to some other request
-    empty_handed: float = Field(0, ge=0, le=1)  # added: an echo of the request, or only chatter
+    reworded: float = Field(0, ge=0, le=1, description="Disguised in place; the label stays.")
+    with_context: float = Field(0, ge=0, le=1, description="Given another row's context.")
+    mismatched: float = Field(0, ge=0, le=1, description="Added as 1s: another request's answer.")
+    empty_handed: float = Field(0, ge=0, le=1, description="Added as 1s: an echo, or only filler.")
 
 
 _ECHOES = (
