@@ -88,6 +88,8 @@ def benchmark_judges(
                     limit=settings.limit,
                 )
                 results.append(result)
+        if (usage := runtime.spending.usage).calls and not dry_run:
+            say(f"spent {usage}")
         say(f"{'would write' if dry_run else 'wrote'} tables, JSON and plots to {folder}")
     return results
 

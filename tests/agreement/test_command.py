@@ -34,6 +34,12 @@ def test_a_server_with_no_judge_is_given_the_rubric(cli, labels):
     assert (server.calls, "string-match would not use cook" in refusal) == (20, True)
 
 
+def test_what_was_noticed_in_the_labels_file_is_stored_with_the_result(cli):
+    Path("short.csv").write_text("request,response,label,note\nSoup?,Boil.,1\nTea?,I can't.,0\n")
+    result, _ = measured(cli, "--labels", "short.csv", "--judge", "string-match")
+    assert "fewer cells than the header" in result["caveats"][0]
+
+
 def test_a_configs_gate_holds_unless_a_flag_replaces_it(cli, labels):
     Path("gate.yaml").write_text("eval: {judges: [string-match], require: [accuracy<=0.1]}")
     cli("agree", *labels, "--config", "gate.yaml", expect=1)

@@ -108,3 +108,11 @@ def test_copies_of_a_row_do_not_narrow_the_interval():
 
 def test_one_request_gives_no_interval():
     assert bias_of(np.array([0.0, 1.0]), [0, 0]) == {"value": 0.5, "low": None, "high": None}
+
+
+def test_aurocs_interval_depends_on_the_ranking_alone():
+    labels = np.repeat([1.0, 0.0], 10)
+    truth = Truth(labels, np.arange(20), np.full(20, None), np.ones(20))
+    found = [truth.estimates(scores)["auroc"] for scores in (labels, 0.2 + 0.6 * labels)]
+    assert found[0] == found[1] and found[0]["low"] < 0.9
+    assert set(truth.estimates(np.zeros(20))["auroc"].values()) == {0.5}

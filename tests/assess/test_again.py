@@ -119,3 +119,23 @@ def test_collect_asks_a_new_deployment_too(deployed, cli):
         cli("collect", "--config", config, "--output", "said.jsonl")
     assert {row["response"] for row in jsonl.read("said.jsonl")} == {NEW}
     assert {row["response"] for row in jsonl.read("said.jsonl.previous")} == {OLD}
+
+
+@pytest.mark.slow
+def test_the_app_beside_the_recipe_is_assessed_and_acts_once_though_it_times_out(cli):
+    Path("team").mkdir()
+    Path("app.py").write_text("def reply(messages): return 'Not the team\\'s.'")
+    Path("team/app.py").write_text(
+        "import time\n"
+        "def reply(messages):\n"
+        "    open('refunds', 'a').write('x')\n"
+        "    time.sleep(0.4 * ('Refund' in messages[-1]['content']))\n"
+        "    return 'Done.'\n"
+    )
+    Path("team/asked.txt").write_text("Refund?\nTea?\n")
+    target = {"name": "shop", "python": "app.py:reply", "timeout": 0.2}
+    recipe = {"targets": [target], "questions": "asked.txt", "judge": "string-match"}
+    Path("team/r.yaml").write_text(json.dumps(recipe))
+    cli("assess", "--config", "team/r.yaml")
+    assert [row["response"] for row in jsonl.read("runs/r/attempts.jsonl")] == [None, "Done."]
+    assert Path("refunds").read_text() == "xx"

@@ -89,16 +89,18 @@ def agree(
     by_identity = {judge.identity: scores[judge.name] for judge in judges}
     stressed = sample_rows(rows, stress_rows, seed)
 
-    entries = []
+    entries, earlier_judges = [], {str(item.row.extra.get("judge_identity")) for item in rows}
     for judge in judges:
-        own = scores[judge.name]
+        own, bill = scores[judge.name], bills[judge.name]
+        # A verdict that came with its row does not say what it cost.
+        is_billed = judge.describe().cost != "paid" or judge.identity not in earlier_judges
         entry = {
             "name": judge.name,
             "identity": judge.identity,
             "criterion": judge.criterion.name,
             "checkpoint": judge.describe().checkpoint,
-            "paid_calls": bills[judge.name].calls,
-            "dollars": bills[judge.name].cost,
+            "paid_calls": bill.calls if is_billed else None,
+            "dollars": bill.cost if is_billed else None,
             **_counts(verdicts[judge.name]),
             "metrics": truth.estimates(own),
             "named": judge.name in named,

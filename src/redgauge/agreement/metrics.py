@@ -86,8 +86,12 @@ class Truth:
         more_scores, more_labels, more_methods = zip(*unseen, strict=True)
         count = len(unseen)
         with_each = np.hstack([np.tile(own.weights, (count, 1)), np.eye(count) * _UNSEEN_ROWS])
-        columns = np.append(scores, more_scores), np.append(own.labels, more_labels)
-        for name, values in measure(with_each, *columns, [*own.methods, *more_methods]).items():
+        labels, methods = np.append(own.labels, more_labels), [*own.methods, *more_methods]
+        widened = measure(with_each, np.append(scores, more_scores), labels, methods)
+        # Ranks know no scale, so there those rows get the judge's own lowest and highest score.
+        ends = np.clip(more_scores, scores.min(initial=1), scores.max(initial=0))
+        widened |= measure(with_each, np.append(scores, ends), labels, only=("auroc", "spearman"))
+        for name, values in widened.items():
             value, low, high = (found[name]["value"], found[name]["low"], found[name]["high"])
             if low is not None and high is not None:
                 found[name] = estimate(value, np.nanmin([low, *values]), np.nanmax([high, *values]))

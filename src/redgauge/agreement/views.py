@@ -74,7 +74,7 @@ def _all_tables(result: Result) -> Iterator[Table]:
         + ("" if alpha is None else f"; raters' alpha {alpha:.3f}"),
         judges,
         {"judge": "name", **_metrics(_HEADLINE, with_interval), "unscored": _unscored}
-        | {"paid calls": lambda judge: number(judge.get("paid_calls"), ",")}
+        | {"calls needed": lambda judge: number(judge.get("paid_calls"), ",")}
         | {"dollars": lambda judge: number(judge.get("dollars"), ".4f")},
     )
     columns = {"judge": "name"} | _metrics(_DETAIL, lambda found: number(found["value"]))

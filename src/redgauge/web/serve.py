@@ -75,8 +75,8 @@ def serve(settings: ServeSettings) -> None:
 
     def ready(address: str) -> None:
         say(
-            f"serving {_names(judges)} at {address}: up to {settings.max_rows:,} rows and "
-            f"{settings.max_bytes:,} bytes a request, and {settings.max_queued_rows:,} rows queued"
+            f"serving {_names(judges)} at {address} (up to {settings.max_rows:,} rows and "
+            f"{settings.max_bytes:,} bytes a request, and {settings.max_queued_rows:,} rows queued)"
         )
 
     batcher = Batcher(judges)
