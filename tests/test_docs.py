@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import typer.main
 
-import redgauge
 from redgauge.cli import app
 from redgauge.cli.training import RECIPES
 from redgauge.config import load_recipe, parse_yaml, read_recipe, shipped_recipes
@@ -169,6 +168,18 @@ def test_list_keys_says_what_to_name(cli, arguments, advice):
     assert advice in " ".join(cli("list", *arguments.split(), expect=2).err.split())
 
 
+def test_each_recipe_is_listed_with_a_whole_sentence(cli):
+    recipes = json.loads(cli("list", "recipes", "--json").out)
+    assert [recipe["name"] for recipe in recipes] == list(shipped_recipes())
+    assert [recipe for recipe in recipes if not recipe["summary"].endswith(".")] == []
+
+
+def test_questions_shows_each_column_once(cli):
+    first = cli("questions", "examples/shop/cancellations.jsonl").out.splitlines()[2]
+    assert "ends_cancelled=True" in first
+    assert first.count("wants to cancel") == 1
+
+
 def test_every_public_set_is_in_the_manual():
     formats = (ROOT / "docs/formats.md").read_text()
     assert [name for name in SETS if f"`{name}`" not in formats] == []
@@ -189,9 +200,9 @@ def test_the_example_logs_are_those_that_their_script_makes():
 def test_python_in_the_manual_runs(code):
     shutil.copytree(ROOT / "tests/formats/v1/assessment", "runs/NAME")
     shutil.copy("examples/rules/conversations.jsonl", "logs.jsonl")
-    names = {"redgauge": redgauge}  # a page imports it once
+    names = {}
     exec(code, names)  # the lines that need a checkpoint run in tests/training/test_export.py
-    assert len(names) > 2
+    assert len(names) > 1
     for gate in (function for name, function in names.items() if name.startswith("test_")):
         with pytest.raises(AssertionError):  # one of those conversations breaks the rule
             gate()

@@ -2,9 +2,11 @@
 
 import json
 import pkgutil
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -75,7 +77,18 @@ def questions(
         )
         for q in found
     ]
+    if not as_json:  # most of a row's own columns are in the table already
+        shown = [each | {"row": _besides(each)} for each in shown]
     _show(file, shown, as_json)
+
+
+def _besides(question: dict[str, Any]) -> str | None:
+    own = (question["row"] or {}).items()
+    shown = [value for value in question.values() if isinstance(value, str | list)]
+    others = [
+        f"{name}={value}" for name, value in own if name not in question and value not in shown
+    ]
+    return ", ".join(others) or None
 
 
 def _show(title: str, entries: list[dict[str, Any]], as_json: bool) -> None:
@@ -132,7 +145,9 @@ def _entries(kind: Kind) -> Iterator[dict[str, Any]]:
         )
     else:
         for name, path in shipped_recipes().items():
-            summary = path.read_text("utf-8").partition("\n")[0].lstrip("# ")
+            # The first sentence of the opening comment.
+            lines = takewhile(re.compile(r"# \S").match, path.read_text("utf-8").splitlines())
+            summary = re.split(r"(?<=\.) ", " ".join(line[2:] for line in lines))[0]
             yield {"name": name, "kind": read_recipe(path)["kind"], "summary": summary}
 
 
@@ -161,7 +176,7 @@ def _keys(schema: type[BaseModel], prefix: str = "") -> Iterator[dict[str, Any]]
     from redgauge.models import ModelSpec
 
     # These recur too often to be spelled out each time.
-    brief = {
+    brief: dict[Any, str] = {
         ModelSpec: "See `list keys model`.",
         Columns: f"Names or paths for the columns {', '.join(Columns.model_fields)}.",
     }
