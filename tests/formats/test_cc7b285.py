@@ -126,3 +126,12 @@ def test_its_agreement_is_measured_again_in_its_place_with_the_same_figures(cli)
     assert [(j["identity"], j["metrics"]) for j in now[:1]] == [
         (j["identity"], j["metrics"]) for j in before[:1]
     ]
+
+
+@pytest.mark.slow
+def test_what_a_run_learns_from_private_rows_is_private_in_a_folder_that_is_not(cli):
+    Path("training").chmod(0o755)
+    Path("training/dataset").chmod(0o700)
+    cli("train", "scorer", "--config", "training.yaml")
+    learnt = [Path("training", name) for name in ("checkpoints", "final", "validation.json")]
+    assert [path.stat().st_mode & 0o077 for path in learnt] == [0, 0, 0]
