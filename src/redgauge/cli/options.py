@@ -5,6 +5,7 @@ Most flags only set a key. A command takes those together, as one parameter:
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature, signature
@@ -129,8 +130,14 @@ def _as_key(name: str, value: Any) -> tuple[str, Any]:
     return name, component(value) if value and name in ("judge", "unsure_of") else value
 
 
-class _PlainSwitches:
-    """Help shows no type beside a flag that takes no value."""
+class _PlainHelp:
+    """Paragraphs fit the terminal, and no type stands beside a flag that takes no value."""
+
+    help: str | None
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.help = re.sub(r"(?<=\S)\n(?=\S)", " ", self.help or "")
+        super().format_help(ctx, formatter)  # type: ignore[misc]
 
     def get_params(self, ctx: Any) -> list[Any]:
         flags = super().get_params(ctx)  # type: ignore[misc]
@@ -140,11 +147,11 @@ class _PlainSwitches:
         return flags
 
 
-class Group(_PlainSwitches, TyperGroup):
+class Group(_PlainHelp, TyperGroup):
     pass
 
 
-class Command(_PlainSwitches, TyperCommand):
+class Command(_PlainHelp, TyperCommand):
     """Where there is `--set`, any unknown `--some-key VALUE` means `--set some_key=VALUE`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
