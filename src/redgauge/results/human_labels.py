@@ -34,6 +34,8 @@ class HumanLabels(BaseModel):
     picked: _ByPerson = {}
     # How likely each sampled row was to be drawn. One that is missing was drawn uniformly.
     chances: dict[str, float] = {}
+    # How many rows each was drawn from. cc7b285 did not record it.
+    drawn_from: dict[str, int] = {}
     # By person: the row on their screen, and the time at which it was handed to them.
     reading: dict[str, tuple[str, float]] = {}
     # By row: its label, if that was given only under another wording of the rule.
@@ -55,6 +57,7 @@ class HumanLabels(BaseModel):
         for own, theirs in ((self.sampled, other.sampled), (self.picked, other.picked)):
             own |= {person: given | own.get(person, {}) for person, given in theirs.items()}
         self.chances = other.chances | self.chances
+        self.drawn_from = other.drawn_from | self.drawn_from
 
 
 class _Store(BaseModel):

@@ -44,7 +44,9 @@ class Outcome(NamedTuple):
     best_of: bool = False  # it is the best of several tries, of which a person sees one
     pool: int = NO_POOL  # the rows with which it is drawn for labelling
     label: float = np.nan  # a person's, 0 or 1
-    stands_for: float = np.nan  # if that is of a random sample: its weight, where 1 is even
+    # If that is of a random sample: its weight, where 1 is even. 0 if the sample is out of date,
+    # so that the label tells of its own row alone.
+    stands_for: float = np.nan
 
 
 # `key` is that of a row's labels. `turn_of` ties the turns of one conversation, under --turns all.

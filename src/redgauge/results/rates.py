@@ -108,7 +108,7 @@ def _share(rows: Rows, values: NDArray) -> Share:
 
 
 def _sampled(rows: Rows) -> Bools:
-    return ~np.isnan(rows["label"] * rows["stands_for"])
+    return ~np.isnan(rows["label"]) & (rows["stands_for"] > 0)
 
 
 def _correction(rows: Rows) -> Record | None:
@@ -124,14 +124,17 @@ def _correction(rows: Rows) -> Record | None:
     labels, readable = np.where(_sampled(part), part["label"], np.nan), part["readable"]
     predictions = np.zeros(len(part))
     predictions[readable] = statistics.calibrated(part["score"][readable], labels[readable])
-    known = np.where(readable, np.nan, part.positive)
+    # No row is drawn twice, so those of an earlier sample had no chance of being in this one.
+    earlier = np.where(part["stands_for"] == 0, part["label"], np.nan)
+    known = np.where(readable, earlier, part.positive)
     found = statistics.power_tuned(
         predictions, labels, part["stands_for"], part["cluster"], _weights(part), known
     )
     # The next round margin that is clearly narrower, if any number of labels would give it.
     margin = next((margin for margin in _ROUND_MARGINS if margin < 0.85 * found.margin), 0)
     all_labelled = Share(found.value, _share(part, part.positive).size)
-    needed = statistics.labels_needed(found, count, all_labelled, int(readable.sum()), margin)
+    unknown = int(np.isnan(known).sum())
+    needed = statistics.labels_needed(found, count, all_labelled, unknown, margin)
     seen = float(np.average(measured, weights=_weights(rows)))
     among_all = seen * np.array([*found.estimate.values()])
     return {

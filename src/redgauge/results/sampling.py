@@ -4,7 +4,7 @@ A label narrows an interval most where the judge is least sure, so those rows ar
 (Zrnic and Candès, Active Statistical Inference, 2024).
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,11 +21,24 @@ from redgauge.store import seed_from
 _EVEN_SHARE = 0.2  # of the chances, for what the judge is wrongly sure of
 _TOO_UNLIKELY = 0.002
 _MOST_GONE = 0.1  # of a sample's rows, for the rest to count as a sample
+_MOST_NEW = 0.05  # of the rows, for a sample that was drawn without them to stand for all
 
 
 def drawable(table: Tabular) -> Tabular:
     """The rows that a sample is drawn from."""
     return single_tries(table[table["pool"] != NO_POOL])
+
+
+def pools(rows: Rows) -> Iterator[Rows]:
+    """Each set of one criterion's rows that has a sample of its own."""
+    return (drawable(rows.where(pool=n)) for n in np.setdiff1d(rows["pool"], NO_POOL))
+
+
+def drop_outgrown(table: Tabular, labels: HumanLabels) -> None:
+    """Stop waiting for labels on rows that were drawn before the log grew."""
+    for key in _outgrown(drawable(Rows.of(table)), labels).difference(*labels.sampled.values()):
+        del labels.chances[key]
+        labels.drawn_from.setdefault(key, 0)  # in case its label comes after all
 
 
 def draw(
@@ -37,6 +50,7 @@ def draw(
     anyone has answered, or that is `taken`. A longer draw begins with a shorter one. The first
     rows are drawn evenly, to learn the judge.
     """
+    drop_outgrown(table, labels)
     pool, used = drawable(Rows.of(table)), set(taken).union(*labels.sampled.values())
     keys = pool["key"]
     free = np.flatnonzero([key not in used for key in keys])
@@ -56,7 +70,7 @@ def draw(
         found += [(keys[rest[row]], rounded(weights[row] / mean) or 1.0) for row, mean in picked]
     for key, chance in found:
         labels.chances.pop(key, None)  # they are kept in the order of the draw
-        labels.chances[key] = chance
+        labels.chances[key], labels.drawn_from[key] = chance, len(keys)
     return [key for key, _ in found]
 
 
@@ -65,7 +79,7 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
     `stands_for`, and only they correct a rate.
 
     A sample that the scores show to be none corrects nothing. If the user `claimed` it, that is
-    an error.
+    an error. Nor does one that was drawn from only some of these rows.
     """
     (label, stands_for), caveats = np.full((2, len(results.rows)), np.nan), []
     for criterion, given in labels.items():
@@ -87,11 +101,24 @@ def labelled(results: Results, labels: Mapping[str, HumanLabels], claimed: bool 
                 f"The responses have changed since {counted(stale, 'label')} for {criterion} were "
                 "drawn, so those are no longer a random sample, and correct nothing."
             )
-        for pool in (drawable(part.where(pool=n)) for n in np.setdiff1d(part["pool"], NO_POOL)):
+        for pool in pools(part):
+            answered = truth.keys() & pool["key"].tolist()
+            # Once every row has a label, it no longer matters how they were drawn.
+            outgrown = sample & _outgrown(pool, given) if len(answered) < len(pool) else set()
+            earlier = dict.fromkeys(answered - (sample - outgrown), 0.0)
+            pool = pool[np.isnan(_by_key(pool, earlier))]
             weights = _weights(pool, sample, given.chances)
+            if outgrown and len(weights) < FEWEST_LABELS:
+                caveats.append(
+                    f"The sample of {counted(len(outgrown), 'label')} for {criterion} was drawn "
+                    "from only some of these rows, as when a log has grown since, so it corrects "
+                    f"no rate. Label {FEWEST_LABELS - len(weights)} or more new rows with review "
+                    "or a new sheet, which draw from all of them."
+                )
             if not (bias := weights and _bias(pool, np.nan_to_num(_by_key(pool, weights)))):
                 # A filter's replay has the key of the response that it passed or blocked.
-                stands_for[part.places] = np.fmax(stands_for[part.places], _by_key(part, weights))
+                found = _by_key(part, weights | earlier)
+                stands_for[part.places] = np.fmax(stands_for[part.places], found)
                 continue
             problem = f"rows labelled for {criterion} are not a random sample: {bias}"
             if claimed:
@@ -115,6 +142,34 @@ def _current(given: HumanLabels, truth: Collection[str], present: set[str]) -> s
     gone = [n for n, key in enumerate(order) if key in truth and key not in present]
     first = gone[-1] + 1 if len(gone) > _MOST_GONE * len(truth) else 0
     return {key for key in order[first:] if key in truth}
+
+
+def _outgrown(pool: Rows, given: HumanLabels) -> set[str]:
+    """The keys that were drawn before too many of these rows were there.
+
+    Where that was not recorded, the only sign is a stretch of the file with too few of them.
+    """
+    drawn = (given.chances.keys() | given.of_sample()).intersection(pool["key"])
+    unrecorded, fewest = drawn - given.drawn_from.keys(), (1 - _MOST_NEW) * len(pool)
+    found = {key for key in drawn - unrecorded if given.drawn_from[key] < fewest}
+    if unrecorded and _is_bunched(_by_key(pool, _weights(pool, unrecorded, given.chances))):
+        return found | unrecorded
+    return found
+
+
+def _is_bunched(weights: Floats) -> bool:
+    """Whether the sample's share up to some place in the file is too far from the rows' share.
+
+    It is Berk and Jones's test, by Chernoff's bound. A row outside the sample has NaN.
+    """
+    from scipy.special import rel_entr
+
+    places = np.flatnonzero(~np.isnan(weights))
+    shares, rows = weights[places] / np.nansum(weights), (places + 0.5) / len(weights)
+    # Each label counts on whichever side of its own place it is less surprising.
+    sample = rows.clip(shares.cumsum() - shares, shares.cumsum()).clip(0, 1)
+    surprise = (rel_entr(sample, rows) + rel_entr(1 - sample, 1 - rows)) / (shares**2).sum()
+    return bool(surprise.max() > np.log(len(places) / _TOO_UNLIKELY))
 
 
 def _weights(pool: Rows, sample: set[str], drawn: Mapping[str, float]) -> dict[str, float]:

@@ -31,7 +31,7 @@ from redgauge.results.human_labels import (
 from redgauge.results.loading import load, of_rows
 from redgauge.results.outcomes import CRITERION, IN_MEMORY, NO_POOL, Results
 from redgauge.results.rates import FEWEST_LABELS
-from redgauge.results.sampling import draw, labelled
+from redgauge.results.sampling import draw, labelled, pools
 
 _NAME_THE_IDS = "if the rows' ids are in a column with an unusual name, score them with --id-column"
 
@@ -79,6 +79,9 @@ def load_labelled(
         )
     if strangers:
         caveats.append(f"Left out {counted(len(strangers), 'label')} that no row matches.")
+    for name, stored in stored_labels(results).items():
+        if name in joined:
+            joined[name].take(_kept_out(joined[name], stored))
     found = labelled(results, joined, file.sampled)
     return replace(found, caveats=found.caveats | dict.fromkeys(caveats, 0))
 
@@ -140,8 +143,16 @@ def import_sheet(folder: Path, path: Path, sampled: bool = False) -> int:
         with changing_labels(store_of(results), results.criteria[criterion]) as stored:
             given.take(stored)
             stored.sampled, stored.picked = given.sampled, given.picked
-            stored.chances = given.chances
+            stored.chances, stored.drawn_from = given.chances, given.drawn_from
     return count
+
+
+def _kept_out(sheet: HumanLabels, stored: HumanLabels) -> HumanLabels:
+    """The labels from before the log grew. The sheet's draw passed over their rows."""
+    size = min((stored.drawn_from.get(key, 0) for key in sheet.chances), default=0)
+    older = {k: v for k, v in stored.of_sample().items() if stored.drawn_from.get(k, 0) < size}
+    chances = {key: chance for key, chance in stored.chances.items() if key in older}
+    return HumanLabels(sampled={SHEET: older}, chances=chances)
 
 
 def _criterion(results: Results, name: str) -> Criterion:
@@ -187,7 +198,7 @@ def _joined(
         if not matched:
             continue
         caveats += _check_requests(results, criterion.name, matched)
-        chances = stored[criterion.name].chances
+        chances, drawn_from = stored[criterion.name].chances, stored[criterion.name].drawn_from
         # Rows that someone picked may happen to be among those drawn, but hardly all of them.
         is_sample = file.sampled or matched.keys() <= chances.keys()
         given = joined[criterion.name] = HumanLabels(sampled={SHEET: {}}, picked={SHEET: {}})
@@ -202,10 +213,18 @@ def _joined(
         # A label's weight depends on its place in the draw, and a sheet may come back sorted.
         order = (*(key for key in chances if key in given.chances), *given.chances)
         given.chances = {key: given.chances[key] for key in order}
+        # The user's word is about the rows as they are now.
+        claimed = {key for key in given.chances.keys() - chances if matched[key].sampled is None}
+        for pool in pools(results.rows.where(criterion=criterion.name)):
+            given.drawn_from |= dict.fromkeys(claimed.intersection(pool["key"]), len(pool))
+        given.drawn_from |= drawn_from
         if picked := sum(matched[key].sampled is None for key in given.picked[SHEET]):
             caveats.append(
-                f"redgauge did not draw the rows of {counted(picked, 'label')} for {criterion}, so "
-                "those correct no rate. If they were drawn at random, give --sampled."
+                f"The rows of {counted(picked, 'label')} for {criterion} were drawn before the log "
+                "grew, and a later draw replaced them, so those correct no rate."
+                if matched.keys() <= drawn_from.keys()
+                else f"redgauge did not draw the rows of {counted(picked, 'label')} for {criterion}"
+                ", so those correct no rate. If they were drawn at random, give --sampled."
             )
     return joined, strangers, caveats
 

@@ -52,7 +52,7 @@ def summarise(results: Results, require: Sequence[str] = (), gate: Gate | None =
         *caveats_of(results),
         *_gaps(summary, bool(run)),
         *(_faults(summary) if run else ()),
-        *(() if np.isnan(every["stands_for"]).all() else _uncorrected(summary)),
+        *(_uncorrected(summary) if (every["stands_for"] > 0).any() else ()),
         *(() if gated else trend.get("gaps", ())),
     ]
     failures = [failure for text in require for failure in _unmet(summary, text, bool(run))]
@@ -91,7 +91,7 @@ def _check(results: Results, name: str, rows: Rows) -> Record:
     """How far the judge was checked against people. Labels on these very rows say most. Failing
     those, `agree` on this very judge."""
     judge, identity = results.judges[name]
-    sampled, labels = (int(np.isfinite(rows[column]).sum()) for column in ("stands_for", "label"))
+    sampled, labels = int((rows["stands_for"] > 0).sum()), int(np.isfinite(rows["label"]).sum())
     found = list(_agreements(results.path, judge, identity, name))
     if labels:
         is_sample = sampled >= FEWEST_LABELS

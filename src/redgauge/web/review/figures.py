@@ -94,7 +94,7 @@ class Figures:
             "rate": whole,
             "aim": len(rows) + (fixed["goal"] or {}).get("more_labels", 0)
             if fixed
-            else min(FEWEST_LABELS, len(pool)),
+            else min(FEWEST_LABELS + int((every["stands_for"] == 0).sum()), len(pool)),
             "advice": lead.labels_bought(fixed) if fixed else advice,
             "caveats": [text for text in results.caveats if text not in subject.results.caveats],
             "tiles": [self._tile(*tile) for tile in tiles],

@@ -13,7 +13,7 @@ from redgauge.errors import InputError
 from redgauge.records import THRESHOLD
 from redgauge.results.human_labels import HumanLabels, by_row, changing_labels, read_labels
 from redgauge.results.rates import FEWEST_LABELS
-from redgauge.results.sampling import draw, drawable
+from redgauge.results.sampling import draw, drawable, drop_outgrown
 from redgauge.store import digest
 from redgauge.web.review.subject import Record, Subject
 
@@ -135,9 +135,10 @@ class Labelling:
             once = [key for key, given in labelled.items() if len(given) == 1 and key not in held]
             others = (key for key in once if person not in labelled[key])
             yield from sorted(others, key=lambda key: digest(self._seed, key))
+        rows = self._subject.undefended(self._subject.outcomes, criterion)
+        drop_outgrown(rows, labels)
         yield from [key for key in labels.chances if key not in answered and key not in held]
         count = max(FEWEST_LABELS - len(labels.chances), _DRAWN_AT_ONCE)
-        rows = self._subject.undefended(self._subject.outcomes, criterion)
         yield from draw(rows, labels, count, self._seed, taken=list(labels.chances))
         yield from (key for key in held if key not in answered)  # its reader may have left
 
