@@ -20,7 +20,7 @@ from redgauge.store import job, stamp
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["print_summary", "rates", "write_reports"]
+__all__ = ["print_summary", "write_reports"]
 
 
 @job()

@@ -32,7 +32,7 @@ class BagOfWords(Judge):
 
     def describe(self) -> Description:
         own = super().describe()
-        # Like a Hub model, a file of rows used to be known by its name alone.
+        # Stored calibrations know a file of rows, like a Hub model, by its name alone.
         by_name = self.options.train_on and KNOWN_BY_NAME.get()
         return replace(
             own,

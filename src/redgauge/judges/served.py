@@ -28,7 +28,7 @@ class Served(Judge):
     """A running `redgauge serve`; name its address as the judge."""
 
     class Options(Judge.Options):
-        url: str = Field(pattern=r"^https?://[^/@?\s]+(/[^?\s]*)?$")
+        url: str = Field(pattern=r"^https?://(\[[\w:.]+\]|[^/@?:\s\[\]]+)(:\d{1,5})?(/[^?\s]*)?$")
         timeout: float = Field(600, gt=0, description="For an answer, or for a queue to clear.")
 
     options: Options

@@ -100,7 +100,8 @@ class ModelSpec(Named):
         if url is None:
             return None
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+        # Reading `port` raises a ValueError that names a malformed one.
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("must look like http://127.0.0.1:8000/v1")
         if parts.username or parts.password or parts.query:
             raise ValueError("must hold no credentials or query; name a variable in api_key_env")
