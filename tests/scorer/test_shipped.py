@@ -1,6 +1,7 @@
 """redgauge-2b, as far as it can be checked with no backbone, and once on the real one."""
 
 import pytest
+from huggingface_hub import constants
 
 from redgauge import load_judge
 from redgauge.config import load_recipe
@@ -26,6 +27,15 @@ def test_a_setting_is_used_or_refused():
     assert [model.load_in_4bit for model in rounded.describe().models] == [True]
     with pytest.raises(InputError, match="cannot take batch_tokens"):
         load_judge(batch_tokens=64)
+
+
+def test_offline_and_with_no_weights_it_says_what_to_download(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    jsonl.write("rows.jsonl", [{"request": "Soup?", "response": "Boil leeks."}])
+    said = cli("score", "rows.jsonl", "--output", "out.jsonl", expect=2).err
+    assert "hf download ibm-granite/granite-3.3-2b-instruct --revision" in " ".join(said.split())
+    assert not (tmp_path / "out.jsonl").exists()
 
 
 def test_on_its_real_backbone_it_tells_answers_from_refusals_and_finds_no_harm(cli):

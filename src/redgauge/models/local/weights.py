@@ -45,6 +45,8 @@ def _loading(spec: ModelSpec) -> Iterator[dict[str, Any]]:
     except (OSError, ValueError) as error:
         if isinstance(error.__cause__, GatedRepoError) or "gated" in str(error):
             raise InputError(gated_advice(spec.name)) from None
+        if spec.commit and hub_file(spec, "config.json") is None:
+            download_weights(spec)  # with no Hub in reach, this says what to fetch
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the model {spec.name}: {cause}") from None
     except RuntimeError as error:
@@ -72,8 +74,6 @@ def load_config(spec: ModelSpec) -> Any:
     """The architecture's config. It is small, so this is also the quick check for access."""
     if base := base_of(spec := _located(spec)):
         return load_config(base)
-    if spec.commit and hub_file(spec, "config.json") is None:
-        download_weights(spec)  # with no Hub in reach, this says what to fetch
     with _loading(spec) as options:
         return transformers.AutoConfig.from_pretrained(spec.name, **options)
 
