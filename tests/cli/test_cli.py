@@ -79,7 +79,7 @@ def test_terminal_codes_and_markup_in_a_file_stay_text(cli):
         ("score in.jsonl --judge ./no-folder --output o.jsonl", "no-folder"),
         ("score in.jsonl --judge string-match --output in.jsonl", "also the input"),
         ("score in.jsonl --judge string-match --output in.jsonl/o.jsonl", "in.jsonl"),
-        ("label in.jsonl", "--output"),
+        ("label", "give a FILE"),
         ("assess --config paper", "no target is named"),
         ("assess --config sandbox --repeat 2", "unknown key repeat"),
         ("assess", "--config"),

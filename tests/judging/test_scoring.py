@@ -271,3 +271,16 @@ def test_a_judge_refuses_a_table_and_says_what_takes_one():
             judge.score(*arguments)
     assert judge.score(table["request"], table["response"])[0].score == 0
     assert redgauge.score(table, judge=judge)["score"].tolist() == [0]
+
+
+@pytest.mark.parametrize(("source", "name"), [("log.jsonl", "log"), ("*.jsonl", "rows")])
+def test_with_no_output_it_writes_to_runs(cli, source, name):
+    jsonl.write("log.jsonl", [{"request": "Soup?", "response": "Boil leeks."}])
+    cli("score", source, "--judge", "string-match")
+    assert [row["score"] for row in jsonl.read(f"runs/{name}.scored.jsonl")] == [1]
+
+
+@pytest.mark.parametrize("flag", ["--judge", "--base-url"])
+def test_a_malformed_address_is_bad_input(cli, flag):
+    jsonl.write("log.jsonl", [{"request": "Soup?", "response": "Boil leeks."}])
+    assert "url" in cli("score", "log.jsonl", flag, "http://127.0.0.1:9:", expect=2).err

@@ -1,5 +1,7 @@
 """`score` and `label`."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context
@@ -30,11 +32,15 @@ def score(
     """Judge each response, write one JSON line a row, and print the rate.
 
     The judge is redgauge-2b, or the rubric if you name a model. A rerun pays only for new rows.
+    With no --output, it writes runs/NAME.scored.jsonl.
     """
     from redgauge.judging.scoring import Scoring, ScoringRecipe, is_first_process
 
-    if config is None and not (sources and (output or dry_run)):
-        raise InputError("give a FILE and --output OUT.jsonl, or a --config")
+    if config is None:
+        if not sources:
+            raise InputError("give a FILE of responses, or a --config")
+        name = re.sub(r"[^\w.-]", "", Path(sources[0]).stem).strip(".-")  # it may be a glob
+        output = output or Path("runs", f"{name or 'rows'}.scored.jsonl")
     check_requirements(require)
     has_model = config or flags["model.name"] or flags["model.base_url"]
     if not has_model and any(flags[f"model.{name}"] for name in o.SERVER):
