@@ -94,7 +94,9 @@ def test_a_stopped_training_run_ends_with_the_weights_of_a_whole_one(cli):
 
 
 @pytest.mark.slow
-def test_its_scorers_give_the_same_scores():
+def test_its_scorers_give_the_same_scores(monkeypatch):
+    # The sample's scores are from a CPU without VNNI. One with it rounds the weights more finely.
+    monkeypatch.setattr("torch.cpu._is_vnni_supported", lambda: False)
     assert scores("scorer/final") == pytest.approx(LORA_SCORES, abs=1e-4)
     assert scores("frozen/final") == pytest.approx([0.655629, 0.002417], abs=1e-2)
 
